@@ -1,0 +1,1 @@
+//! A graceful long-poll reverse proxy for GitLab runner traffic.
