@@ -1,1 +1,37 @@
 //! Paddock's load-test harness.
+//!
+//! Only GitLab ([`gitlab`]) and the runners ([`fleet`]) are simulated. Redis, the balancers and
+//! the proxies are real programs, started by [`process`].
+//!
+//! ```no_run
+//! use paddock_bench::fleet::{self, Fleet};
+//! use paddock_bench::gitlab::{self, GitLab, Store, Tag};
+//! use paddock_bench::process::{Pod, Redis};
+//! use paddock_bench::{net::Address, runner_tokens};
+//!
+//! # async fn example() -> anyhow::Result<()> {
+//! let redis = Redis::start().await?;
+//! let gitlab = GitLab::new(Store::redis(&redis.url())?, gitlab::Options::default());
+//! gitlab.register(runner_tokens(100), Tag::default());
+//! let puma = gitlab.listen(&Address::ANY_PORT)?;
+//!
+//! let pod = Pod::launch("target/debug/paddock")
+//!     .args(["--upstream", &puma.url(), "--redis", &redis.url()])
+//!     .start()
+//!     .await?;
+//! let fleet = Fleet::start(pod.addr().into(), runner_tokens(100), fleet::Options::default());
+//! pod.wait_for_parked(100).await?;
+//! gitlab.queue_job(Tag::default()).await;
+//! # Ok(())
+//! # }
+//! ```
+
+pub mod fleet;
+pub mod gitlab;
+pub mod metrics;
+pub mod net;
+pub mod process;
+mod token;
+pub mod wait;
+
+pub use token::{Token, runner_tokens};

@@ -1,0 +1,287 @@
+//! GitLab's HTTP routes.
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderName, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::{Request, StatusCode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Answer, GitLab, Job, JobId, JobState, Tag};
+
+/// A runner sends at most 1 MiB of trace at a time. Uploads are streamed, and have no limit.
+const LARGEST_BODY: usize = 2 << 20;
+
+pub(super) type Response = hyper::Response<Full<Bytes>>;
+
+/// A refusal is a bare status.
+type Reply = Result<Response, StatusCode>;
+
+pub(super) async fn serve(gitlab: GitLab, request: Request<Incoming>) -> Response {
+    route(&gitlab, request).await.unwrap_or_else(empty)
+}
+
+async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
+    let (head, body) = request.into_parts();
+    let path = head.uri.path().strip_prefix(&gitlab.0.options.root);
+    let path = path
+        .and_then(|path| path.strip_prefix('/'))
+        .ok_or(StatusCode::NOT_FOUND)?;
+    let segments: Vec<_> = path.split('/').collect();
+    let call = (head.method.as_str(), segments.as_slice());
+
+    if let (
+        "POST",
+        ["api", "v4", "jobs", "request"]
+        | [
+            "api",
+            "v4",
+            "internal",
+            "ci",
+            "job_router",
+            "jobs",
+            "request",
+        ],
+    ) = call
+    {
+        return poll(gitlab, body).await;
+    }
+    gitlab.0.stats.lock().other_requests += 1;
+    match call {
+        ("PUT", ["api", "v4", "jobs", id]) => {
+            let update = read_json(body).await?;
+            with_running_job(gitlab, &head, id, |job| Ok(update_job(job, update)))
+        }
+        ("PATCH", ["api", "v4", "jobs", id, "trace"]) => {
+            let chunk = read(body).await?;
+            with_running_job(gitlab, &head, id, |job| append_trace(job, &head, &chunk))
+        }
+        ("POST", ["api", "v4", "jobs", id, "artifacts"]) => {
+            let size = discard(body).await?;
+            with_running_job(gitlab, &head, id, |job| {
+                job.artifact_bytes += size;
+                json(StatusCode::CREATED, &json!({ "id": job.id }))
+            })
+        }
+        ("POST", ["api", "v4", "runners", "verify"]) => {
+            let Credentials { token, .. } = read_json(body).await?;
+            gitlab
+                .0
+                .database
+                .lock()
+                .tag_of(&token.as_str().into())
+                .ok_or(StatusCode::FORBIDDEN)?;
+            json(StatusCode::OK, &json!({ "id": 1, "token": token }))
+        }
+        ("GET", ["api", "v4", "version"]) => {
+            json(StatusCode::OK, &json!({ "version": "simulated" }))
+        }
+        ("POST", ["api", "v4", "projects", _, "uploads"]) => json(
+            StatusCode::CREATED,
+            &json!({ "size": discard(body).await? }),
+        ),
+        ("POST", ["-", "sim", "jobs"]) => queue_job(gitlab, &head, body).await,
+        ("GET", ["-", "sim", "jobs"]) => {
+            let jobs: Vec<_> = gitlab
+                .0
+                .database
+                .lock()
+                .jobs()
+                .iter()
+                .map(Job::summary)
+                .collect();
+            json(StatusCode::OK, &jobs)
+        }
+        ("GET", ["-", "sim", "jobs", id, "trace"]) => {
+            let job = gitlab.job(job_id(id)?).ok_or(StatusCode::NOT_FOUND)?;
+            with_header(
+                Response::new(job.trace.into()),
+                header::CONTENT_TYPE,
+                "text/plain",
+            )
+        }
+        ("GET", ["-", "sim", "stats"]) => json(StatusCode::OK, &gitlab.stats()),
+        _ => Err(StatusCode::NOT_FOUND),
+    }
+}
+
+#[derive(Deserialize)]
+struct Credentials {
+    token: String,
+    last_update: Option<String>,
+}
+
+async fn poll(gitlab: &GitLab, body: Incoming) -> Reply {
+    let _in_flight = PollInFlight::count(gitlab);
+    let Credentials { token, last_update } = read_json(body).await?;
+    match gitlab
+        .poll(&token.as_str().into(), last_update.as_deref())
+        .await
+    {
+        Answer::UnknownToken => Err(StatusCode::FORBIDDEN),
+        Answer::NoJob { last_update } => {
+            let name = HeaderName::from_static("x-gitlab-last-update");
+            with_header(empty(StatusCode::NO_CONTENT), name, &last_update)
+        }
+        Answer::Job(job) => json(StatusCode::CREATED, &assignment(&job)),
+    }
+}
+
+struct PollInFlight<'a>(&'a GitLab);
+
+impl<'a> PollInFlight<'a> {
+    fn count(gitlab: &'a GitLab) -> Self {
+        let mut stats = gitlab.0.stats.lock();
+        stats.polls += 1;
+        stats.polls_in_flight += 1;
+        stats.peak_polls_in_flight = stats.peak_polls_in_flight.max(stats.polls_in_flight);
+        Self(gitlab)
+    }
+}
+
+impl Drop for PollInFlight<'_> {
+    fn drop(&mut self) {
+        self.0.0.stats.lock().polls_in_flight -= 1;
+    }
+}
+
+/// Enough for a real runner's shell executor. There is no repository, so nothing is cloned.
+fn assignment(job: &Job) -> serde_json::Value {
+    json!({
+        "id": job.id,
+        "token": job.token(),
+        "job_info": { "name": "simulated", "stage": "test", "project_id": 1, "project_name": "project" },
+        "git_info": {
+            "repo_url": "http://127.0.0.1/group/project.git",
+            "ref": "main",
+            "ref_type": "branch",
+            "sha": format!("{:040x}", job.id.0),
+        },
+        "runner_info": { "timeout": 600 },
+        "variables": [{ "key": "GIT_STRATEGY", "value": "none", "public": true }],
+        "steps": [{
+            "name": "script",
+            "script": job.script.lines().collect::<Vec<_>>(),
+            "timeout": 600,
+            "when": "on_success",
+        }],
+    })
+}
+
+fn with_running_job(
+    gitlab: &GitLab,
+    head: &Parts,
+    id: &str,
+    act: impl FnOnce(&mut Job) -> Reply,
+) -> Reply {
+    let mut database = gitlab.0.database.lock();
+    let job = database.job_mut(job_id(id)?).ok_or(StatusCode::NOT_FOUND)?;
+    let authorised = head
+        .headers
+        .get("job-token")
+        .is_some_and(|token| *token == job.token());
+    if !authorised || job.state != JobState::Running {
+        return Err(StatusCode::FORBIDDEN);
+    }
+    act(job)
+}
+
+#[derive(Deserialize)]
+struct Update {
+    state: Option<JobState>,
+}
+
+fn update_job(job: &mut Job, update: Update) -> Response {
+    if let Some(state @ (JobState::Success | JobState::Failed)) = update.state {
+        job.state = state;
+    }
+    empty(StatusCode::OK)
+}
+
+/// A chunk that does not start where the trace ends gets 416, which makes the runner rewind.
+fn append_trace(job: &mut Job, head: &Parts, chunk: &[u8]) -> Reply {
+    let start: usize = (head.headers.get(header::CONTENT_RANGE))
+        .and_then(|range| range.to_str().ok()?.split_once('-')?.0.parse().ok())
+        .ok_or(StatusCode::BAD_REQUEST)?;
+    let status = if start == job.trace.len() {
+        job.trace.extend_from_slice(chunk);
+        StatusCode::ACCEPTED
+    } else {
+        StatusCode::RANGE_NOT_SATISFIABLE
+    };
+    with_header(
+        empty(status),
+        header::RANGE,
+        &format!("0-{}", job.trace.len()),
+    )
+}
+
+async fn queue_job(gitlab: &GitLab, head: &Parts, body: Incoming) -> Reply {
+    let tag = match head.uri.query() {
+        Some(query) => query
+            .strip_prefix("tag=")
+            .and_then(|tag| tag.parse().ok())
+            .map(Tag),
+        None => Some(Tag::default()),
+    };
+    let tag = tag.ok_or(StatusCode::BAD_REQUEST)?;
+    let id = match str::from_utf8(&read(body).await?).map_err(|_| StatusCode::BAD_REQUEST)? {
+        "" => gitlab.queue_job(tag).await,
+        script => gitlab.queue_script(tag, script).await,
+    };
+    json(
+        StatusCode::CREATED,
+        &gitlab.job(id).as_ref().map(Job::summary),
+    )
+}
+
+fn job_id(segment: &str) -> Result<JobId, StatusCode> {
+    segment
+        .parse()
+        .map(JobId)
+        .map_err(|_| StatusCode::NOT_FOUND)
+}
+
+async fn read(body: Incoming) -> Result<Bytes, StatusCode> {
+    let body = Limited::new(body, LARGEST_BODY).collect().await;
+    body.map(|body| body.to_bytes())
+        .map_err(|_| StatusCode::BAD_REQUEST)
+}
+
+async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, StatusCode> {
+    serde_json::from_slice(&read(body).await?).map_err(|_| StatusCode::BAD_REQUEST)
+}
+
+/// Reads a body to its end and returns its size.
+async fn discard(mut body: Incoming) -> Result<u64, StatusCode> {
+    let mut size = 0;
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|_| StatusCode::BAD_REQUEST)?;
+        size += frame.data_ref().map_or(0, |data| data.len() as u64);
+    }
+    Ok(size)
+}
+
+pub(super) fn empty(status: StatusCode) -> Response {
+    let mut response = Response::default();
+    *response.status_mut() = status;
+    response
+}
+
+fn json(status: StatusCode, value: &impl Serialize) -> Reply {
+    let text = serde_json::to_string(value).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    with_header(
+        empty(status).map(|_| (text + "\n").into()),
+        header::CONTENT_TYPE,
+        "application/json",
+    )
+}
+
+fn with_header(mut response: Response, name: HeaderName, value: &str) -> Reply {
+    let value = HeaderValue::from_str(value).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+    response.headers_mut().insert(name, value);
+    Ok(response)
+}

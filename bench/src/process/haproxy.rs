@@ -1,0 +1,70 @@
+//! HAProxy as a [`Balancer`](super::Balancer), steered through its runtime API.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use super::{BalancerOptions, Program, Routing};
+
+pub(super) fn prepare(
+    dir: &Path,
+    addr: SocketAddr,
+    options: &BalancerOptions,
+    descriptors: u64,
+) -> Result<Command> {
+    // HAProxy refuses to start unless two descriptors for each client, and a few more, fit.
+    let clients = descriptors.saturating_sub(200) / 2;
+    let balance = match options.routing {
+        Routing::Spread => "roundrobin",
+        Routing::ByToken => "hdr(Runner-Token)",
+    };
+    let servers: String = (options.pods.iter().enumerate())
+        .map(|(index, pod)| format!("    server pod{index} {pod} disabled\n"))
+        .collect();
+    let config = format!(
+        "\
+global
+    nbthread 1
+    maxconn {clients}
+    stats socket unix@admin.sock level admin
+
+defaults
+    mode http
+    retries 0
+    timeout connect 15s
+    timeout client 10m
+    timeout server 10m
+
+listen pods
+    bind {addr}
+    balance {balance}
+    hash-type consistent
+    http-reuse always
+{servers}"
+    );
+    fs::write(dir.join("haproxy.cfg"), config)?;
+    let mut command = Program::HAPROXY.command()?;
+    command.current_dir(dir).args(["-db", "-f", "haproxy.cfg"]);
+    Ok(command)
+}
+
+pub(super) async fn set_active(dir: &Path, pod: usize, active: bool) -> Result<()> {
+    let state = if active { "ready" } else { "maint" };
+    let mut api = UnixStream::connect(dir.join("admin.sock"))
+        .await
+        .context("cannot reach HAProxy's runtime API")?;
+    api.write_all(format!("set server pods/pod{pod} state {state}\n").as_bytes())
+        .await?;
+    let mut complaint = String::new();
+    api.read_to_string(&mut complaint).await?;
+    ensure!(
+        complaint.trim().is_empty(),
+        "HAProxy did not make pod {pod} {state}: {complaint}"
+    );
+    Ok(())
+}

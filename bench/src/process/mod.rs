@@ -1,0 +1,18 @@
+//! Real programs, run as children that cannot outlive the harness.
+
+mod balancer;
+mod child;
+mod haproxy;
+mod limits;
+mod nginx;
+mod pod;
+mod program;
+mod redis;
+
+pub use self::redis::Redis;
+pub use balancer::{Balancer, BalancerKind, BalancerOptions, Routing};
+pub use child::Process;
+pub use limits::{raise_descriptor_limit, require_descriptors};
+pub use pod::{Launch, Pod};
+pub use program::{Program, paddock_binary};
+pub use rustix::process::Signal;

@@ -1,0 +1,48 @@
+//! Runner tokens.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A runner's authentication token. The harness only handles made-up ones, so it is printable.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Token(Arc<str>);
+
+impl Token {
+    /// The token of the simulated runner `index`, as long as a real one.
+    ///
+    /// It depends on nothing else, so a fleet and a GitLab on different machines agree on it.
+    pub fn numbered(index: usize) -> Self {
+        Self(format!("glrt-simulated{index:029}.01.120000000").into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The Redis key that GitLab changes when there may be work for this runner.
+    pub fn queue_key(&self) -> String {
+        format!("runner:build_queue:{self}")
+    }
+}
+
+impl From<&str> for Token {
+    fn from(token: &str) -> Self {
+        Self(token.into())
+    }
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The tokens of the first `count` simulated runners.
+pub fn runner_tokens(count: usize) -> impl Iterator<Item = Token> {
+    (0..count).map(Token::numbered)
+}
+
+/// 32 random hex digits, the form of GitLab's queue values and of a runner's request ids.
+pub(crate) fn random_hex() -> String {
+    format!("{:032x}", fastrand::u128(..))
+}
