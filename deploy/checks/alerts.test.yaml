@@ -1,0 +1,135 @@
+# promtool test rules deploy/checks/alerts.test.yaml
+# In each test, the instance "bad" must raise the alert and the others must not.
+rule_files:
+  - ../helm/paddock/files/alerts.yaml
+evaluation_interval: 1m
+
+tests:
+  - name: one undelivered job is enough, and the alert keeps a shared label
+    interval: 1m
+    input_series:
+      - {series: 'paddock_undelivered_jobs_total{job="paddock", instance="bad", team="ci"}', values: 0x4 1x30}
+      - {series: 'paddock_undelivered_jobs_total{job="paddock", instance="restarted"}', values: 3x4 0x30}
+      - {series: 'paddock_undelivered_jobs_total{job="other", instance="foreign"}', values: 0+1x35}
+    alert_rule_test:
+      - {alertname: PaddockUndeliveredJobs, eval_time: 4m}
+      - alertname: PaddockUndeliveredJobs
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad, team: ci}
+            exp_annotations:
+              summary: GitLab assigned a job that did not reach its runner.
+              description: Find the job's id in the log of bad, then cancel and retry it.
+      - {alertname: PaddockUndeliveredJobs, eval_time: 25m}
+
+  - name: the wrong Redis is told from races with a tick
+    interval: 1m
+    input_series:
+      - {series: 'paddock_redis_mismatches_total{job="paddock", instance="bad"}', values: 0+950x20}
+      - {series: 'paddock_polls_total{job="paddock", instance="bad", outcome="forwarded"}', values: 0+1000x20}
+      - {series: 'paddock_redis_mismatches_total{job="paddock", instance="busy"}', values: 0+5x20}
+      - {series: 'paddock_polls_total{job="paddock", instance="busy", outcome="forwarded"}', values: 0+20x20}
+      - {series: 'paddock_polls_total{job="paddock", instance="busy", outcome="expired"}', values: 0+1000x20}
+    alert_rule_test:
+      - {alertname: PaddockWrongRedis, eval_time: 9m}
+      - alertname: PaddockWrongRedis
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: Paddock watches a Redis that GitLab does not write to.
+              description: Polls on bad are not being parked. Give it the Redis and database of Workhorse.
+
+  - name: a Redis that comes and goes counts as away, and a failover does not
+    interval: 1m
+    input_series:
+      - {series: 'paddock_redis_up{job="paddock", instance="bad"}', values: 1x5 0 0 1 0 0 1 0 0}
+      - {series: 'paddock_redis_up{job="paddock", instance="failover"}', values: 1x8 0 1x5}
+    alert_rule_test:
+      - {alertname: PaddockRedisAway, eval_time: 8m}
+      - alertname: PaddockRedisAway
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: Paddock cannot keep a connection to Redis.
+              description: Polls on bad go to GitLab and jobs start later. Its log gives the cause.
+
+  - name: lasting shedding is told from one herd
+    interval: 1m
+    input_series:
+      - {series: 'paddock_polls_total{job="paddock", instance="bad", outcome="shed"}', values: 0+8x20}
+      - {series: 'paddock_polls_total{job="paddock", instance="bad", outcome="parking-full"}', values: 0+8x20}
+      - {series: 'paddock_polls_total{job="paddock", instance="bad", outcome="expired"}', values: 0+1000x20}
+      - {series: 'paddock_polls_total{job="paddock", instance="herd", outcome="shed"}', values: 0x9 5000x10}
+      - {series: 'paddock_polls_total{job="paddock", instance="herd", outcome="expired"}', values: 0+1000x20}
+    alert_rule_test:
+      - alertname: PaddockShedding
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: Paddock is turning polls away.
+              description: The gate or the limit of parked polls is full on bad, so jobs start later.
+
+  - name: an upstream that parks polls shows before an outage does
+    interval: 1m
+    input_series:
+      - {series: 'paddock_upstream_long_polls_total{job="paddock", instance="bad"}', values: 0+1x5}
+      - {series: 'paddock_upstream_long_polls_total{job="paddock", instance="puma"}', values: 0x5}
+    alert_rule_test:
+      - alertname: PaddockUpstreamParksPolls
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: The jobs pool does long polling itself.
+              description: Point the jobs pool of bad at Puma, or a Redis outage will fill its gate.
+
+  - name: failing forwards are not hidden by the many polls that expire
+    interval: 1m
+    input_series:
+      - {series: 'paddock_polls_total{job="paddock", instance="bad", outcome="upstream-error"}', values: 0+10x10}
+      - {series: 'paddock_polls_total{job="paddock", instance="bad", outcome="expired"}', values: 0+9000x10}
+      - {series: 'paddock_polls_total{job="paddock", instance="fine", outcome="upstream-error"}', values: 0+1x10}
+      - {series: 'paddock_polls_total{job="paddock", instance="fine", outcome="forwarded"}', values: 0+500x10}
+    alert_rule_test:
+      - alertname: PaddockPollsFailing
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: paddock, instance: bad}
+            exp_annotations:
+              summary: Forwarded polls get no answer from GitLab.
+              description: Runners on bad are not getting jobs. Check Puma and the way to it.
+
+  - name: connections are compared with their own pod's limit
+    interval: 1m
+    input_series:
+      - {series: 'paddock_connections{job="paddock", instance="bad"}', values: 900x12}
+      - {series: 'paddock_connection_limit{job="paddock", instance="bad"}', values: 1000x12}
+      - {series: 'paddock_connections{job="paddock", instance="large"}', values: 900x12}
+      - {series: 'paddock_connection_limit{job="paddock", instance="large"}', values: 9000x12}
+    alert_rule_test:
+      - alertname: PaddockNearConnectionLimit
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: Paddock is close to its limit of connections.
+              description: Add pods, or raise the limit on open files of bad.
+
+  - name: Paddock is down when no pod answers, and when no pod is left
+    interval: 1m
+    input_series:
+      - {series: 'up{job="paddock", instance="first"}', values: 0x11 stale}
+      - {series: 'up{job="paddock", instance="second"}', values: 1x5 0x5 stale}
+    alert_rule_test:
+      - {alertname: PaddockDown, eval_time: 5m}
+      - alertname: PaddockDown
+        eval_time: 10m
+        exp_alerts: &down
+          - exp_labels: {severity: critical, job: paddock}
+            exp_annotations:
+              summary: No Paddock answers Prometheus.
+              description: Unless the balancer falls back, no runner gets a job. Hand the route back to Workhorse.
+      - {alertname: PaddockDown, eval_time: 20m, exp_alerts: *down}

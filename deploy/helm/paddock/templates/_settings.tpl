@@ -1,0 +1,61 @@
+{{/* The settings that follow from the chart's own values. */}}
+{{- define "paddock.derivedSettings" -}}
+{{- $gitlab := .Values.gitlab -}}
+{{- $webservice := printf "http://%s-webservice-default" $gitlab.release -}}
+{{- with $gitlab.relativeUrlRoot }}
+relative_url_root: {{ quote . }}
+{{- end }}
+trusted_proxies: {{ toJson .Values.trustedProxies }}
+poll:
+  duration: {{ int .Values.poll.durationSeconds }}s
+  on_wake: {{ .Values.poll.onWake }}
+drain:
+  delay: {{ int .Values.drain.delaySeconds }}s
+  timeout: {{ include "paddock.drainTimeoutSeconds" . }}s
+jobs_upstream:
+  urls: [{{ $gitlab.pumaUrl | default (printf "%s:8080" $webservice) | quote }}]
+{{- if eq .Values.route.traffic "all" }}
+upstream:
+  urls: [{{ $gitlab.workhorseUrl | default (printf "%s:8181" $webservice) | quote }}]
+{{- end }}
+{{- with .Values.redis }}
+redis:
+  {{- if .password.enabled }}
+  password_file: /etc/paddock/redis-password
+  {{- end }}
+  {{- if .sentinel.urls }}
+  sentinel:
+    master: {{ quote .sentinel.master }}
+    urls: {{ toJson .sentinel.urls }}
+    {{- if .sentinel.password.enabled }}
+    password_file: /etc/paddock/sentinel-password
+    {{- end }}
+  {{- else }}
+  url: {{ .url | default (printf "redis://%s-redis-master:6379" $gitlab.release) | quote }}
+  {{- end }}
+{{- end }}
+{{- end -}}
+
+{{/*
+Writes a map as TOML with dotted keys. Helm holds every number as a float, which toToml would
+write as 64.0; JSON's spelling of a value is also TOML's.
+*/}}
+{{- define "paddock.dottedKeys" -}}
+{{- range $key, $value := .table }}
+{{- if kindIs "map" $value }}
+{{- include "paddock.dottedKeys" (dict "prefix" (printf "%s%s." $.prefix $key) "table" $value) }}
+{{- else }}
+{{ $.prefix }}{{ $key }} = {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Both sets of keys are written as they are, so Paddock would refuse one that is set twice. */}}
+{{- define "paddock.toml" -}}
+{{- $derived := include "paddock.derivedSettings" . | fromYaml -}}
+{{- $any := .Values.ipv6 | ternary "[::]" "0.0.0.0" -}}
+listeners = [{ addr = "{{ $any }}:8282" }]
+admin_listeners = [{ addr = "{{ $any }}:9292" }]
+{{- include "paddock.dottedKeys" (dict "prefix" "" "table" $derived) }}
+{{- include "paddock.dottedKeys" (dict "prefix" "" "table" .Values.settings) }}
+{{- end -}}

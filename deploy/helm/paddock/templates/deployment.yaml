@@ -1,0 +1,121 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "paddock.metadata" . | nindent 2 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ int .Values.replicas }}
+  {{- end }}
+  minReadySeconds: {{ int .Values.minReadySeconds }}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 25%
+  selector:
+    matchLabels:
+      {{- include "paddock.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "paddock.podLabels" . | nindent 8 }}
+      annotations:
+        {{- $checksum := dict "checksum/config" (include "paddock.toml" . | sha256sum) }}
+        {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      {{- /* No preStop sleep: it would keep polls parked. Paddock's drain delay does its job. */}}
+      terminationGracePeriodSeconds: {{ include "paddock.graceSeconds" . }}
+      automountServiceAccountToken: false
+      {{- /* Service links would add variables that start with PADDOCK_, as its settings do. */}}
+      enableServiceLinks: false
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      containers:
+        - name: paddock
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: [serve, --config, /etc/paddock/paddock.toml]
+          ports:
+            - name: http
+              containerPort: 8282
+            - name: admin
+              containerPort: 9292
+          startupProbe:
+            httpGet: {path: /livez, port: admin}
+            periodSeconds: 1
+            failureThreshold: 30
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 3
+          livenessProbe:
+            httpGet: {path: /livez, port: admin}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          volumeMounts:
+            {{- /* A whole directory, since a subPath would not follow a rotated password. */}}
+            - name: config
+              mountPath: /etc/paddock
+              readOnly: true
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          projected:
+            defaultMode: 288 # 0440
+            sources:
+              - configMap:
+                  name: {{ include "paddock.name" . }}
+              {{- with .Values.redis.password }}
+              {{- if .enabled }}
+              - secret:
+                  name: {{ .secret | default (printf "%s-redis-secret" $.Values.gitlab.release) | quote }}
+                  items:
+                    - {key: {{ quote .key }}, path: redis-password}
+              {{- end }}
+              {{- end }}
+              {{- with .Values.redis.sentinel.password }}
+              {{- if .enabled }}
+              - secret:
+                  name: {{ .secret | default (printf "%s-redis-sentinel-secret" $.Values.gitlab.release) | quote }}
+                  items:
+                    - {key: {{ quote .key }}, path: sentinel-password}
+              {{- end }}
+              {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.spreadOver }}
+      topologySpreadConstraints:
+        {{- range . }}
+        - topologyKey: {{ quote . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "paddock.selector" $ | nindent 14 }}
+        {{- end }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- range $key, $value := pick .Values "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- if $value }}
+      {{- dict $key $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}

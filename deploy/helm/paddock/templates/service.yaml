@@ -1,0 +1,18 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "paddock.metadata" . | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  selector:
+    {{- include "paddock.selector" . | nindent 4 }}
+  ports:
+    - name: http
+      port: 8282
+      targetPort: http
+    - name: admin
+      port: 9292
+      targetPort: admin

@@ -1,0 +1,16 @@
+{{- if .Values.monitoring.serviceMonitor }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "paddock.monitoringMetadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "paddock.selector" . | nindent 6 }}
+  {{- with .Values.sharedLabels }}
+  podTargetLabels: {{ keys . | sortAlpha | toJson }}
+  {{- end }}
+  endpoints:
+    - port: admin
+      interval: {{ .Values.monitoring.scrapeInterval }}
+{{- end }}

@@ -1,0 +1,66 @@
+{{- /* Refusals that need a reason, or that span several values. The schema has the rest. */ -}}
+
+{{- $shared := .Values.sharedLabels }}
+{{- range $key := include "paddock.selector" . | fromYaml | keys }}
+{{- if hasKey $shared $key }}
+{{- fail (printf "sharedLabels: %s is how this chart tells its own pods from others; share another label" $key) }}
+{{- end }}
+{{- end }}
+{{- if hasKey $shared "gitlab.com/webservice-name" }}
+{{- fail "sharedLabels: GitLab's Service selects by gitlab.com/webservice-name; share another label" }}
+{{- end }}
+{{- if and (hasKey $shared "app") (hasKey $shared "release") }}
+{{- fail "sharedLabels: GitLab's Services and network policies select by app and release together; share only one of them" }}
+{{- end }}
+
+{{- $owners := dict
+  "listeners" "ipv6"
+  "admin_listeners" "ipv6"
+  "relative_url_root" "gitlab.relativeUrlRoot"
+  "trusted_proxies" "trustedProxies"
+  "poll.duration" "poll.durationSeconds"
+  "poll.on_wake" "poll.onWake"
+  "drain.delay" "drain.delaySeconds"
+  "drain.timeout" "drain.workSeconds"
+  "jobs_upstream.urls" "gitlab.pumaUrl"
+  "upstream.urls" "gitlab.workhorseUrl"
+  "redis.url" "redis.url"
+  "redis.password" "redis.password.secret"
+  "redis.password_file" "redis.password.secret"
+  "redis.sentinel.master" "redis.sentinel.master"
+  "redis.sentinel.urls" "redis.sentinel.urls"
+  "redis.sentinel.password" "redis.sentinel.password.secret"
+  "redis.sentinel.password_file" "redis.sentinel.password.secret" }}
+{{- $settings := include "paddock.dottedKeys" (dict "prefix" "" "table" .Values.settings) }}
+{{- range $key, $owner := $owners }}
+{{- if contains (printf "\n%s = " $key) $settings }}
+{{- fail (printf "settings.%s is the chart's to set; use the value %s" $key $owner) }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.redis }}
+{{- range append .sentinel.urls .url }}
+{{- if regexMatch "://[^@]*:.*@" . }}
+{{- fail "redis: a password in a URL would end up in a ConfigMap; name its Secret in redis.password or redis.sentinel.password" }}
+{{- end }}
+{{- end }}
+{{- if and .sentinel.urls .url }}
+{{- fail "redis: set url or sentinel.urls, not both" }}
+{{- end }}
+{{- if ne (empty .sentinel.urls) (empty .sentinel.master) }}
+{{- fail "redis.sentinel: set master and urls together" }}
+{{- end }}
+{{- end }}
+
+{{- with .Values.route }}
+{{- if and .ingress.hashByRunnerToken (eq .kind "httproute") }}
+{{- fail "route.ingress.hashByRunnerToken: an HTTPRoute cannot hash; attach your gateway's own policy to it" }}
+{{- end }}
+{{- if and .ingress.hashByRunnerToken (eq .traffic "all") }}
+{{- fail "route.ingress.hashByRunnerToken: uploads and clones carry no Runner-Token and would all land on one pod; it needs route.traffic=polls" }}
+{{- end }}
+{{- end }}
+
+{{- if and .Values.autoscaling.enabled (gt (int .Values.replicas) (int .Values.autoscaling.maxReplicas)) }}
+{{- fail "replicas is above autoscaling.maxReplicas" }}
+{{- end }}
