@@ -28,10 +28,15 @@
 
 pub mod fleet;
 pub mod gitlab;
+pub mod interrupt;
+pub mod load;
 pub mod metrics;
 pub mod net;
 pub mod process;
+pub mod report;
+pub mod storm;
 mod token;
 pub mod wait;
+pub mod workload;
 
 pub use token::{Token, runner_tokens};

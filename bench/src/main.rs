@@ -1,1 +1,33 @@
-fn main() {}
+//! The `paddock-bench` command line.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use paddock_bench::interrupt::unless_interrupted;
+use paddock_bench::{gitlab, load, storm};
+
+/// Paddock's load-test harness
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Reproduce the 502 storm of a rollout, and compare the ways to end it
+    Storm(storm::Args),
+    /// Run the simulated GitLab alone
+    Gitlab(gitlab::command::Args),
+    /// Run the simulated runners alone, against a URL
+    Load(load::Args),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Storm(args) => unless_interrupted(storm::run(args)).await,
+        Command::Gitlab(args) => gitlab::command::run(args).await,
+        Command::Load(args) => unless_interrupted(load::run(args)).await,
+    };
+    // Status 1 is left to mean that a run was completed, and failed.
+    outcome.unwrap_or_else(|error| {
+        eprintln!("paddock-bench: {error:#}");
+        ExitCode::from(2)
+    })
+}

@@ -11,6 +11,7 @@
 //! | `GET /-/sim/stats` | shows [`Stats`] |
 
 mod api;
+pub mod command;
 mod endpoint;
 mod jobs;
 mod store;

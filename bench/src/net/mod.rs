@@ -2,10 +2,12 @@
 
 mod address;
 mod client;
+mod loopback;
 mod target;
 
 pub use address::{Address, Port};
 pub use client::{Body, Client, Failure, full, get};
+pub use loopback::LoopbackGuard;
 pub use target::Target;
 
 use tokio::io::{AsyncRead, AsyncWrite};

@@ -1,0 +1,117 @@
+//! `paddock-bench load`: the runner fleet alone, against a deployment of the user's.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use humantime::{format_duration, parse_duration};
+use tokio::time::sleep;
+
+use crate::gitlab::Stats;
+use crate::net::{self, LoopbackGuard, Target};
+use crate::process::require_descriptors;
+use crate::report::{self, Case, FORMAT_VERSION, Report};
+use crate::workload::{Shape, Workload};
+
+const LONGEST_RUN: Duration = Duration::from_secs(6 * 3600);
+const CASE_ID: &str = "load";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A URL that leads, through whatever is under test, to `paddock-bench gitlab`
+    #[arg(long, value_name = "URL")]
+    target: Target,
+    /// How long to keep the load up, at most 6h
+    #[arg(long, value_parser = parse_duration, default_value = "2m")]
+    duration: Duration,
+    /// Simulated runners, at most as many as the GitLab was started with
+    #[arg(long, default_value_t = Shape::default().runners)]
+    runners: usize,
+    /// Each job wakes ten runners
+    #[arg(long, value_name = "N", default_value_t = Shape::default().jobs_per_second)]
+    jobs_per_second: u32,
+    /// The runners' check_interval
+    #[arg(long, value_parser = parse_duration, default_value = "3s", value_name = "DURATION")]
+    check_interval: Duration,
+    /// Where to write results.json, report.html and timeline.svg
+    #[arg(long, value_name = "DIR", default_value = "load-report")]
+    out: PathBuf,
+    #[command(flatten)]
+    guard: LoopbackGuard,
+}
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    let Args {
+        target,
+        duration,
+        runners,
+        jobs_per_second,
+        check_interval,
+        out,
+        guard,
+    } = args;
+    let shape = Shape {
+        runners,
+        jobs_per_second,
+        check_interval,
+        upload_duration: check_interval * 4 / 3,
+    };
+    guard.check_target(&target)?;
+    shape.validate()?;
+    ensure!(
+        duration <= LONGEST_RUN,
+        "--duration must be at most {}",
+        format_duration(LONGEST_RUN)
+    );
+    require_descriptors(runners, 1)?;
+    report::prepare_directory(&out)?;
+    require_simulated_gitlab(&target).await?;
+
+    let environment = report::environment();
+    let title = format!("{runners} runners against {target}");
+    let progress = report::progress(&title, duration.as_secs());
+    let workload = Workload::start(target.clone(), target, shape);
+    let hold = async {
+        while let Some(left) = duration.checked_sub(workload.elapsed()) {
+            sleep(left.min(Duration::from_secs(1))).await;
+            progress.set_position(workload.elapsed().as_secs());
+        }
+        Ok(())
+    };
+    let ((), observed) = workload.observe(&progress, async || None, hold).await?;
+    drop((workload, progress));
+
+    let problems = observed.faults();
+    let case = Case {
+        id: CASE_ID.to_owned(),
+        title: "Load".to_owned(),
+        description: format!(
+            "Polls, jobs, API calls and slow uploads for {}.",
+            format_duration(duration)
+        ),
+        rollout: None,
+        replacements: Vec::new(),
+        observed,
+    };
+    let report = Report {
+        format_version: FORMAT_VERSION,
+        title,
+        settings: shape.facts(),
+        environment,
+        cases: vec![case],
+        problems,
+    };
+    report.publish(&out, &[CASE_ID])
+}
+
+/// A mistyped URL must not send thousands of made-up tokens to a real GitLab.
+async fn require_simulated_gitlab(target: &Target) -> Result<()> {
+    let response = net::get(target.clone(), "/-/sim/stats").await?;
+    ensure!(
+        serde_json::from_slice::<Stats>(response.body()).is_ok(),
+        "--target: {target} does not lead to `paddock-bench gitlab`: /-/sim/stats answered {}",
+        response.status()
+    );
+    Ok(())
+}

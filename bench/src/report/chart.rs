@@ -1,0 +1,207 @@
+//! Timelines as SVG: waiting polls above, responses below, and the signals across both.
+
+use anyhow::Result;
+use plotters::coord::Shift;
+use plotters::coord::types::RangedCoordf64;
+use plotters::prelude::*;
+
+use super::{Case, Ending, Sample};
+use crate::fleet::Counts;
+
+type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+
+const WIDTH: u32 = 960;
+const LEGEND_HEIGHT: u32 = 28;
+const CASE_HEIGHT: u32 = 290;
+const TITLE_HEIGHT: u32 = 28;
+const POLLS_HEIGHT: u32 = 100;
+
+const INK: RGBColor = RGBColor(0x1f, 0x29, 0x33);
+const RULE: RGBColor = RGBColor(0x9a, 0xa5, 0xb1);
+const POLLS: RGBColor = RGBColor(0xa9, 0xcb, 0xee);
+const SIGTERM: RGBColor = RGBColor(0x5b, 0x6b, 0xc0);
+const SIGKILL: RGBColor = BLACK;
+
+struct Band {
+    label: &'static str,
+    colour: RGBColor,
+    /// Includes the bands beneath, which are painted over this one.
+    height: fn(&Counts) -> u64,
+}
+
+const BANDS: [Band; 3] = [
+    Band {
+        label: "2xx",
+        colour: RGBColor(0xa5, 0xd6, 0xb7),
+        height: Counts::total,
+    },
+    Band {
+        label: "transport error",
+        colour: RGBColor(0xf2, 0x9d, 0x38),
+        height: Counts::failed,
+    },
+    Band {
+        label: "502 or other error",
+        colour: RGBColor(0xc6, 0x28, 0x28),
+        height: |counts| counts.failed() - counts.unanswered(),
+    },
+];
+
+/// The upper ends of the axes.
+#[derive(Clone, Copy)]
+struct Scale {
+    seconds: f64,
+    polls: f64,
+    rate: f64,
+}
+
+impl Scale {
+    fn fitting(cases: &[&Case]) -> Self {
+        let samples = || cases.iter().flat_map(|case| &case.observed.timeline);
+        let rates = cases
+            .iter()
+            .flat_map(|case| rates(&case.observed.timeline, Counts::total));
+        Self {
+            seconds: largest(samples().map(|sample| sample.at.0)),
+            polls: 1.1 * largest(samples().map(|sample| sample.waiting_polls() as f64)),
+            rate: 1.1 * largest(rates.map(|(_, rate)| rate)),
+        }
+    }
+}
+
+/// Bounded, because plotters cannot place ticks on an empty or an infinite axis.
+fn largest(values: impl Iterator<Item = f64>) -> f64 {
+    values.fold(1.0, f64::max).min(1e12)
+}
+
+/// The corners of a step line of requests per second.
+fn rates(timeline: &[Sample], count: fn(&Counts) -> u64) -> impl Iterator<Item = (f64, f64)> {
+    timeline.array_windows().flat_map(move |[before, sample]| {
+        let rate = count(&sample.requests) as f64 / (sample.at.0 - before.at.0).max(0.1);
+        [(before.at.0, rate), (sample.at.0, rate)]
+    })
+}
+
+/// Draws the cases one under another, on common axes.
+pub(super) fn svg(cases: &[&Case]) -> Result<String> {
+    let mut svg = String::new();
+    {
+        let height = CASE_HEIGHT * cases.len() as u32;
+        let canvas =
+            SVGBackend::with_string(&mut svg, (WIDTH, height + LEGEND_HEIGHT)).into_drawing_area();
+        canvas.fill(&WHITE)?;
+        let (body, foot) = canvas.split_vertically(height);
+        let scale = Scale::fitting(cases);
+        for (case, area) in cases.iter().zip(body.split_evenly((cases.len(), 1))) {
+            draw_case(&area, case, scale)?;
+        }
+        draw_legend(&foot)?;
+        canvas.present()?;
+    }
+    Ok(svg)
+}
+
+fn draw_case(area: &Area, case: &Case, scale: Scale) -> Result<()> {
+    let requests = case.observed.requests();
+    let title = format!(
+        "{}: {} of {} requests failed",
+        case.title,
+        requests.failed(),
+        requests.total()
+    );
+    area.draw_text(
+        &title,
+        &("sans-serif", 19, FontStyle::Bold).into_font().color(&INK),
+        (8, 8),
+    )?;
+    let (upper, lower) = area
+        .margin(TITLE_HEIGHT, 0, 0, 0)
+        .split_vertically(POLLS_HEIGHT);
+    let timeline = &case.observed.timeline;
+
+    let label = if timeline.iter().any(|sample| sample.parked.is_some()) {
+        "parked polls"
+    } else {
+        "open polls"
+    };
+    let mut polls = plot(&upper, label, scale.seconds, scale.polls, 0)?;
+    let waiting = timeline
+        .iter()
+        .map(|sample| (sample.at.0, sample.waiting_polls() as f64));
+    polls.draw_series(AreaSeries::new(waiting, 0.0, POLLS))?;
+    draw_signals(&mut polls, case)?;
+
+    let mut responses = plot(&lower, "responses / s", scale.seconds, scale.rate, 28)?;
+    draw_signals(&mut responses, case)?;
+    for band in BANDS {
+        responses.draw_series(AreaSeries::new(
+            rates(timeline, band.height),
+            0.0,
+            band.colour,
+        ))?;
+    }
+    Ok(())
+}
+
+fn plot<'a, 'b>(
+    area: &'a Area<'b>,
+    label: &str,
+    seconds: f64,
+    top: f64,
+    time_axis: u32,
+) -> Result<Plot<'a, 'b>> {
+    let mut plot = ChartBuilder::on(area)
+        .margin(6)
+        .margin_right(20)
+        .x_label_area_size(time_axis)
+        .y_label_area_size(66)
+        .build_cartesian_2d(0.0..seconds, 0.0..top)?;
+    plot.configure_mesh()
+        .disable_mesh()
+        .axis_style(RULE)
+        .label_style(("sans-serif", 15, &INK))
+        .x_label_formatter(&|seconds| format!("{} s", (seconds * 10.0).round() / 10.0))
+        .y_label_formatter(&|count| format!("{count:.0}"))
+        .y_labels(4)
+        .y_desc(label)
+        .draw()?;
+    Ok(plot)
+}
+
+fn draw_signals(plot: &mut Plot, case: &Case) -> Result<()> {
+    let top = plot.y_range().end;
+    let line = |at, style| PathElement::new([(at, 0.0), (at, top)], style);
+    // SIGKILL goes beneath, since the next pod's SIGTERM follows it within a pixel.
+    let killed = case
+        .replacements
+        .iter()
+        .filter(|pod| pod.ending == Ending::Killed);
+    plot.draw_series(
+        killed.map(|pod| line(pod.at.0 + pod.exited_after.0, SIGKILL.stroke_width(3))),
+    )?;
+    plot.draw_series(
+        case.replacements
+            .iter()
+            .map(|pod| line(pod.at.0, SIGTERM.stroke_width(1))),
+    )?;
+    Ok(())
+}
+
+fn draw_legend(area: &Area) -> Result<()> {
+    let bands = BANDS.map(|band| (band.label, band.colour, 12));
+    let mut x = 72;
+    for (label, colour, width) in bands
+        .into_iter()
+        .chain([("SIGTERM", SIGTERM, 1), ("SIGKILL", SIGKILL, 3)])
+    {
+        area.draw(&Rectangle::new([(x, 6), (x + width, 18)], colour.filled()))?;
+        area.draw_text(
+            label,
+            &("sans-serif", 15).into_font().color(&INK),
+            (x + width + 6, 7),
+        )?;
+        x += width + 7 * label.len() as i32 + 30;
+    }
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! `paddock-bench storm`: the same load through the same rollout, with and without a drain.
+
+mod cluster;
+mod rollout;
+mod scenario;
+mod settings;
+
+pub use settings::Args;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use crate::process::{Program, require_descriptors};
+use crate::report::{self, Case, FORMAT_VERSION, Report};
+use crate::workload::Workload;
+use cluster::Cluster;
+use scenario::Scenario;
+use settings::Settings;
+
+/// Each runner is a client connection and a pod connection in the balancer.
+const DESCRIPTORS_PER_RUNNER: u64 = 2;
+
+pub async fn run(args: Args) -> Result<ExitCode> {
+    report::prepare_directory(&args.out)?;
+    let report = match &args.render {
+        Some(saved) => Report::open(saved)?,
+        None => measure(&args.settings()?).await?,
+    };
+    report.publish(
+        &args.out,
+        &[Scenario::Incident.id(), Scenario::Paddock.id()],
+    )
+}
+
+async fn measure(settings: &Settings) -> Result<Report> {
+    require_descriptors(settings.shape.runners, DESCRIPTORS_PER_RUNNER)?;
+    let mut environment = report::environment();
+    for program in [Program::REDIS, settings.balancer.program()] {
+        environment.insert(program.name.to_owned(), program.version()?);
+    }
+
+    let (mut cases, mut problems) = (Vec::new(), Vec::new());
+    for &scenario in &settings.scenarios {
+        let case = run_case(scenario, settings)
+            .await
+            .with_context(|| format!("the {} case broke off", scenario.id()))?;
+        eprintln!("  {}", case.observed.requests());
+        problems.extend(scenario.problems(&case.observed));
+        cases.push(case);
+    }
+    Ok(Report {
+        format_version: FORMAT_VERSION,
+        title: format!(
+            "Rolling out under {} long-polling runners",
+            settings.shape.runners
+        ),
+        settings: settings.facts(),
+        environment,
+        cases,
+        problems,
+    })
+}
+
+async fn run_case(scenario: Scenario, settings: &Settings) -> Result<Case> {
+    let rollouts = scenario.rollouts(settings);
+    let progress = report::progress(
+        scenario.title(),
+        u64::from(rollouts) * u64::from(settings.pods),
+    );
+    let mut cluster = Cluster::start(scenario, settings).await?;
+    let census = cluster.census();
+    let workload = Workload::start(cluster.target(), cluster.control(), settings.shape);
+
+    let roll = async {
+        cluster.warm_up().await?;
+        let started = workload.elapsed();
+        let mut replacements = Vec::new();
+        for _ in 0..rollouts {
+            for index in 0..usize::from(settings.pods) {
+                replacements.push(match scenario {
+                    Scenario::Upstream => {
+                        rollout::replace_endpoint(&mut cluster, index, &workload).await?
+                    }
+                    _ => rollout::replace_pod(&mut cluster, &workload).await?,
+                });
+                progress.inc(1);
+            }
+        }
+        Ok((
+            replacements,
+            (workload.elapsed() - started) / u32::from(rollouts),
+        ))
+    };
+    let ((replacements, rollout), observed) = workload
+        .observe(&progress, async || Some(census.parked().await), roll)
+        .await?;
+
+    Ok(Case {
+        id: scenario.id().to_owned(),
+        title: scenario.title().to_owned(),
+        description: scenario.description(settings),
+        rollout: Some(rollout.into()),
+        replacements,
+        observed,
+    })
+}

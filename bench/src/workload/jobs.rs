@@ -1,0 +1,165 @@
+//! Queueing jobs, and accounting for each of them afterwards.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use hyper::Method;
+use tokio::time::{interval, sleep};
+
+use super::Shared;
+use crate::Token;
+use crate::fleet::{Fleet, Receipt};
+use crate::gitlab::{GitLab, JobId, JobState, JobSummary, Tag};
+use crate::net::{self, Client, full};
+use crate::report::{Ledger, Percentiles};
+use crate::wait::PATIENCE;
+
+/// How many runners one job wakes.
+const RUNNERS_PER_TAG: usize = 10;
+/// Added to two check intervals, the time that a job gets to reach a runner and finish.
+const SETTLE_MARGIN: Duration = Duration::from_secs(3);
+const SETTLE_RETRY: Duration = Duration::from_millis(200);
+
+/// Tag 0, the default, is left to real runners.
+fn tag_of(runner: usize) -> Tag {
+    Tag(1 + runner / RUNNERS_PER_TAG)
+}
+
+/// Makes the first `count` simulated runners known to GitLab, ten to a tag, from tag 1.
+pub fn register_runners(gitlab: &GitLab, count: usize) {
+    for runner in 0..count {
+        gitlab.register([Token::numbered(runner)], tag_of(runner));
+    }
+}
+
+pub(super) async fn feed(workload: Arc<Shared>) -> Result<()> {
+    let Some(period) = Duration::from_secs(1).checked_div(workload.shape.jobs_per_second) else {
+        return Ok(());
+    };
+    let mut client = Client::new(workload.control.clone(), PATIENCE);
+    // Until every runner has polled twice, pick-up would measure the fleet's start.
+    workload
+        .go_on_after(sleep(2 * workload.shape.check_interval))
+        .await;
+    let mut arrivals = interval(period);
+    while workload.go_on_after(arrivals.tick()).await {
+        let Tag(tag) = tag_of(fastrand::usize(..workload.shape.runners));
+        let request = client
+            .request(Method::POST, &format!("/-/sim/jobs?tag={tag}"))
+            .body(full(""))?;
+        let at = Instant::now();
+        let outcome = client.send(request).await;
+        match outcome
+            .as_ref()
+            .map(|response| serde_json::from_slice::<JobSummary>(response.body()))
+        {
+            Ok(Ok(job)) => workload.queued.lock().push((job.id, at)),
+            _ => workload.api.lock().record(&outcome),
+        }
+    }
+    Ok(())
+}
+
+/// Waits until every job has finished, or has had ample time to.
+pub(super) async fn settle(workload: &Shared, fleet: &Fleet) -> Result<Ledger> {
+    let deadline = Instant::now() + 2 * workload.shape.check_interval + SETTLE_MARGIN;
+    loop {
+        let states = job_states(workload).await;
+        let ledger =
+            states.map(|states| account(&workload.queued.lock(), &states, &fleet.receipts()));
+        if Instant::now() >= deadline
+            || ledger
+                .as_ref()
+                .is_ok_and(|ledger| ledger.finished == ledger.queued)
+        {
+            return ledger;
+        }
+        sleep(SETTLE_RETRY).await;
+    }
+}
+
+async fn job_states(workload: &Shared) -> Result<HashMap<JobId, JobState>> {
+    let response = net::get(workload.control.clone(), "/-/sim/jobs").await?;
+    let jobs: Vec<JobSummary> = serde_json::from_slice(response.body()).with_context(|| {
+        format!(
+            "asked for its jobs, {} answered {}",
+            workload.control,
+            response.status()
+        )
+    })?;
+    Ok(jobs.into_iter().map(|job| (job.id, job.state)).collect())
+}
+
+/// Sets what GitLab believes against what the runners received.
+fn account(
+    queued: &[(JobId, Instant)],
+    states: &HashMap<JobId, JobState>,
+    receipts: &[Receipt],
+) -> Ledger {
+    let mut arrivals: HashMap<JobId, Vec<Instant>> = HashMap::new();
+    for receipt in receipts {
+        arrivals.entry(receipt.job).or_default().push(receipt.at);
+    }
+
+    let mut ledger = Ledger::default();
+    let mut waits = Vec::new();
+    for (id, queued_at) in queued {
+        let state = states.get(id).copied().unwrap_or(JobState::Pending);
+        let assigned = state != JobState::Pending;
+        ledger.queued += 1;
+        ledger.assigned += u64::from(assigned);
+        ledger.finished += u64::from(state == JobState::Success);
+        match arrivals.get(id).and_then(|times| times.split_first()) {
+            Some((first, again)) => {
+                ledger.received += 1;
+                ledger.duplicated += u64::from(!again.is_empty());
+                waits.push(first.saturating_duration_since(*queued_at));
+            }
+            None => ledger.lost += u64::from(assigned),
+        }
+    }
+    Ledger {
+        pick_up: Percentiles::of(waits),
+        ..ledger
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ledger_tells_lost_from_duplicated_from_waiting() {
+        let start = Instant::now();
+        let [waiting, lost, twice, done, foreign] = [1, 2, 3, 4, 5].map(JobId);
+        let queued = [waiting, lost, twice, done].map(|id| (id, start));
+        let states = HashMap::from([
+            (waiting, JobState::Pending),
+            (lost, JobState::Running),
+            (twice, JobState::Running),
+            (done, JobState::Success),
+            (foreign, JobState::Success),
+        ]);
+        let receipts =
+            [(twice, 1), (done, 2), (twice, 9), (foreign, 9)].map(|(job, seconds)| Receipt {
+                job,
+                at: start + Duration::from_secs(seconds),
+            });
+
+        let pick_up = Percentiles::of([1, 2].map(Duration::from_secs).into());
+        assert_eq!(
+            account(&queued, &states, &receipts),
+            Ledger {
+                queued: 4,
+                assigned: 3,
+                received: 2,
+                finished: 1,
+                lost: 1,
+                duplicated: 1,
+                pick_up
+            }
+        );
+    }
+}

@@ -1,0 +1,219 @@
+//! The load of a busy GitLab: polling runners, arriving jobs, API calls and slow uploads.
+
+mod api;
+mod jobs;
+
+pub use jobs::register_runners;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use humantime::format_duration;
+use indicatif::ProgressBar;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::fleet::{self, Counts, Fleet};
+use crate::gitlab::JobId;
+use crate::net::Target;
+use crate::report::{Facts, Observed, Sample};
+use crate::runner_tokens;
+
+const API_CLIENTS: usize = 5;
+const UPLOADERS: usize = 3;
+const SAMPLES_PER_CHECK_INTERVAL: u32 = 3;
+const SHORTEST_SAMPLE: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    pub runners: usize,
+    pub jobs_per_second: u32,
+    pub check_interval: Duration,
+    pub upload_duration: Duration,
+}
+
+impl Default for Shape {
+    fn default() -> Self {
+        Self {
+            runners: 5_000,
+            jobs_per_second: 10,
+            check_interval: Duration::from_secs(3),
+            upload_duration: Duration::from_secs(4),
+        }
+    }
+}
+
+impl Shape {
+    pub fn validate(&self) -> Result<()> {
+        ensure!(self.runners > 0, "--runners must be at least 1");
+        ensure!(
+            self.jobs_per_second <= 1_000,
+            "--jobs-per-second must be at most 1000"
+        );
+        ensure!(
+            !self.check_interval.is_zero(),
+            "--check-interval must be above 0"
+        );
+        Ok(())
+    }
+
+    pub fn facts(&self) -> Facts {
+        Facts::from([
+            (
+                "check interval".into(),
+                format_duration(self.check_interval).to_string(),
+            ),
+            ("jobs per second".into(), self.jobs_per_second.to_string()),
+            ("runners".into(), self.runners.to_string()),
+        ])
+    }
+}
+
+pub struct Workload {
+    shared: Arc<Shared>,
+    fleet: Fleet,
+    started: Instant,
+}
+
+struct Shared {
+    shape: Shape,
+    target: Target,
+    /// Where the simulated GitLab's own routes are reached.
+    control: Target,
+    api: Mutex<Counts>,
+    queued: Mutex<Vec<(JobId, Instant)>>,
+    stopping: watch::Sender<bool>,
+}
+
+impl Shared {
+    /// Waits for `pause`, and says whether to go on afterwards.
+    async fn go_on_after(&self, pause: impl Future) -> bool {
+        let mut stopping = self.stopping.subscribe();
+        tokio::select! {
+            biased;
+            _ = stopping.wait_for(|stopping| *stopping) => false,
+            _ = pause => true,
+        }
+    }
+}
+
+impl Workload {
+    /// Starts the runners, which GitLab must know from [`register_runners`].
+    ///
+    /// Jobs are queued through `control`, and all else goes to `target`.
+    pub fn start(target: Target, control: Target, shape: Shape) -> Self {
+        let options = fleet::Options {
+            check_interval: shape.check_interval,
+            job_duration: shape.check_interval / 3,
+        };
+        let fleet = Fleet::start(target.clone(), runner_tokens(shape.runners), options);
+        let shared = Arc::new(Shared {
+            shape,
+            target,
+            control,
+            api: Mutex::default(),
+            queued: Mutex::default(),
+            stopping: watch::Sender::new(false),
+        });
+        Self {
+            shared,
+            fleet,
+            started: Instant::now(),
+        }
+    }
+
+    /// The position on the timeline.
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// Adds jobs and API traffic for as long as `scenario` runs, lets them finish, and reports.
+    ///
+    /// `parked` counts the parked polls for the timeline, if anything can.
+    pub async fn observe<T>(
+        &self,
+        progress: &ProgressBar,
+        parked: impl AsyncFn() -> Option<u64>,
+        scenario: impl Future<Output = Result<T>>,
+    ) -> Result<(T, Observed)> {
+        let run = async {
+            let mut traffic = JoinSet::new();
+            traffic.spawn(jobs::feed(self.shared.clone()));
+            traffic.extend((0..API_CLIENTS).map(|_| api::browse(self.shared.clone())));
+            traffic.extend((0..UPLOADERS).map(|_| api::upload(self.shared.clone())));
+            let outcome = scenario.await?;
+            self.shared.stopping.send_replace(true);
+            traffic
+                .join_all()
+                .await
+                .into_iter()
+                .collect::<Result<()>>()?;
+            anyhow::Ok((outcome, jobs::settle(&self.shared, &self.fleet).await?))
+        };
+
+        let mut timeline = Timeline::default();
+        let sample = async {
+            let period = (self.shared.shape.check_interval / SAMPLES_PER_CHECK_INTERVAL)
+                .max(SHORTEST_SAMPLE);
+            let mut ticks = interval(period);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                ticks.tick().await;
+                timeline.record(self, parked().await);
+                progress.set_message(timeline.summary());
+            }
+        };
+        let (outcome, ledger) = tokio::select! {
+            result = run => result?,
+            never = sample => never,
+        };
+
+        timeline.record(self, parked().await);
+        let observed = Observed {
+            polls: timeline.polls,
+            other_requests: timeline.other_requests,
+            jobs: ledger,
+            timeline: timeline.samples,
+        };
+        Ok((outcome, observed))
+    }
+}
+
+#[derive(Default)]
+struct Timeline {
+    polls: Counts,
+    other_requests: Counts,
+    samples: Vec<Sample>,
+}
+
+impl Timeline {
+    fn record(&mut self, workload: &Workload, parked: Option<u64>) {
+        let before = self.all_requests();
+        let tally = workload.fleet.tally();
+        self.polls = tally.polls;
+        self.other_requests = tally.job_calls + &*workload.shared.api.lock();
+        self.samples.push(Sample {
+            at: workload.elapsed().into(),
+            open_polls: tally.open_polls,
+            parked,
+            requests: self.all_requests().since(&before),
+        });
+    }
+
+    fn all_requests(&self) -> Counts {
+        self.polls.clone() + &self.other_requests
+    }
+
+    fn summary(&self) -> String {
+        let waiting = self.samples.last().map_or(0, Sample::waiting_polls);
+        let requests = self.all_requests();
+        format!(
+            "{waiting} polls waiting, {} requests, {} failed",
+            requests.total(),
+            requests.failed()
+        )
+    }
+}
