@@ -26,10 +26,14 @@
 //! # }
 //! ```
 
+pub mod compare;
+pub mod fanout;
 pub mod fleet;
 pub mod gitlab;
+pub mod herd;
 pub mod interrupt;
 pub mod load;
+mod measure;
 pub mod metrics;
 pub mod net;
 pub mod process;

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use paddock_bench::interrupt::unless_interrupted;
-use paddock_bench::{gitlab, load, storm};
+use paddock_bench::{compare, fanout, gitlab, herd, load, storm};
 
 /// Paddock's load-test harness
 #[derive(Parser)]
@@ -12,18 +12,30 @@ use paddock_bench::{gitlab, load, storm};
 enum Command {
     /// Reproduce the 502 storm of a rollout, and compare the ways to end it
     Storm(storm::Args),
+    /// Measure what watching the runners' keys costs Redis as pods are added
+    Fanout(fanout::Args),
+    /// Measure GitLab's load in a stampede and in a Redis outage, and the time to pick up a job
+    Herd(herd::Args),
+    /// Measure Paddock beside HAProxy, nginx, Nchan and Workhorse
+    Compare(compare::Args),
     /// Run the simulated GitLab alone
     Gitlab(gitlab::command::Args),
     /// Run the simulated runners alone, against a URL
     Load(load::Args),
+    #[command(hide = true)]
+    BareLoop(compare::BareLoop),
 }
 
 #[tokio::main]
 async fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Storm(args) => unless_interrupted(storm::run(args)).await,
+        Command::Fanout(args) => unless_interrupted(fanout::run(args)).await,
+        Command::Herd(args) => unless_interrupted(herd::run(args)).await,
+        Command::Compare(args) => unless_interrupted(compare::run(args)).await,
         Command::Gitlab(args) => gitlab::command::run(args).await,
         Command::Load(args) => unless_interrupted(load::run(args)).await,
+        Command::BareLoop(bare) => bare.run().await,
     };
     // Status 1 is left to mean that a run was completed, and failed.
     outcome.unwrap_or_else(|error| {

@@ -5,6 +5,7 @@ mod runner;
 mod wire;
 
 pub use counts::Counts;
+pub(crate) use wire::request as runner_request;
 pub use wire::{JOB_ROUTER_POLL_PATH, POLL_PATH, poll_body};
 
 use std::sync::Arc;

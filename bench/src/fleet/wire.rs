@@ -62,7 +62,7 @@ pub fn poll_body(token: &Token, last_update: Option<&str>) -> String {
 }
 
 /// Starts a request with the headers that every call of a runner has.
-pub(super) fn request(
+pub(crate) fn request(
     client: &Client,
     method: Method,
     path: &str,

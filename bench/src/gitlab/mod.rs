@@ -144,6 +144,12 @@ impl GitLab {
         *self.0.stats.lock()
     }
 
+    /// Starts the peak of polls in flight afresh.
+    pub fn forget_peak(&self) {
+        let mut stats = self.0.stats.lock();
+        stats.peak_polls_in_flight = stats.polls_in_flight;
+    }
+
     async fn poll(&self, token: &Token, last_update: Option<&str>) -> Answer {
         let Some(tag) = self.0.database.lock().tag_of(token) else {
             return Answer::UnknownToken;

@@ -1,0 +1,165 @@
+//! `paddock-bench compare`: Paddock and its peers on the same work, in one run.
+
+mod abuse;
+mod bare;
+mod certificate;
+mod cpus;
+mod crowd;
+mod holder;
+mod origin;
+mod parking;
+mod peers;
+mod throughput;
+mod wrk;
+
+pub use bare::BareLoop;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use clap::builder::RangedU64ValueParser;
+
+use crate::measure::{Programs, Readings};
+use crate::process::{Program, raise_descriptor_limit};
+use cpus::Cpus;
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// Take only these measures
+    #[arg(long, value_name = "MEASURE", value_delimiter = ',')]
+    only: Vec<Measure>,
+    /// Multiply every count of polls, clients, tokens and bytes by this
+    #[arg(long, default_value_t = 1.0, value_name = "FACTOR")]
+    scale: f64,
+    /// How many times to take each reading
+    #[arg(long, default_value_t = 3, value_parser = RangedU64ValueParser::<usize>::from(1..=100))]
+    rounds: usize,
+    /// How long each run of wrk lasts
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u64).range(1..=600))]
+    seconds: u64,
+    /// Leave out the peers, for a quick look at a change
+    #[arg(long, conflicts_with = "workhorse_bin")]
+    paddock_only: bool,
+    /// Also measure this gitlab-workhorse
+    #[arg(long, value_name = "PATH")]
+    workhorse_bin: Option<PathBuf>,
+    #[command(flatten)]
+    programs: Programs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Measure {
+    /// Memory for each of 15,000 parked polls
+    Memory,
+    /// The same over TLS
+    TlsMemory,
+    /// The same with --on-wake dispatch
+    DispatchMemory,
+    /// The same on connections that first uploaded 1 MiB
+    UploadMemory,
+    /// CPU to park and release a poll
+    ParkCpu,
+    /// From a notification to the runner's answer
+    Wake,
+    /// From SIGTERM to the last 204, against a bare loop
+    Drain,
+    /// Small proxied requests per CPU second
+    Small,
+    /// Bytes of large bodies per CPU second
+    Large,
+    /// What a second worker thread adds
+    Threads,
+    /// Memory, wake-up and drain with up to 200,000 polls over HTTP/2
+    Http2,
+    /// Memory over twenty waves of parking and releasing
+    Waves,
+    /// Honest polls beside 5,000 slow or silent clients
+    SlowClients,
+    /// Memory under a million polls with made-up tokens
+    MadeUpTokens,
+    /// The cost of 100,000 notifications for runners that are elsewhere
+    Unwatched,
+    /// Memory while 5 GiB passes each way
+    Transfer,
+}
+
+impl Measure {
+    async fn take(self, bench: &Bench) -> Result<Readings> {
+        match self {
+            Self::Memory => parking::memory(bench).await,
+            Self::TlsMemory => parking::tls_memory(bench).await,
+            Self::DispatchMemory => parking::dispatch_memory(bench).await,
+            Self::UploadMemory => parking::upload_memory(bench).await,
+            Self::ParkCpu => parking::cpu(bench).await,
+            Self::Wake => parking::wake(bench).await,
+            Self::Drain => parking::drain(bench).await,
+            Self::Small => throughput::small(bench).await,
+            Self::Large => throughput::large(bench).await,
+            Self::Threads => throughput::threads(bench).await,
+            Self::Http2 => parking::http2(bench).await,
+            Self::Waves => parking::waves(bench).await,
+            Self::SlowClients => abuse::slow_clients(bench).await,
+            Self::MadeUpTokens => abuse::made_up_tokens(bench).await,
+            Self::Unwatched => abuse::unwatched(bench).await,
+            Self::Transfer => throughput::transfer(bench).await,
+        }
+    }
+}
+
+/// What every measure is given.
+struct Bench {
+    args: Args,
+    paddock: PathBuf,
+    cpus: Cpus,
+}
+
+impl Bench {
+    fn scaled(&self, count: usize) -> usize {
+        (count as f64 * self.args.scale).ceil() as usize
+    }
+
+    /// `paddock`, followed by `peers` unless they were declined.
+    fn lineup<T>(&self, paddock: T, peers: impl IntoIterator<Item = T>) -> Vec<T> {
+        let peers = peers.into_iter().filter(|_| !self.args.paddock_only);
+        [paddock].into_iter().chain(peers).collect()
+    }
+}
+
+/// Prints a Markdown table for each measure as soon as it is taken.
+pub async fn run(args: Args) -> Result<ExitCode> {
+    ensure!(
+        args.scale > 0.0 && args.scale <= 100.0,
+        "--scale must be above 0 and at most 100"
+    );
+    raise_descriptor_limit()?;
+    let system: &[_] = if args.paddock_only {
+        &[Program::REDIS]
+    } else {
+        &[Program::REDIS, Program::HAPROXY, Program::NGINX]
+    };
+    let workhorse = args.workhorse_bin.as_deref();
+    println!(
+        "{}\n",
+        args.programs.describe(system, workhorse.as_slice())?
+    );
+
+    let bench = Bench {
+        paddock: args.programs.paddock()?,
+        cpus: Cpus::divide()?,
+        args,
+    };
+    let measures = match bench.args.only.as_slice() {
+        [] => Measure::value_variants(),
+        chosen => chosen,
+    };
+    for measure in measures {
+        let readings = measure.take(&bench).await;
+        println!(
+            "{}",
+            readings.with_context(|| format!("cannot measure {measure:?}"))?
+        );
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,113 @@
+//! Sends Redis what one Workhorse process would, without being one.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use redis::AsyncTypedCommands;
+use redis::aio::{MultiplexedConnection, PubSubSink, PubSubStream};
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::Token;
+use crate::gitlab::GitLab;
+use crate::measure::Backend;
+
+const CHANNEL: &str = "workhorse:notifications";
+
+/// The parked poll of each key. Every runner here has its own token, so there is at most one.
+type Waiters = Arc<Mutex<HashMap<String, oneshot::Sender<()>>>>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subscription {
+    /// Before GitLab 15.4: one channel carries every notification to every process.
+    Broadcast,
+    /// Since then: each poll subscribes to its key's channel, and unsubscribes when it ends.
+    PerPoll,
+}
+
+pub struct Replay {
+    subscription: Subscription,
+    subscriber: PubSubSink,
+    commands: MultiplexedConnection,
+    waiters: Waiters,
+    gitlab: GitLab,
+    poll_duration: Duration,
+    _listener: JoinSet<()>,
+}
+
+impl Replay {
+    pub async fn start(
+        subscription: Subscription,
+        backend: &Backend,
+        poll_duration: Duration,
+    ) -> Result<Self> {
+        let client = redis::Client::open(backend.redis.url())?;
+        let (mut subscriber, messages) = client.get_async_pubsub().await?.split();
+        if subscription == Subscription::Broadcast {
+            subscriber.subscribe(CHANNEL).await?;
+        }
+        let waiters = Waiters::default();
+        let mut listener = JoinSet::new();
+        listener.spawn(listen(messages, waiters.clone()));
+        Ok(Self {
+            subscription,
+            subscriber,
+            commands: backend.redis.connect().await?,
+            waiters,
+            gitlab: backend.gitlab.clone(),
+            poll_duration,
+            _listener: listener,
+        })
+    }
+
+    /// Holds the poll, or passes it to GitLab and returns the new value.
+    pub async fn poll(&self, token: &Token, last_update: &str) -> Result<Option<String>> {
+        let key = token.queue_key();
+        let (wake, woken) = oneshot::channel();
+        self.waiters.lock().insert(key.clone(), wake);
+
+        let (mut subscriber, mut commands) = (self.subscriber.clone(), self.commands.clone());
+        let per_poll = self.subscription == Subscription::PerPoll;
+        let channel = per_poll.then(|| format!("{CHANNEL}:{key}"));
+        // Workhorse does not wait for the subscription before it reads, so Redis may wake once
+        // for both.
+        let subscribe = async {
+            match &channel {
+                Some(channel) => subscriber.subscribe(channel).await,
+                None => Ok(()),
+            }
+        };
+        let ((), value) = tokio::try_join!(subscribe, commands.get(&key))?;
+
+        let is_current = value.as_deref() == Some(last_update);
+        if is_current {
+            let _woken_or_expired = timeout(self.poll_duration, woken).await;
+        }
+        self.waiters.lock().remove(&key);
+        if let Some(channel) = channel {
+            subscriber.unsubscribe(channel).await?;
+        }
+        Ok(match is_current {
+            true => None,
+            false => Some(self.gitlab.last_update(token).await),
+        })
+    }
+}
+
+async fn listen(mut messages: PubSubStream, waiters: Waiters) {
+    while let Some(message) = messages.next().await {
+        let payload = String::from_utf8_lossy(message.get_payload_bytes());
+        let key = match message.get_channel_name().strip_prefix(CHANNEL) {
+            Some("") => payload.split('=').next(),
+            suffix => suffix.and_then(|suffix| suffix.strip_prefix(':')),
+        };
+        if let Some(wake) = key.and_then(|key| waiters.lock().remove(key)) {
+            let _ = wake.send(());
+        }
+    }
+}

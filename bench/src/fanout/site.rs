@@ -1,0 +1,210 @@
+//! One installation: a Redis, some pods of one design, and runners that poll them.
+
+use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use hyper::StatusCode;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use super::replay::{Replay, Subscription};
+use crate::Token;
+use crate::gitlab::Tag;
+use crate::measure::{self, Backend, Http2, Speed};
+use crate::process::Pod;
+
+/// A replay keeps nothing between polls, so it makes no difference how they are routed to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Design {
+    PaddockHashed,
+    PaddockRoundRobin,
+    PerPoll,
+    Broadcast,
+}
+
+impl Design {
+    pub const ALL: [Self; 4] = [
+        Self::PaddockHashed,
+        Self::PaddockRoundRobin,
+        Self::PerPoll,
+        Self::Broadcast,
+    ];
+}
+
+impl fmt::Display for Design {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::PaddockHashed => "Paddock, hashed",
+            Self::PaddockRoundRobin => "Paddock, round robin",
+            Self::PerPoll => "Per-poll subscription (replay)",
+            Self::Broadcast => "Broadcast (replay)",
+        })
+    }
+}
+
+pub struct Site {
+    pub design: Design,
+    runners: JoinSet<Result<()>>,
+    shared: Arc<Shared>,
+    pub backend: Backend,
+}
+
+struct Shared {
+    watchers: Vec<Watcher>,
+    speed: Speed,
+    polls: AtomicU64,
+}
+
+enum Watcher {
+    Replay(Replay),
+    /// Reached over HTTP/2, since all the sites' runners would not fit in one process's descriptors.
+    Paddock {
+        pod: Pod,
+        connections: Vec<Http2>,
+    },
+}
+
+impl Site {
+    pub async fn start(
+        design: Design,
+        pods: usize,
+        tokens: &[Token],
+        paddock: &Path,
+        speed: Speed,
+    ) -> Result<Self> {
+        let backend = Backend::start(Default::default()).await?;
+        backend.gitlab.register(tokens.to_vec(), Tag::default());
+        backend.gitlab.tick(tokens).await?;
+        let watchers =
+            (0..pods).map(|_| Watcher::start(design, &backend, tokens.len(), paddock, speed));
+        let shared = Arc::new(Shared {
+            watchers: try_join_all(watchers).await?,
+            speed,
+            polls: AtomicU64::new(0),
+        });
+
+        let values = backend.last_updates(tokens).await;
+        let (now, cycle) = (Instant::now(), speed.poll_duration() + speed.seconds(1));
+        let runners =
+            (tokens.iter().zip(values).enumerate()).map(|(index, (token, last_update))| {
+                let runner = Runner {
+                    index,
+                    token: token.clone(),
+                    last_update,
+                    moves_on: design == Design::PaddockRoundRobin,
+                };
+                let start = now + cycle.mul_f64(index as f64 / tokens.len() as f64);
+                runner.run(shared.clone(), start)
+            });
+        Ok(Self {
+            design,
+            runners: runners.collect(),
+            shared,
+            backend,
+        })
+    }
+
+    pub fn pod_count(&self) -> usize {
+        self.shared.watchers.len()
+    }
+
+    /// Polls answered so far.
+    pub fn polls(&self) -> u64 {
+        self.shared.polls.load(Ordering::Relaxed)
+    }
+
+    /// Fails if a runner met an error or a pod is without Redis, which would look very cheap.
+    pub async fn check(&mut self) -> Result<()> {
+        if let Some(ended) = self.runners.try_join_next() {
+            ended?.with_context(|| format!("a runner failed under {}", self.design))?;
+        }
+        for watcher in &self.shared.watchers {
+            if let Watcher::Paddock { pod, .. } = watcher {
+                let is_up = pod.metrics().await?.sum("paddock_redis_up", &[]) > 0.0;
+                ensure!(
+                    is_up,
+                    "a pod lost Redis; try a lower --speed or fewer --runners"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Watcher {
+    async fn start(
+        design: Design,
+        backend: &Backend,
+        runners: usize,
+        paddock: &Path,
+        speed: Speed,
+    ) -> Result<Self> {
+        let replay = |subscription| Replay::start(subscription, backend, speed.poll_duration());
+        Ok(match design {
+            Design::PerPoll => Self::Replay(replay(Subscription::PerPoll).await?),
+            Design::Broadcast => Self::Replay(replay(Subscription::Broadcast).await?),
+            Design::PaddockHashed | Design::PaddockRoundRobin => {
+                let config = format!("threads = 1\nlimits.parked_polls = {runners}\n");
+                let paddock = backend.paddock(paddock).args(["--access-log", "off"]);
+                let pod = paddock
+                    .config(config + &speed.paddock_config())
+                    .start()
+                    .await?;
+                let connect = |_| Http2::connect(pod.addr());
+                let connections = try_join_all((0..runners).step_by(Http2::STREAMS).map(connect));
+                let connections = connections.await?;
+                Self::Paddock { pod, connections }
+            }
+        })
+    }
+
+    /// Returns the new value if the poll reached GitLab.
+    async fn poll(&self, runner: &Runner) -> Result<Option<String>> {
+        let Runner {
+            token, last_update, ..
+        } = runner;
+        match self {
+            Self::Replay(replay) => replay.poll(token, last_update).await,
+            Self::Paddock { connections, .. } => {
+                let connection = connections[runner.index / Http2::STREAMS].clone();
+                let poll = measure::poll(connection.addr(), token, Some(last_update))?;
+                let response = connection.send(poll).await?;
+                let status = response.status();
+                ensure!(status == StatusCode::NO_CONTENT, "a poll got {status}");
+                Ok(measure::last_update(&response))
+            }
+        }
+    }
+}
+
+struct Runner {
+    index: usize,
+    token: Token,
+    last_update: String,
+    /// Each poll goes to the pod after the last one, the worst that round robin can do.
+    moves_on: bool,
+}
+
+impl Runner {
+    async fn run(mut self, site: Arc<Shared>, start: Instant) -> Result<()> {
+        let mut checks = interval_at(start, site.speed.check_interval());
+        checks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.token);
+        let mut pod = hash as usize % site.watchers.len();
+        loop {
+            // A check that fell while the last poll was open has passed.
+            let ready = Instant::now();
+            while checks.tick().await < ready {}
+            if let Some(value) = site.watchers[pod].poll(&self).await? {
+                self.last_update = value;
+            }
+            site.polls.fetch_add(1, Ordering::Relaxed);
+            pod = (pod + usize::from(self.moves_on)) % site.watchers.len();
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Kills Redis under a parked fleet, and counts the polls that reach GitLab each second.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
+use tokio::time::{Instant, sleep_until};
+
+use super::Args;
+use super::site::{Proxy, Site};
+use crate::measure::{Line, Panel, Readings, number, plot};
+
+/// Seconds since the fleet parked. The outage outlasts a poll, because some proxies notice
+/// nothing until their polls expire.
+const OUTAGE: Range<usize> = 5..85;
+const LATE_OUTAGE: Range<usize> = 65..OUTAGE.end;
+const RECOVERY: Range<usize> = OUTAGE.end..110;
+
+struct Trace {
+    polls_each_second: Vec<f64>,
+    errors: u64,
+}
+
+pub async fn run(args: &Args) -> Result<Readings> {
+    let runners = args.runners.div_ceil(5);
+    let title = format!(
+        "{} runners, Redis away for {} s",
+        number(runners as f64),
+        OUTAGE.len()
+    );
+    let proxies = Proxy::lineup(args, &[Proxy::Release]);
+    let traces = try_join_all(proxies.iter().map(|proxy| trace(args, proxy, runners))).await?;
+
+    let heading = format!("Polls a second at GitLab: {title}, {}", args.speed);
+    let mut readings = Readings::new(heading, "Proxy");
+    let mut lines = Vec::new();
+    for (proxy, trace) in proxies.iter().zip(traces) {
+        let rates = trace.polls_each_second;
+        let peak = |span: Range<usize>| rates[span].iter().copied().fold(0.0, f64::max);
+        let late = rates[LATE_OUTAGE].iter().sum::<f64>() / LATE_OUTAGE.len() as f64;
+        let figures = [
+            ("Peak in the outage", peak(OUTAGE)),
+            ("Mean of its last 20 s", late),
+            ("Peak once Redis is back", peak(RECOVERY)),
+            ("Errors", trace.errors as f64),
+        ];
+        readings.record(proxy, &figures);
+        lines.push(Line {
+            name: proxy.to_string(),
+            points: (1..).map(f64::from).zip(rates).collect(),
+        });
+    }
+    if let Some(path) = &args.plot {
+        let panel = Panel {
+            title,
+            x_label: "Seconds (Redis is away from 5 to 85)",
+            y_label: "Polls a second at GitLab",
+            lines,
+        };
+        plot(path, &[panel])?;
+    }
+    Ok(readings)
+}
+
+async fn trace(args: &Args, proxy: &Proxy, runners: usize) -> Result<Trace> {
+    let speed = args.speed;
+    let mut site = Site::start(args, proxy, speed.poll_duration(), Duration::ZERO).await?;
+    site.register(runners, 1);
+    let fleet = site.fleet(runners);
+    site.wait_for_parked(runners).await?;
+
+    let started = Instant::now();
+    let mut polls_each_second = Vec::new();
+    let mut seen = site.backend.gitlab.stats().polls;
+    for second in 0..RECOVERY.end {
+        if second == OUTAGE.start {
+            site.backend.redis.stop().await?;
+        } else if second == OUTAGE.end {
+            site.backend.redis.restart().await?;
+        }
+        sleep_until(started + speed.seconds(second as u64 + 1)).await;
+        let polls = site.backend.gitlab.stats().polls;
+        polls_each_second.push((polls - seen) as f64);
+        seen = polls;
+    }
+
+    let polls = fleet.tally().polls;
+    if !matches!(proxy, Proxy::Workhorse(_)) {
+        ensure!(polls.failed() == 0, "{proxy}: polls got {polls}");
+        site.wait_for_parked(runners).await?;
+    }
+    Ok(Trace {
+        polls_each_second,
+        errors: polls.failed(),
+    })
+}

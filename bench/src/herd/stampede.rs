@@ -1,0 +1,88 @@
+//! Wakes every runner at once, and watches how many polls GitLab has to serve at a time.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::Args;
+use super::site::{Proxy, Site};
+use crate::gitlab::Tag;
+use crate::measure::{Readings, UNTIL_WOKEN, number};
+use crate::wait;
+
+/// Each job ticks this many runners, and there are enough jobs to tick them all.
+const RUNNERS_PER_JOB: usize = 100;
+const QUEUE_QUERY: Duration = Duration::from_millis(50);
+
+pub async fn run(args: &Args) -> Result<Readings> {
+    let title = format!(
+        "{} runners woken at once, a queue query of {QUEUE_QUERY:?}, a bound of {}, {}",
+        number(args.runners as f64),
+        args.jobs_concurrency,
+        args.speed
+    );
+    let mut readings = Readings::new(title, "Proxy");
+    for proxy in Proxy::lineup(args, &[Proxy::Release, Proxy::Dispatch]) {
+        readings.record(&proxy, &stampede(args, &proxy).await?);
+    }
+    Ok(readings)
+}
+
+async fn stampede(args: &Args, proxy: &Proxy) -> Result<[(&'static str, f64); 6]> {
+    let Args { runners, speed, .. } = *args;
+    let site = Site::start(args, proxy, UNTIL_WOKEN, speed.scale(QUEUE_QUERY)).await?;
+    let gitlab = &site.backend.gitlab;
+    let tags = runners.div_ceil(RUNNERS_PER_JOB);
+    site.register(runners, tags);
+    let fleet = site.fleet(runners);
+    site.wait_for_parked(runners).await?;
+
+    // The fleet's arrival was a stampede too.
+    gitlab.forget_peak();
+    let (before, woken_at) = (gitlab.stats(), Instant::now());
+    let mut jobs = Vec::new();
+    for tag in 0..tags {
+        jobs.push(gitlab.queue_job(Tag(tag)).await);
+    }
+    let slowest = site.time_in_queue(&jobs).await?.into_iter().max();
+    wait::until("every runner to have asked GitLab", async || {
+        gitlab.stats().queue_queries - before.queue_queries >= runners as u64
+    })
+    .await?;
+    site.wait_for_parked(runners).await?;
+    let calm_after = woken_at.elapsed();
+
+    let (after, tally, received) = (gitlab.stats(), fleet.tally(), fleet.receipts().len());
+    let errors = tally.polls.failed() + tally.job_calls.failed();
+    let peak = after.peak_polls_in_flight;
+    if !matches!(proxy, Proxy::Workhorse(_)) {
+        ensure!(
+            peak <= args.jobs_concurrency,
+            "{proxy}: {peak} polls were in GitLab at once"
+        );
+        ensure!(
+            errors == 0,
+            "{proxy}: polls got {}; job calls got {}",
+            tally.polls,
+            tally.job_calls
+        );
+        ensure!(
+            received == tags,
+            "{proxy}: {received} of {tags} jobs reached a runner"
+        );
+    }
+    Ok([
+        ("Most polls in GitLab at once", peak as f64),
+        (
+            "Polls that reached GitLab",
+            (after.polls - before.polls) as f64,
+        ),
+        ("Errors", errors as f64),
+        ("Jobs received", received as f64),
+        (
+            "Slowest job, s",
+            speed.true_seconds(slowest.unwrap_or_default()),
+        ),
+        ("All parked again, s", speed.true_seconds(calm_after)),
+    ])
+}

@@ -1,0 +1,55 @@
+//! What `compare`, `fanout` and `herd` share: the rig, the instruments and the tables.
+
+mod backend;
+mod chart;
+mod http2;
+mod programs;
+mod readings;
+mod speed;
+mod usage;
+
+pub use backend::Backend;
+pub use chart::{Line, Panel, plot};
+pub use http2::Http2;
+pub use programs::Programs;
+pub use readings::{Readings, interleave, number, percentile};
+pub use speed::Speed;
+pub use usage::Usage;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use hyper::{Method, Request};
+
+use crate::Token;
+use crate::fleet::{POLL_PATH, poll_body, runner_request};
+use crate::net::Client;
+use crate::wait::PATIENCE;
+
+/// A poll duration that no measurement outlasts, so that every answer has a known cause.
+pub const UNTIL_WOKEN: Duration = Duration::from_secs(600);
+
+/// The poll that a runner would send to `addr`.
+pub fn poll(addr: SocketAddr, token: &Token, last_update: Option<&str>) -> Result<Request<Bytes>> {
+    let client = Client::new(addr.into(), PATIENCE);
+    let head = runner_request(&client, Method::POST, POLL_PATH, "application/json");
+    Ok(head
+        .header("runner-token", token.as_str())
+        .body(poll_body(token, last_update).into())?)
+}
+
+/// The value in GitLab's 204. A 204 that a proxy made up has none.
+pub fn last_update<B>(response: &hyper::Response<B>) -> Option<String> {
+    let value = response.headers().get("x-gitlab-last-update")?;
+    value.to_str().ok().map(str::to_owned)
+}
+
+pub fn millis(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e3
+}
+
+pub fn micros(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e6
+}
