@@ -1,0 +1,175 @@
+//! The flags and `PADDOCK_*` variables that override the file.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Args, ValueEnum};
+
+use super::{Config, ConfigError, ListenAddr, OnWake, ServerTls, Service, values::parse_duration};
+
+/// URLs stay text here, because clap quotes a value that it refuses and they may hold passwords.
+#[derive(Args)]
+pub struct Flags {
+    /// A TOML file of settings
+    #[arg(long, env = "PADDOCK_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Where runners connect: host:port, unix:/path or systemd[:NAME] [default: 127.0.0.1:8282]
+    #[arg(
+        long,
+        env = "PADDOCK_LISTEN",
+        value_name = "ADDR",
+        value_delimiter = ','
+    )]
+    listen: Vec<ListenAddr>,
+
+    /// Where /readyz, /livez and /metrics are served [default: 127.0.0.1:9292]
+    #[arg(long, env = "PADDOCK_ADMIN_LISTEN", value_name = "ADDR")]
+    admin_listen: Option<ListenAddr>,
+
+    /// An endpoint for every route but the polls: Workhorse. Without one they get 404
+    #[arg(
+        long,
+        env = "PADDOCK_UPSTREAM",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    #[arg(hide_env_values = true)]
+    upstream: Vec<String>,
+
+    /// An endpoint for the polls: Puma [default: those of --upstream]
+    #[arg(
+        long,
+        env = "PADDOCK_JOBS_UPSTREAM",
+        value_name = "URL",
+        value_delimiter = ','
+    )]
+    #[arg(hide_env_values = true)]
+    jobs_upstream: Vec<String>,
+
+    /// The Redis that GitLab gives to Workhorse. Without it polls are only forwarded
+    #[arg(
+        long,
+        env = "PADDOCK_REDIS",
+        value_name = "URL",
+        hide_env_values = true
+    )]
+    redis: Option<String>,
+
+    /// How long a poll is held [default: 50s]
+    #[arg(long, env = "PADDOCK_POLL_DURATION", value_name = "DURATION")]
+    #[arg(value_parser = parse_duration)]
+    poll_duration: Option<Duration>,
+
+    /// What a woken poll does [default: release]
+    #[arg(long, env = "PADDOCK_ON_WAKE", value_name = "ACTION")]
+    on_wake: Option<OnWake>,
+
+    /// The most polls in flight to the jobs pool; 0 for no bound [default: 64]
+    #[arg(long, env = "PADDOCK_JOBS_CONCURRENCY", value_name = "N")]
+    jobs_concurrency: Option<usize>,
+
+    /// How long the listeners stay open after SIGTERM [default: 5s]
+    #[arg(long, env = "PADDOCK_DRAIN_DELAY", value_name = "DURATION")]
+    #[arg(value_parser = parse_duration)]
+    drain_delay: Option<Duration>,
+
+    /// When work in flight is cut, counted from the signal [default: 25s]
+    #[arg(long, env = "PADDOCK_DRAIN_TIMEOUT", value_name = "DURATION")]
+    #[arg(value_parser = parse_duration)]
+    drain_timeout: Option<Duration>,
+
+    /// Serve runners over TLS with this PEM certificate chain
+    #[arg(
+        long,
+        env = "PADDOCK_TLS_CERT",
+        value_name = "FILE",
+        requires = "tls_key"
+    )]
+    tls_cert: Option<PathBuf>,
+
+    /// The PEM private key for --tls-cert
+    #[arg(
+        long,
+        env = "PADDOCK_TLS_KEY",
+        value_name = "FILE",
+        requires = "tls_cert"
+    )]
+    tls_key: Option<PathBuf>,
+
+    /// Log every request [default: on]
+    #[arg(long, env = "PADDOCK_ACCESS_LOG", value_name = "SWITCH")]
+    access_log: Option<Switch>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Switch {
+    On,
+    Off,
+}
+
+impl Flags {
+    /// Reads the file, lays the flags over it, and checks the result.
+    pub fn load(self) -> Result<Config, ConfigError> {
+        let mut config = match &self.config {
+            Some(path) => Config::read(path)?,
+            None => Config::default(),
+        };
+        self.apply(&mut config)?;
+        config.validate()?;
+        Ok(config)
+    }
+
+    fn apply(self, config: &mut Config) -> Result<(), ConfigError> {
+        if !self.listen.is_empty() {
+            config.listeners = self.listen.into_iter().map(Into::into).collect();
+        }
+        if let Some(addr) = self.admin_listen {
+            config.admin_listeners = vec![addr.into()];
+        }
+        if let Some((cert_file, key_file)) = self.tls_cert.zip(self.tls_key) {
+            let tls = ServerTls {
+                cert_file,
+                key_file,
+            };
+            config
+                .listeners
+                .iter_mut()
+                .for_each(|listener| listener.tls = Some(tls.clone()));
+        }
+        set(
+            &mut config.upstream.urls,
+            services("--upstream", &self.upstream)?,
+        );
+        set(
+            &mut config.jobs_upstream.urls,
+            services("--jobs-upstream", &self.jobs_upstream)?,
+        );
+        if let Some(url) = self.redis {
+            config.redis.url = Some(url.trim().parse().map_err(ConfigError::on("--redis"))?);
+            config.redis.sentinel = None;
+        }
+        set(&mut config.poll.duration, self.poll_duration);
+        set(&mut config.poll.on_wake, self.on_wake);
+        set(&mut config.gate.concurrency, self.jobs_concurrency);
+        set(&mut config.drain.delay, self.drain_delay);
+        set(&mut config.drain.timeout, self.drain_timeout);
+        set(
+            &mut config.log.access,
+            self.access_log.map(|switch| switch == Switch::On),
+        );
+        Ok(())
+    }
+}
+
+fn set<T>(setting: &mut T, flag: Option<T>) {
+    if let Some(value) = flag {
+        *setting = value;
+    }
+}
+
+fn services(flag: &str, urls: &[String]) -> Result<Option<Vec<Service>>, ConfigError> {
+    let read = |url: &String| Service::from_upstream_url(url.trim()).map_err(ConfigError::on(flag));
+    (!urls.is_empty())
+        .then(|| urls.iter().map(read).collect())
+        .transpose()
+}

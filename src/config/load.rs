@@ -1,0 +1,177 @@
+//! Reading settings from TOML, with errors that name the setting and quote no secret.
+
+use std::{fmt::Display, fs::File, io::Read, path::Path};
+
+use super::Config;
+
+const LARGEST_FILE: u64 = 1024 * 1024;
+
+/// A setting that cannot be used, and why.
+#[derive(Debug, thiserror::Error)]
+#[error("{setting}: {problem}")]
+pub struct ConfigError {
+    setting: String,
+    problem: String,
+}
+
+impl ConfigError {
+    pub(crate) fn new(setting: impl Display, problem: impl Display) -> Self {
+        Self {
+            setting: setting.to_string(),
+            problem: problem.to_string(),
+        }
+    }
+
+    /// For `map_err`: blames a problem on `setting`.
+    pub(crate) fn on<P: Display>(setting: impl Display) -> impl FnOnce(P) -> Self {
+        move |problem| Self::new(setting, problem)
+    }
+}
+
+impl Config {
+    /// Reads and checks settings written as in `config/paddock.toml`.
+    pub fn from_toml(text: &str) -> Result<Self, ConfigError> {
+        let config = Self::parse(text)?;
+        config.validate()?;
+        Ok(config)
+    }
+
+    /// Unchecked, since flags may yet fill in what the file lacks.
+    pub(super) fn read(path: &Path) -> Result<Self, ConfigError> {
+        let text = read_text(path).map_err(ConfigError::on("--config"))?;
+        Self::parse(&text).map_err(ConfigError::on(path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self, ConfigError> {
+        // The error's own `Display` prints the offending line, which may hold a password.
+        let line = |error: &toml::de::Error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            format!("line {}", 1 + before.filter(|byte| *byte == b'\n').count())
+        };
+        let document = toml::Deserializer::parse(text)
+            .map_err(|error| ConfigError::new(line(&error), error.message()))?;
+        serde_path_to_error::deserialize(document).map_err(|error| {
+            let setting = format!("{}, {}", line(error.inner()), error.path());
+            ConfigError::new(setting, error.inner().message())
+        })
+    }
+}
+
+/// Reads a small text file, such as settings or a password.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let mut text = String::new();
+    let read = File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    if read as u64 > LARGEST_FILE {
+        return Err(format!(
+            "{} is larger than the limit of 1 MiB",
+            path.display()
+        ));
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const EXAMPLE: &str = include_str!("../../config/paddock.toml");
+
+    fn refusal(text: &str) -> String {
+        Config::from_toml(text).unwrap_err().to_string()
+    }
+
+    fn is_setting(line: &str) -> bool {
+        let key = line.split_once(" = ").map_or("", |(key, _)| key);
+        line.starts_with('[') || (!key.is_empty() && !key.contains(' '))
+    }
+
+    /// The example, with the commented-out settings that pass `wanted` switched on.
+    fn uncommented(wanted: impl Fn(&str) -> bool) -> String {
+        let lines = EXAMPLE.lines().map(|line| match line.strip_prefix("# ") {
+            Some(setting) if is_setting(setting) && wanted(setting) => setting,
+            _ => line,
+        });
+        lines.collect::<Vec<_>>().join("\n")
+    }
+
+    #[test]
+    fn the_example_states_the_real_defaults() {
+        let is_default = |line: &str| !line.ends_with("# example") && !line.starts_with('[');
+        let mut spelled_out = Config::from_toml(&uncommented(is_default)).unwrap();
+        assert_eq!(spelled_out.redis.db.take(), Some(0));
+        let left_out = Config::from_toml(EXAMPLE).unwrap();
+        assert_eq!(format!("{spelled_out:?}"), format!("{left_out:?}"));
+    }
+
+    #[test]
+    fn every_setting_in_the_example_exists() {
+        let config = Config::parse(&uncommented(|_| true)).unwrap();
+        assert_eq!(config.relative_url_root.as_str(), "/gitlab");
+        assert_eq!(config.redis.sentinel.unwrap().urls.len(), 2);
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+        let saved = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
+        let read = |text| format!("{:?}", Config::from_toml(text).unwrap());
+        assert_eq!(read(&saved), read(EXAMPLE));
+    }
+
+    #[test]
+    fn idle_connections_outlast_those_of_cloud_balancers() {
+        assert!(Config::default().timeouts.idle.as_secs() > 600);
+    }
+
+    #[test]
+    fn a_refusal_names_the_line_the_setting_and_what_is_accepted() {
+        let message = refusal("[poll]\n\nduration = 50");
+        assert!(
+            message.starts_with("line 3, poll.duration: 50 is not"),
+            "{message}"
+        );
+        assert!(message.contains("\"1m30s\""), "{message}");
+
+        let message = refusal("[drain]\ndealy = '1s'");
+        assert!(
+            message.contains("`dealy`") && message.contains("`delay`"),
+            "{message}"
+        );
+    }
+
+    #[test]
+    fn a_refusal_quotes_no_password() {
+        for line in [
+            "password = 271828",
+            "password = \"271828",
+            "url = 'redis://:271828@h:x'",
+        ] {
+            let message = refusal(&format!("[redis]\n{line}"));
+            assert!(
+                message.contains("line 2") && !message.contains("271828"),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn deep_nesting_is_refused() {
+        assert!(refusal(&format!("threads = {}", "[".repeat(100_000))).contains("line 1"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn a_damaged_file_is_read_or_refused_in_words(at in 0..5000usize, junk in "\\PC{0,4}") {
+            let mut text = uncommented(|line| !line.starts_with('[') && !line.contains("sentinel"));
+            text.insert_str(at % text.len(), &junk);
+            if let Err(error) = Config::from_toml(&text) {
+                prop_assert!(!error.setting.is_empty() && !error.problem.is_empty());
+            }
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Settings: what they are, their defaults, and how they are read and checked.
+//!
+//! `config/paddock.toml` describes each one for operators.
+
+mod address;
+mod flags;
+mod load;
+mod redis;
+mod schema;
+mod validate;
+mod values;
+
+pub(crate) use self::{
+    address::{Address, ListenAddr, Service},
+    flags::Flags,
+    load::read_text,
+    redis::{Login, RedisSettings, RedisTarget, SentinelSettings},
+    schema::*,
+    values::{Network, SocketMode, UrlRoot},
+};
+pub use self::{load::ConfigError, schema::Config};

@@ -1,0 +1,278 @@
+//! The shape of the TOML file, with every default.
+
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use serde::Deserialize;
+
+use super::{
+    Address, ListenAddr, RedisSettings, Service,
+    address::upstream_urls,
+    values::{Network, SocketMode, UrlRoot, duration, positive_duration},
+};
+
+/// Paddock's settings, as described in `config/paddock.toml`.
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub(crate) relative_url_root: UrlRoot,
+    pub(crate) trusted_proxies: Vec<Network>,
+    pub(crate) threads: Option<NonZeroUsize>,
+    pub(crate) listeners: Vec<ListenerSettings>,
+    pub(crate) admin_listeners: Vec<ListenerSettings>,
+    pub(crate) poll: PollSettings,
+    pub(crate) gate: GateSettings,
+    pub(crate) upstream: PoolSettings,
+    pub(crate) jobs_upstream: PoolSettings,
+    pub(crate) redis: RedisSettings,
+    pub(crate) drain: DrainSettings,
+    pub(crate) limits: Limits,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) log: LogSettings,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let loopback = |port| {
+            let host = "127.0.0.1".into();
+            vec![ListenAddr::Bind(Address::Tcp { host, port }).into()]
+        };
+        Self {
+            relative_url_root: UrlRoot::default(),
+            trusted_proxies: Vec::new(),
+            threads: None,
+            listeners: loopback(8282),
+            admin_listeners: loopback(9292),
+            poll: PollSettings::default(),
+            gate: GateSettings::default(),
+            upstream: PoolSettings::default(),
+            jobs_upstream: PoolSettings::default(),
+            redis: RedisSettings::default(),
+            drain: DrainSettings::default(),
+            limits: Limits::default(),
+            timeouts: Timeouts::default(),
+            log: LogSettings::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListenerSettings {
+    pub addr: ListenAddr,
+    #[serde(default)]
+    pub proxy_protocol: bool,
+    pub socket_mode: Option<SocketMode>,
+    pub tls: Option<ServerTls>,
+}
+
+impl From<ListenAddr> for ListenerSettings {
+    fn from(addr: ListenAddr) -> Self {
+        Self {
+            addr,
+            proxy_protocol: false,
+            socket_mode: None,
+            tls: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ServerTls {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientTls {
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub server_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PollSettings {
+    #[serde(deserialize_with = "duration")]
+    pub duration: Duration,
+    pub on_wake: OnWake,
+    #[serde(deserialize_with = "duration")]
+    pub outage_hold: Duration,
+}
+
+impl Default for PollSettings {
+    fn default() -> Self {
+        Self {
+            duration: Duration::from_secs(50),
+            on_wake: OnWake::Release,
+            outage_hold: Duration::from_secs(10),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum OnWake {
+    /// Answer 204, so that the runner asks again
+    Release,
+    /// Forward the parked poll to GitLab
+    Dispatch,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct GateSettings {
+    /// Zero means no bound.
+    pub concurrency: usize,
+    pub queue: usize,
+    #[serde(deserialize_with = "duration")]
+    pub wait: Duration,
+}
+
+impl Default for GateSettings {
+    fn default() -> Self {
+        Self {
+            concurrency: 64,
+            queue: 10_000,
+            wait: Duration::from_secs(10),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PoolSettings {
+    #[serde(deserialize_with = "upstream_urls")]
+    pub urls: Vec<Service>,
+    #[serde(deserialize_with = "positive_duration")]
+    pub connect_timeout: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub header_timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub idle_timeout: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub resolve_interval: Duration,
+    pub health_path: Option<super::values::HealthPath>,
+    #[serde(deserialize_with = "positive_duration")]
+    pub health_interval: Duration,
+    pub tls: Option<ClientTls>,
+}
+
+impl Default for PoolSettings {
+    fn default() -> Self {
+        Self {
+            urls: Vec::new(),
+            connect_timeout: Duration::from_secs(3),
+            header_timeout: Duration::from_mins(5),
+            // Puma closes an idle connection after 20 s; whoever closes first avoids the race.
+            idle_timeout: Duration::from_secs(10),
+            resolve_interval: Duration::from_secs(5),
+            health_path: None,
+            health_interval: Duration::from_secs(2),
+            tls: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DrainSettings {
+    #[serde(deserialize_with = "duration")]
+    pub delay: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub timeout: Duration,
+    pub termination_log: PathBuf,
+}
+
+impl Default for DrainSettings {
+    fn default() -> Self {
+        Self {
+            delay: Duration::from_secs(5),
+            timeout: Duration::from_secs(25),
+            termination_log: "/dev/termination-log".into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub connections: Option<NonZeroUsize>,
+    pub parked_polls: usize,
+    pub header_bytes: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: None,
+            parked_polls: 100_000,
+            header_bytes: 64 * 1024,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    #[serde(deserialize_with = "positive_duration")]
+    pub handshake: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub header: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub poll_body: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub stall: Duration,
+    #[serde(deserialize_with = "positive_duration")]
+    pub idle: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            handshake: Duration::from_secs(10),
+            header: Duration::from_secs(10),
+            poll_body: Duration::from_secs(10),
+            stall: Duration::from_mins(1),
+            // Google's balancer keeps a backend connection for 600 s, and must close first.
+            idle: Duration::from_mins(11),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogSettings {
+    pub format: LogFormat,
+    pub level: LogLevel,
+    pub access: bool,
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self {
+            format: LogFormat::Auto,
+            level: LogLevel::Info,
+            access: true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Auto,
+    Json,
+    Text,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+    Debug,
+}

@@ -1,0 +1,125 @@
+//! Rules that span several settings.
+
+use std::ops::RangeInclusive;
+
+use humantime::format_duration;
+
+use super::{Address, Config, ConfigError, ListenAddr, ListenerSettings, RedisSettings};
+
+const HEADER_BYTES: RangeInclusive<u32> = 1024..=256 * 1024;
+const MOST_THREADS: usize = 1024;
+
+fn require(holds: bool, setting: &str, problem: impl std::fmt::Display) -> Result<(), ConfigError> {
+    if holds {
+        Ok(())
+    } else {
+        Err(ConfigError::new(setting, problem))
+    }
+}
+
+impl Config {
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        let (delay, timeout) = (self.drain.delay, self.drain.timeout);
+        require(
+            !timeout.is_zero(),
+            "drain.timeout (--drain-timeout)",
+            "must be longer than zero",
+        )?;
+        require(
+            delay <= timeout,
+            "drain.delay (--drain-delay)",
+            format_args!(
+                "{} is longer than drain.timeout (--drain-timeout), {}; both count from the \
+                 signal, so the delay may be at most the timeout",
+                format_duration(delay),
+                format_duration(timeout),
+            ),
+        )?;
+        for (name, pool) in [
+            ("upstream", &self.upstream),
+            ("jobs_upstream", &self.jobs_upstream),
+        ] {
+            require(
+                pool.tls.is_none() || pool.urls.iter().any(|url| url.tls),
+                &format!("{name}.tls"),
+                "is set, but none of the pool's URLs starts with https://",
+            )?;
+        }
+        require(
+            HEADER_BYTES.contains(&self.limits.header_bytes),
+            "limits.header_bytes",
+            format_args!(
+                "must be from {} to {}",
+                HEADER_BYTES.start(),
+                HEADER_BYTES.end()
+            ),
+        )?;
+        require(
+            self.threads
+                .is_none_or(|threads| threads.get() <= MOST_THREADS),
+            "threads",
+            format_args!("must be from 1 to {MOST_THREADS}"),
+        )?;
+        require(
+            !self.listeners.is_empty(),
+            "listeners",
+            "at least one is needed",
+        )?;
+        require(
+            !self
+                .admin_listeners
+                .iter()
+                .any(|listener| listener.proxy_protocol),
+            "admin_listeners.proxy_protocol",
+            "only the listeners for runners take the PROXY protocol",
+        )?;
+        validate_listeners(self.listeners.iter().chain(&self.admin_listeners))?;
+        validate_redis(&self.redis)
+    }
+}
+
+fn validate_listeners<'a>(
+    listeners: impl Iterator<Item = &'a ListenerSettings>,
+) -> Result<(), ConfigError> {
+    let mut seen = Vec::new();
+    for ListenerSettings {
+        addr, socket_mode, ..
+    } in listeners
+    {
+        let setting = format!("listener {addr}");
+        let any_port = matches!(addr, ListenAddr::Bind(Address::Tcp { port: 0, .. }));
+        require(
+            any_port || !seen.contains(&addr),
+            &setting,
+            "is given twice",
+        )?;
+        require(
+            socket_mode.is_none() || matches!(addr, ListenAddr::Bind(Address::Unix(_))),
+            &setting,
+            "socket_mode applies only to an address like unix:/path",
+        )?;
+        seen.push(addr);
+    }
+    Ok(())
+}
+
+fn validate_redis(redis: &RedisSettings) -> Result<(), ConfigError> {
+    let Some(sentinel) = &redis.sentinel else {
+        return Ok(());
+    };
+    require(
+        redis.url.is_none(),
+        "redis.url",
+        "give either it or [redis.sentinel], not both",
+    )?;
+    require(
+        !sentinel.urls.is_empty(),
+        "redis.sentinel.urls",
+        "at least one is needed",
+    )?;
+    require(
+        !sentinel.master.is_empty(),
+        "redis.sentinel.master",
+        "must name the monitored primary",
+    )
+}

@@ -1,0 +1,247 @@
+//! The order in which waiting polls pass the gate, and which is shed when too many wait.
+//!
+//! Three rules, each against one way of being crowded out:
+//!
+//! 1. Tokens that Redis knows wait apart from the rest, so made-up tokens cannot delay them. The
+//!    rest keep a quarter of the turns, since first polls and heartbeats are among them.
+//! 2. Within a lane polls go in rounds, and each token has one poll in a round.
+//! 3. Within a round, clients with fewer polls waiting go first.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::Hash,
+    net::IpAddr,
+};
+
+use crate::watch::Token;
+
+/// The unknown lane is sure of one turn, and one place in the queue, in this many.
+const SHARE: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lane {
+    Known,
+    Unknown,
+}
+
+/// Whose poll this is.
+pub struct Flow {
+    pub lane: Lane,
+    pub token: Option<Token>,
+    pub client: Option<IpAddr>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    lane: Lane,
+    round: u64,
+    crowd: u64,
+    arrival: u64,
+}
+
+pub struct FairQueue<T> {
+    lanes: [Line<T>; 2],
+    arrivals: u64,
+    turns: usize,
+}
+
+struct Line<T> {
+    waiting: BTreeMap<Place, (Flow, T)>,
+    round: u64,
+    tokens: Tally<Option<Token>>,
+    clients: Tally<Option<IpAddr>>,
+}
+
+impl<T> Default for FairQueue<T> {
+    fn default() -> Self {
+        let line = || Line {
+            waiting: BTreeMap::new(),
+            round: 0,
+            tokens: Tally(HashMap::new()),
+            clients: Tally(HashMap::new()),
+        };
+        Self {
+            lanes: [line(), line()],
+            arrivals: 0,
+            turns: 0,
+        }
+    }
+}
+
+impl<T> FairQueue<T> {
+    pub fn len(&self) -> usize {
+        self.lanes.iter().map(|line| line.waiting.len()).sum()
+    }
+
+    pub fn push(&mut self, flow: Flow, item: T) -> Place {
+        self.arrivals += 1;
+        let line = &mut self.lanes[flow.lane as usize];
+        let place = Place {
+            lane: flow.lane,
+            round: line.round + line.tokens.add(flow.token.clone()),
+            crowd: line.clients.add(flow.client),
+            arrival: self.arrivals,
+        };
+        line.waiting.insert(place, (flow, item));
+        place
+    }
+
+    pub fn remove(&mut self, place: Place) -> Option<T> {
+        let line = &mut self.lanes[place.lane as usize];
+        let (flow, item) = line.waiting.remove(&place)?;
+        line.tokens.subtract(&flow.token);
+        line.clients.subtract(&flow.client);
+        Some(item)
+    }
+
+    /// Takes the poll whose turn it is.
+    pub fn pop(&mut self) -> Option<T> {
+        let [known, unknown] = self
+            .lanes
+            .each_ref()
+            .map(|line| line.waiting.keys().next().copied());
+        self.turns = (self.turns + 1) % SHARE;
+        let place = if self.turns == 0 {
+            unknown.or(known)
+        } else {
+            known.or(unknown)
+        }?;
+        self.lanes[place.lane as usize].round = place.round;
+        self.remove(place)
+    }
+
+    /// Takes the poll with the least claim to its place.
+    pub fn shed(&mut self) -> Option<T> {
+        let is_over_share =
+            self.lanes[Lane::Unknown as usize].waiting.len() > self.len().div_ceil(SHARE);
+        let [known, unknown] = self
+            .lanes
+            .each_ref()
+            .map(|line| line.waiting.keys().next_back().copied());
+        self.remove(if is_over_share {
+            unknown.or(known)
+        } else {
+            known.or(unknown)
+        }?)
+    }
+}
+
+struct Tally<K>(HashMap<K, u64>);
+
+impl<K: Hash + Eq> Tally<K> {
+    /// Returns the new count.
+    fn add(&mut self, key: K) -> u64 {
+        *self
+            .0
+            .entry(key)
+            .and_modify(|count| *count += 1)
+            .or_insert(1)
+    }
+
+    fn subtract(&mut self, key: &K) {
+        match self.0.get_mut(key) {
+            Some(1) | None => drop(self.0.remove(key)),
+            Some(count) => *count -= 1,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::iter;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn flow(lane: Lane, token: impl ToString, client: u8) -> Flow {
+        Flow {
+            lane,
+            token: Some(Token::new(&token.to_string())),
+            client: Some([127, 0, 0, client].into()),
+        }
+    }
+
+    /// A queue of 100 that `flood` has filled before one honest poll came. Returns that one's turn.
+    fn turn_behind(flood: impl Fn(usize) -> Flow, honest: Flow) -> Option<usize> {
+        let mut queue = FairQueue::default();
+        let polls = (0..100).map(|n| (flood(n), false)).chain([(honest, true)]);
+        for (flow, is_honest) in polls.chain((100..500).map(|n| (flood(n), false))) {
+            queue.push(flow, is_honest);
+            if queue.len() > 100 {
+                queue.shed();
+            }
+        }
+        iter::from_fn(|| queue.pop()).position(|is_honest| is_honest)
+    }
+
+    #[test]
+    fn made_up_tokens_do_not_delay_a_known_one() {
+        assert_eq!(
+            turn_behind(|n| flow(Lane::Unknown, n, 1), flow(Lane::Known, "real", 1)),
+            Some(0)
+        );
+    }
+
+    #[test]
+    fn made_up_tokens_do_not_delay_a_first_poll_from_elsewhere() {
+        assert_eq!(
+            turn_behind(|n| flow(Lane::Unknown, n, 1), flow(Lane::Unknown, "new", 2)),
+            Some(1)
+        );
+    }
+
+    #[test]
+    fn one_token_does_not_delay_another() {
+        assert_eq!(
+            turn_behind(
+                |_| flow(Lane::Known, "big", 1),
+                flow(Lane::Known, "small", 1)
+            ),
+            Some(1)
+        );
+    }
+
+    #[test]
+    fn a_herd_of_known_tokens_leaves_a_share_to_first_polls() {
+        assert_eq!(
+            turn_behind(|n| flow(Lane::Known, n, 1), flow(Lane::Unknown, "new", 1)),
+            Some(3)
+        );
+    }
+
+    #[test]
+    fn a_shared_token_moves_on_while_others_keep_coming() {
+        let mut queue = FairQueue::default();
+        for _ in 0..5 {
+            queue.push(flow(Lane::Known, "shared", 1), true);
+        }
+        let passed = (0..20).filter(|n| {
+            queue.push(flow(Lane::Known, n, 2), false);
+            queue.pop() == Some(true)
+        });
+        assert_eq!(passed.count(), 5);
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(64))]
+
+        #[test]
+        fn every_poll_leaves_once_and_nothing_stays(steps in prop::collection::vec((0..5u8, 0..4u8), 0..200)) {
+            let (mut queue, mut places, mut left) = (FairQueue::default(), Vec::new(), Vec::new());
+            for (action, n) in steps {
+                match action {
+                    0 => places.push(queue.push(flow(Lane::Known, n, n % 2), places.len())),
+                    1 => places.push(queue.push(flow(Lane::Unknown, n, n % 2), places.len())),
+                    2 => left.extend(queue.pop()),
+                    3 => left.extend(queue.shed()),
+                    _ => left.extend(places.iter().nth_back(n.into()).and_then(|place| queue.remove(*place))),
+                }
+            }
+            left.extend(iter::from_fn(|| queue.pop()));
+            left.sort();
+            prop_assert_eq!(left, (0..places.len()).collect::<Vec<_>>());
+            prop_assert!(queue.lanes.iter().all(|line| line.tokens.0.is_empty() && line.clients.0.is_empty()));
+        }
+    }
+}

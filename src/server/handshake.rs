@@ -1,0 +1,85 @@
+//! What comes before HTTP on a new connection: the PROXY header, then TLS.
+
+use std::{io, net::SocketAddr};
+
+use tokio::{
+    select,
+    time::{Instant, sleep},
+};
+use tracing::warn;
+
+use super::{connection::Shared, listener::Accepted, parts::Door, proxy_protocol, router::Peer};
+use crate::{lifecycle::Phase, net::Stream, telemetry::Refusal};
+
+/// `None` if the connection is to be closed.
+pub async fn perform(
+    accepted: Accepted,
+    door: &Door,
+    shared: &Shared,
+    is_refused: bool,
+) -> Option<(Stream, Peer)> {
+    let peer = |addr| {
+        shared
+            .router
+            .trust
+            .peer(addr, door.tls.is_some(), is_refused)
+    };
+    if door.tls.is_none() && !door.settings.proxy_protocol {
+        return Some((Stream::Plain(accepted.socket), peer(accepted.peer)));
+    }
+    select! {
+        biased;
+        () = shared.admission.evicted(Instant::now()), if !is_refused => None,
+        opened = open(accepted, door, shared) => opened.map(|(stream, addr)| (stream, peer(addr))),
+        () = shared.lifecycle.reached(Phase::Finishing) => None,
+        () = sleep(shared.timeouts.handshake) => {
+            shared.metrics.server.refuse(Refusal::HandshakeTimeout);
+            None
+        }
+    }
+}
+
+async fn open(
+    accepted: Accepted,
+    door: &Door,
+    shared: &Shared,
+) -> Option<(Stream, Option<SocketAddr>)> {
+    let Accepted {
+        mut socket,
+        mut peer,
+    } = accepted;
+    let report = |refusal, step, error: io::Error| {
+        // A health check that only connects is no fault.
+        if matches!(
+            error.kind(),
+            io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset
+        ) {
+            return;
+        }
+        shared.metrics.server.refuse(refusal);
+        if let Some(suppressed) = shared.complaints.admit(step) {
+            let peer = accepted.peer.map(tracing::field::display);
+            warn!(peer, %error, suppressed, "refused a connection at the {step}");
+        }
+    };
+    if door.settings.proxy_protocol {
+        let source = match shared.router.trust.peer(peer, false, false).is_trusted {
+            true => proxy_protocol::read(&mut socket).await,
+            false => Err(io::Error::other("the peer is not in trusted_proxies")),
+        };
+        peer = source
+            .map_err(|error| report(Refusal::ProxyProtocol, "PROXY header", error))
+            .ok()?
+            .or(peer);
+    }
+    let stream = match &door.tls {
+        Some(tls) => tls.handshake(socket).await,
+        None => Ok(Stream::Plain(socket)),
+    };
+    Some((
+        stream
+            .map_err(|error| report(Refusal::TlsHandshake, "TLS handshake", error))
+            .ok()?,
+        peer,
+    ))
+}

@@ -1,0 +1,74 @@
+//! A connection whose poll has been read: a bare stream, until the poll has its answer.
+
+use std::pin::pin;
+
+use hyper::{HeaderMap, StatusCode};
+use tokio::io::AsyncWriteExt;
+
+use super::answer;
+use crate::{
+    net::Stream,
+    poll::{Answer, Outcome},
+    server::{
+        connection::Connection,
+        router::{Arrival, Framing, PollReply},
+    },
+    telemetry::Record,
+};
+
+pub enum After {
+    KeepAlive,
+    Close,
+}
+
+pub async fn serve(connection: &mut Connection, arrival: Box<Arrival>) -> After {
+    let Arrival {
+        poll,
+        mut record,
+        framing,
+    } = *arrival;
+    let answer = {
+        let gone = pin!(connection.wire.departure());
+        connection.shared.router.polls.serve(poll, gone).await
+    };
+    record.outcome = Some(answer.outcome().label());
+    if answer.outcome() == Outcome::RunnerLeft {
+        return After::Close;
+    }
+    Box::pin(reply(connection, answer, framing, &mut record)).await
+}
+
+async fn reply(
+    connection: &mut Connection,
+    answer: Answer,
+    mut framing: Framing,
+    record: &mut Record,
+) -> After {
+    framing.keeps_alive &= !connection.shared.lifecycle.is_draining();
+    let written = if let Answer::Empty(_) = answer {
+        record.answered(StatusCode::NO_CONTENT, &HeaderMap::new());
+        answer::no_content(connection, framing).await
+    } else {
+        let PollReply { response, job } = answer.into();
+        record.answered(response.status(), response.headers());
+        record.written_bytes = response.body().len() as u64;
+        let written = answer::through_hyper(connection, framing, response).await;
+        if let (Ok(()), Some(job)) = (&written, job) {
+            job.delivered();
+        }
+        written
+    };
+
+    let wire = &mut connection.wire;
+    match written {
+        Ok(()) if framing.keeps_alive => return After::KeepAlive,
+        Ok(()) if !wire.unread.is_empty() => wire.close().await,
+        // The wire was being read until now, so nothing is left in it to cause a reset.
+        Ok(()) if matches!(wire.stream, Stream::Tls(_)) => {
+            let _ = futures_util::FutureExt::now_or_never(wire.stream.shutdown());
+        }
+        Ok(()) => {}
+        Err(_) => record.abandoned(),
+    }
+    After::Close
+}

@@ -1,0 +1,49 @@
+//! A connection that has become a WebSocket.
+
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split},
+    select,
+};
+
+use crate::{
+    lifecycle::Phase,
+    server::{connection::Connection, router::Tunnel, wire::Writes},
+    telemetry::Held,
+};
+
+/// A tunnel has no end to wait for, so the drain closes it along with the listeners.
+pub async fn serve(
+    connection: &mut Connection,
+    Tunnel {
+        upstream,
+        mut record,
+    }: Tunnel,
+) {
+    let Connection { wire, shared, .. } = connection;
+    let _open = Held::new(&shared.metrics.server.tunnels);
+    let (mut from_upstream, mut to_upstream) = split(TokioIo::new(upstream));
+    let writes = Writes::default();
+    let (mut from_client, mut to_client) = split(wire.lend(&writes, shared).into_inner());
+    // WebSocket has no use for a half-closed connection, so either side's end is the end.
+    select! {
+        () = relay(&mut from_client, &mut to_upstream, &mut record.read_bytes) => {}
+        () = relay(&mut from_upstream, &mut to_client, &mut record.written_bytes) => {}
+        () = shared.lifecycle.reached(Phase::Closing) => {}
+    }
+}
+
+async fn relay(
+    from: &mut (impl AsyncRead + Unpin),
+    to: &mut (impl AsyncWrite + Unpin),
+    count: &mut u64,
+) {
+    let mut buffer = Vec::with_capacity(8192);
+    while let Ok(read @ 1..) = from.read_buf(&mut buffer).await
+        && to.write_all(&buffer).await.is_ok()
+        && to.flush().await.is_ok()
+    {
+        *count += read as u64;
+        buffer.clear();
+    }
+}

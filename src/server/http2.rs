@@ -1,0 +1,135 @@
+//! An HTTP/2 connection. Its polls wait in their streams.
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use hyper::{Request, Response, body::Incoming, server::conn::http2::Builder, service::service_fn};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tokio::{
+    select,
+    sync::{Notify, watch},
+    time::{Instant, sleep},
+};
+
+use super::{
+    connection::{Connection, Shared},
+    router::{Handled, Peer, Reply},
+    wire::Writes,
+};
+use crate::{lifecycle::Phase, telemetry::Refusal};
+
+const MOST_STREAMS: u32 = 2048;
+const STREAM_WINDOW: u32 = 512 * 1024;
+/// Several streams' worth, so that one stalled upload does not block the polls beside it.
+const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
+/// After GOAWAY and the last response, how long a peer may take nothing before it is dropped.
+const QUIET: Duration = Duration::from_secs(1);
+
+/// What the streams of one connection share.
+struct Streams {
+    shared: Arc<Shared>,
+    peer: Peer,
+    /// Each open stream holds a receiver.
+    open: watch::Sender<()>,
+    started: Notify,
+    /// HTTP/2's counterpart of answering with `Connection: close`.
+    retire: Notify,
+}
+
+pub async fn serve(connection: &mut Connection) {
+    let Connection {
+        wire, peer, shared, ..
+    } = connection;
+    let streams = Arc::new(Streams {
+        shared: shared.clone(),
+        peer: *peer,
+        open: watch::Sender::new(()),
+        started: Notify::new(),
+        retire: Notify::new(),
+    });
+    let writes = Writes::default();
+    let mut hyper = pin!(
+        Builder::new(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .max_concurrent_streams(MOST_STREAMS)
+            .max_header_list_size(shared.header_bytes)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .serve_connection(
+                wire.lend(&writes, shared),
+                service_fn(|request| streams.clone().serve(request))
+            )
+    );
+
+    let is_evicted = select! {
+        _ = &mut hyper => return,
+        is_evicted = streams.idle_too_long() => is_evicted,
+        () = streams.retire.notified() => false,
+        () = shared.lifecycle.reached(Phase::Closing) => false,
+    };
+    hyper.as_mut().graceful_shutdown();
+    if is_evicted {
+        let _goaway = hyper.now_or_never();
+        return;
+    }
+    // hyper would wait for ever on a peer that never acknowledges the GOAWAY.
+    let silence = async {
+        loop {
+            streams.open.closed().await;
+            sleep(QUIET).await;
+            if !writes.have_moved() && streams.open.is_closed() {
+                break;
+            }
+        }
+    };
+    select! {
+        _ = hyper => {}
+        () = silence => {}
+    }
+}
+
+impl Streams {
+    fn serve(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Result<Response<Reply>, Infallible>> {
+        let open = self.open.subscribe();
+        self.started.notify_waiters();
+        // Boxed, so that the stream of a parked poll does not keep the room that these took.
+        let request = Box::new(request);
+        async move {
+            let Self { shared, peer, .. } = &*self;
+            let handled = Box::pin(shared.router.handle(*{ request }, peer, shared)).await;
+            let arrival = match handled {
+                Handled::Reply(response) | Handled::Upgrade(response, _) => {
+                    return Ok(self.finish(response, open));
+                }
+                Handled::Poll(arrival) => arrival,
+            };
+            let response = arrival.serve_in_place(&shared.router.polls).await;
+            Ok(self.finish(response, open))
+        }
+    }
+
+    fn finish(&self, response: Response<Reply>, open: watch::Receiver<()>) -> Response<Reply> {
+        if self.shared.lifecycle.is_draining() || self.peer.is_refused {
+            self.retire.notify_one();
+        }
+        response.map(|body| body.holding(open))
+    }
+
+    /// Resolves when the connection has had no stream for too long, and says if it was evicted.
+    async fn idle_too_long(&self) -> bool {
+        loop {
+            self.open.closed().await;
+            select! {
+                () = self.started.notified() => {}
+                () = self.shared.admission.evicted(Instant::now()), if !self.peer.is_refused => return true,
+                () = sleep(self.shared.timeouts.idle) => {
+                    self.shared.metrics.server.refuse(Refusal::IdleTimeout);
+                    return false;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Who sent a request, as far as that can be believed, and telling the upstream.
+
+use std::{
+    fmt::Write,
+    net::{IpAddr, SocketAddr},
+};
+
+use hyper::{
+    HeaderMap,
+    header::{HeaderName, HeaderValue},
+};
+
+use crate::{
+    config::Network,
+    upstream::headers::{members, reads_as, remove_where},
+};
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const LONGEST_ID: usize = 128;
+
+/// The other end of a connection.
+#[derive(Clone, Copy)]
+pub struct Peer {
+    /// `None` on a Unix socket. It must not become 127.0.0.1, which GitLab's allowlists let in.
+    ip: Option<IpAddr>,
+    port: u16,
+    is_tls: bool,
+    pub is_trusted: bool,
+    /// Past the connection limit.
+    pub is_refused: bool,
+}
+
+pub struct Trust(Vec<Network>);
+
+pub struct Origin {
+    pub client: Option<IpAddr>,
+    /// Zero unless the client is the peer itself.
+    pub port: u16,
+    chain: Option<HeaderValue>,
+    proto: HeaderValue,
+    id: HeaderValue,
+}
+
+impl Trust {
+    pub fn new(networks: &[Network]) -> Self {
+        Self(networks.into())
+    }
+
+    fn includes(&self, ip: IpAddr) -> bool {
+        ip.is_loopback() || self.0.iter().any(|network| network.0.contains(&ip))
+    }
+
+    pub fn peer(&self, addr: Option<SocketAddr>, is_tls: bool, is_refused: bool) -> Peer {
+        let (ip, port) = (
+            addr.map(|addr| addr.ip().to_canonical()),
+            addr.map_or(0, |addr| addr.port()),
+        );
+        Peer {
+            ip,
+            port,
+            is_tls,
+            is_trusted: ip.is_none_or(|ip| self.includes(ip)),
+            is_refused,
+        }
+    }
+
+    pub fn identify(&self, headers: &HeaderMap, peer: &Peer) -> Origin {
+        // From the right, up to the first address that is not trusted: that is the client.
+        // What stands to its left is the client's own claim, and is not passed on.
+        let mut hops = Vec::new();
+        if peer.is_trusted {
+            for ip in members(headers, FORWARDED_FOR).rev().map_while(parse_hop) {
+                hops.push(ip);
+                if !self.includes(ip) {
+                    break;
+                }
+            }
+        }
+        let believed = |name| headers.get(name).filter(|_| peer.is_trusted);
+        let own_proto = HeaderValue::from_static(if peer.is_tls { "https" } else { "http" });
+        Origin {
+            client: hops.last().copied().or(peer.ip),
+            port: if hops.is_empty() { peer.port } else { 0 },
+            chain: list(hops.into_iter().rev().chain(peer.ip)),
+            proto: believed(FORWARDED_PROTO).cloned().unwrap_or(own_proto),
+            id: believed(REQUEST_ID)
+                .filter(|id| is_plain(id))
+                .cloned()
+                .unwrap_or_else(new_id),
+        }
+    }
+}
+
+impl Origin {
+    pub fn id(&self) -> &str {
+        self.id.to_str().unwrap_or_default()
+    }
+
+    pub fn write_to(self, headers: &mut HeaderMap, peer: &Peer) {
+        remove_where(headers, |_, name| {
+            let is_claim = [
+                "x-forwarded-",
+                "forwarded",
+                "x-real-ip",
+                "client-ip",
+                "x-request-id",
+            ]
+            .iter()
+            .any(|prefix| reads_as(name, prefix));
+            // No balancer spells these with underscores, but Rack would read them as the real ones.
+            is_claim && (!peer.is_trusted || name.contains('_'))
+        });
+        match self.chain {
+            Some(chain) => headers.insert(FORWARDED_FOR, chain),
+            None => headers.remove(FORWARDED_FOR),
+        };
+        headers.insert(FORWARDED_PROTO, self.proto);
+        headers.insert(REQUEST_ID, self.id);
+    }
+}
+
+/// Some balancers add the port.
+fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
+    let hop = str::from_utf8(hop).ok()?;
+    let ip = hop
+        .parse()
+        .or_else(|_| hop.parse().map(|addr: SocketAddr| addr.ip()));
+    ip.ok().map(|ip| ip.to_canonical())
+}
+
+fn list(hops: impl Iterator<Item = IpAddr>) -> Option<HeaderValue> {
+    let mut text = String::with_capacity(48);
+    for ip in hops {
+        let separator = if text.is_empty() { "" } else { ", " };
+        write!(text, "{separator}{ip}").ok()?;
+    }
+    Some(text).filter(|text| !text.is_empty())?.try_into().ok()
+}
+
+fn is_plain(id: &HeaderValue) -> bool {
+    let is_allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:=".contains(byte);
+    (1..=LONGEST_ID).contains(&id.len()) && id.as_bytes().iter().all(is_allowed)
+}
+
+fn new_id() -> HeaderValue {
+    let id = format!("{:032x}", fastrand::u128(..));
+    id.try_into()
+        .expect("hexadecimal digits are a valid header value")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn forwarded(peer: Option<&str>, sent: &[(&'static str, &str)]) -> (Option<IpAddr>, HeaderMap) {
+        let trust = Trust::new(&["10.0.0.0/8".to_owned().try_into().unwrap()]);
+        let peer = trust.peer(peer.map(|addr| addr.parse().unwrap()), false, false);
+        let mut headers: HeaderMap = sent
+            .iter()
+            .map(|(name, value)| (HeaderName::from_static(name), value.parse().unwrap()))
+            .collect();
+        let origin = trust.identify(&headers, &peer);
+        let client = origin.client;
+        origin.write_to(&mut headers, &peer);
+        (client, headers)
+    }
+
+    #[test]
+    fn nothing_is_believed_from_a_stranger() {
+        let sent = [
+            "x-forwarded-for",
+            "x-forwarded-proto",
+            "x-real-ip",
+            "x-request-id",
+            "x_forwarded_host",
+        ];
+        let (client, headers) = forwarded(
+            Some("[::ffff:192.0.2.1]:5"),
+            &sent.map(|name| (name, "10.0.0.1")),
+        );
+        assert_eq!(client, "192.0.2.1".parse().ok());
+        assert_eq!(headers.len(), 3);
+        assert_eq!(headers["x-forwarded-for"], "192.0.2.1");
+        assert_eq!(headers["x-forwarded-proto"], "http");
+        assert_eq!(headers["x-request-id"].len(), 32);
+    }
+
+    #[test]
+    fn a_unix_peer_is_not_passed_off_as_loopback() {
+        assert!(!forwarded(None, &[]).1.contains_key("x-forwarded-for"));
+        assert_eq!(
+            forwarded(None, &[("x-forwarded-for", "192.0.2.1")]).1["x-forwarded-for"],
+            "192.0.2.1"
+        );
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(128))]
+
+        #[test]
+        fn the_client_is_the_rightmost_stranger_whatever_it_claims(claim in "[ -~]{0,24}") {
+            let sent = [("x-forwarded-for", &*claim), ("x-forwarded-for", "192.0.2.1:443, 10.0.0.2")];
+            let (client, headers) = forwarded(Some("10.0.0.1:5"), &sent);
+            prop_assert_eq!(client, "192.0.2.1".parse().ok());
+            let chain: Vec<_> = headers.get_all("x-forwarded-for").iter().collect();
+            prop_assert_eq!(chain, ["192.0.2.1, 10.0.0.2, 10.0.0.1"]);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! A client's stream, together with the bytes that were read from it ahead of need.
+
+use std::{
+    future::poll_fn,
+    io::{self, IoSlice},
+    mem::MaybeUninit,
+    pin::Pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use hyper_util::rt::TokioIo;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
+    time::{Sleep, sleep, timeout},
+};
+
+use super::connection::Shared;
+use crate::{net::Stream, telemetry::Refusal};
+
+/// The most that is read ahead behind a parked poll. The rest waits in the kernel.
+const CARRY_OVER: usize = 4096;
+/// A closing connection is read until it is quiet for this long, but for no longer than `LINGER`.
+const QUIET: Duration = Duration::from_millis(250);
+const LINGER: Duration = Duration::from_secs(5);
+
+pub struct Wire {
+    pub stream: Stream,
+    /// Holds no allocation while it is empty.
+    pub unread: Vec<u8>,
+}
+
+impl Wire {
+    /// Waits for more bytes, and holds no buffer meanwhile. False if the client has hung up.
+    pub fn fill(&mut self) -> impl Future<Output = bool> {
+        poll_fn(|cx| {
+            let mut buffer = [MaybeUninit::uninit(); CARRY_OVER];
+            let mut buffer = ReadBuf::uninit(&mut buffer);
+            let read = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer));
+            self.unread.extend_from_slice(buffer.filled());
+            Poll::Ready(read.is_ok() && !buffer.filled().is_empty())
+        })
+    }
+
+    /// Resolves when the client hangs up, even by halves. It takes reading to find out: a peek
+    /// cannot tell a pipelined request from TLS's `close_notify`.
+    pub async fn departure(&mut self) {
+        while self.unread.len() < CARRY_OVER {
+            if !self.fill().await {
+                return;
+            }
+        }
+        Box::pin(self.stream.hung_up()).await;
+    }
+
+    /// Puts back what hyper had read but not used. It is copied, or it would pin hyper's buffer.
+    pub fn put_back(&mut self, bytes: &[u8]) {
+        self.unread.splice(..0, bytes.iter().copied());
+        // A request may be followed by a stray line break, which is not the start of the next.
+        if self.unread.iter().all(|byte| matches!(byte, b'\r' | b'\n')) {
+            self.unread = Vec::new();
+        }
+    }
+
+    /// Closes without a reset, which could destroy the last answer before the client reads it.
+    pub async fn close(&mut self) {
+        let _ = timeout(LINGER, async {
+            let mut is_open = matches!(timeout(QUIET, self.stream.shutdown()).await, Ok(Ok(())));
+            while is_open {
+                self.unread.clear();
+                is_open = timeout(QUIET, self.fill()).await == Ok(true);
+            }
+        })
+        .await;
+    }
+
+    pub fn lend<'a>(&'a mut self, writes: &'a Writes, shared: &'a Shared) -> TokioIo<Lent<'a>> {
+        TokioIo::new(Lent {
+            wire: self,
+            writes,
+            shared,
+            stalled: None,
+        })
+    }
+}
+
+/// What can be seen of a wire while it is lent.
+#[derive(Default)]
+pub struct Writes {
+    is_unflushed: AtomicBool,
+    has_moved: AtomicBool,
+}
+
+impl Writes {
+    /// Whether the borrower still holds bytes that it has tried to write.
+    pub fn is_unflushed(&self) -> bool {
+        self.is_unflushed.load(Relaxed)
+    }
+
+    /// Whether anything was written since the last call.
+    pub fn have_moved(&self) -> bool {
+        self.has_moved.swap(false, Relaxed)
+    }
+}
+
+/// A wire in hyper's hands. Writes fail if the client takes nothing for too long, and a shutdown
+/// only flushes, since the owner decides when the connection ends.
+pub struct Lent<'a> {
+    wire: &'a mut Wire,
+    writes: &'a Writes,
+    shared: &'a Shared,
+    stalled: Option<Pin<Box<Sleep>>>,
+}
+
+impl Lent<'_> {
+    fn attempt<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(Pin<&mut Stream>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        self.writes.is_unflushed.store(true, Relaxed);
+        if let Poll::Ready(written) = write(Pin::new(&mut self.wire.stream), cx) {
+            self.stalled = None;
+            return Poll::Ready(written);
+        }
+        let stalled = self
+            .stalled
+            .get_or_insert_with(|| Box::pin(sleep(self.shared.timeouts.stall)));
+        ready!(stalled.as_mut().poll(cx));
+        self.shared.metrics.server.refuse(Refusal::StallTimeout);
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl AsyncRead for Lent<'_> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Wire { stream, unread } = &mut *self.wire;
+        if unread.is_empty() {
+            return Pin::new(stream).poll_read(cx, buffer);
+        }
+        let rest = unread.split_off(unread.len().min(buffer.remaining()));
+        buffer.put_slice(unread);
+        *unread = rest;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Lent<'_> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(self.attempt(cx, |stream, cx| stream.poll_write_vectored(cx, slices)));
+        self.writes.has_moved.store(true, Relaxed);
+        Poll::Ready(written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.attempt(cx, AsyncWrite::poll_flush))?;
+        self.writes.is_unflushed.store(false, Relaxed);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll_flush(cx)
+    }
+}

@@ -1,0 +1,236 @@
+//! The account of one request, which ends as HTTP metrics and a line in the access log.
+
+use std::{borrow::Cow, net::IpAddr, sync::Arc, time::Duration};
+
+use hyper::{
+    HeaderMap, Method, StatusCode, Version,
+    header::{CONTENT_TYPE, HOST, HeaderName, REFERER, USER_AGENT},
+    http::request,
+};
+use percent_encoding::percent_decode_str;
+use tokio::time::Instant;
+use tracing::info;
+
+use super::{Metrics, RouteLabels, log::ACCESS};
+
+/// What nginx and Workhorse report when the client left before an answer.
+const CLIENT_LEFT: u16 = 499;
+/// A logged header or target is cut here, which also bounds what a parked poll can keep.
+const LONGEST_FIELD: usize = 2048;
+
+/// Reports when it is dropped, so a request is counted however it ends.
+pub struct Record {
+    metrics: Arc<Metrics>,
+    route: &'static RouteLabels,
+    method: &'static str,
+    started: Instant,
+    status: u16,
+    first_byte: Option<Duration>,
+    fields: Option<Box<RequestFields>>,
+    pub outcome: Option<&'static str>,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+/// Copies of what the log shows. A header value itself would pin hyper's whole read buffer.
+pub struct RequestFields {
+    method: Method,
+    version: Version,
+    client: Option<IpAddr>,
+    port: u16,
+    id: Box<str>,
+    host: Box<str>,
+    uri: Box<str>,
+    referrer: Box<str>,
+    user_agent: Box<str>,
+    content_type: Box<str>,
+}
+
+impl RequestFields {
+    pub fn new(head: &request::Parts, id: &str, client: Option<IpAddr>, port: u16) -> Self {
+        let uri = head
+            .uri
+            .path_and_query()
+            .map_or("", |target| target.as_str());
+        Self {
+            method: head.method.clone(),
+            version: head.version,
+            client,
+            port,
+            id: id.into(),
+            host: cut(&text(&head.headers, HOST)),
+            uri: cut(&mask(uri)),
+            referrer: cut(&mask(&text(&head.headers, REFERER))),
+            user_agent: cut(&text(&head.headers, USER_AGENT)),
+            content_type: Box::default(),
+        }
+    }
+}
+
+impl Record {
+    /// Without `fields`, only the metrics are kept.
+    pub fn begin(
+        metrics: &Arc<Metrics>,
+        route: &'static RouteLabels,
+        method: &Method,
+        fields: Option<RequestFields>,
+    ) -> Self {
+        metrics.http.in_flight.inc();
+        Self {
+            metrics: metrics.clone(),
+            route,
+            method: method_label(method),
+            started: Instant::now(),
+            status: CLIENT_LEFT,
+            first_byte: None,
+            fields: fields.map(Box::new),
+            outcome: None,
+            read_bytes: 0,
+            written_bytes: 0,
+        }
+    }
+
+    pub fn answered(&mut self, status: StatusCode, headers: &HeaderMap) {
+        self.status = status.as_u16();
+        self.first_byte = Some(self.started.elapsed());
+        if let Some(fields) = &mut self.fields {
+            fields.content_type = cut(&text(headers, CONTENT_TYPE));
+        }
+    }
+
+    /// Takes back `answered`, when the answer could not be written.
+    pub fn abandoned(&mut self) {
+        self.status = CLIENT_LEFT;
+    }
+
+    fn log(&self, fields: &RequestFields, elapsed: Duration, first_byte: Duration) {
+        info!(
+            target: ACCESS,
+            method = fields.method.as_str(),
+            uri = &*fields.uri,
+            status = self.status,
+            poll_outcome = self.outcome,
+            duration_ms = elapsed.as_millis() as u64,
+            ttfb_ms = first_byte.as_millis() as u64,
+            read_bytes = self.read_bytes,
+            written_bytes = self.written_bytes,
+            remote_ip = fields.client.map(display),
+            remote_addr = fields.client.map(|ip| display(std::net::SocketAddr::new(ip, fields.port))),
+            correlation_id = &*fields.id,
+            host = &*fields.host,
+            proto = ?fields.version,
+            user_agent = &*fields.user_agent,
+            referrer = &*fields.referrer,
+            content_type = &*fields.content_type,
+            route = self.route.pattern,
+            route_id = self.route.id,
+            backend_id = RouteLabels::BACKEND,
+            system = "http",
+            "access",
+        );
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let elapsed = self.started.elapsed();
+        let first_byte = self.first_byte.unwrap_or(elapsed);
+        self.metrics.http.in_flight.dec();
+        self.metrics
+            .http
+            .with_series(self.route, self.method, self.status, |series| {
+                series.requests.inc();
+                series.seconds.observe(elapsed.as_secs_f64());
+                series.header_seconds.observe(first_byte.as_secs_f64());
+                series.request_bytes.observe(self.read_bytes as f64);
+                series.response_bytes.observe(self.written_bytes as f64);
+            });
+        if let Some(fields) = &self.fields {
+            self.log(fields, elapsed, first_byte);
+        }
+    }
+}
+
+/// Lower case, as Go's Prometheus client writes it. Made-up methods share one label.
+fn method_label(method: &Method) -> &'static str {
+    match *method {
+        Method::GET => "get",
+        Method::POST => "post",
+        Method::PUT => "put",
+        Method::PATCH => "patch",
+        Method::DELETE => "delete",
+        Method::HEAD => "head",
+        Method::OPTIONS => "options",
+        _ => "unknown",
+    }
+}
+
+fn text(headers: &HeaderMap, name: HeaderName) -> Cow<'_, str> {
+    String::from_utf8_lossy(headers.get(name).map_or(&[], |value| value.as_bytes()))
+}
+
+fn cut(text: &str) -> Box<str> {
+    text[..text.floor_char_boundary(LONGEST_FIELD)].into()
+}
+
+/// Hides the values of query parameters whose names suggest a credential.
+fn mask(url: &str) -> Cow<'_, str> {
+    let Some((path, query)) = url.split_once('?') else {
+        return url.into();
+    };
+    let mut masked = format!("{path}?");
+    for pair in query.split_inclusive(['&', ';']) {
+        match pair.split_once('=') {
+            Some((name, value)) if is_credential(name) || is_credential(value) => {
+                let separator = value.trim_start_matches(|c| c != '&' && c != ';');
+                masked.extend([name, "=[FILTERED]", separator]);
+            }
+            _ => masked.push_str(pair),
+        }
+    }
+    masked.into()
+}
+
+/// Also true of a value that holds a URL with such a parameter.
+fn is_credential(text: &str) -> bool {
+    const PARTS: [&str; 7] = [
+        "token",
+        "password",
+        "secret",
+        "signature",
+        "credential",
+        "jwt",
+        "key",
+    ];
+    let text = percent_decode_str(text)
+        .decode_utf8_lossy()
+        .to_ascii_lowercase();
+    matches!(&*text, "code" | "otp_attempt") || PARTS.iter().any(|part| text.contains(part))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn credentials_in_a_query_are_masked_and_the_rest_is_kept() {
+        assert_eq!(
+            mask("/a?page=2&Job_%54oken=s;x"),
+            "/a?page=2&Job_%54oken=[FILTERED];x"
+        );
+        assert_eq!(mask("/a?back=%2Fb%3Ftoken%3Ds&q="), "/a?back=[FILTERED]&q=");
+        assert_eq!(mask("/tokens/1"), "/tokens/1");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn a_token_is_masked_wherever_it_stands(before in "[a-z=&?%;]{0,12}", after in "[a-z=&?%;]{0,12}") {
+            let url = format!("/p?{before}&private_token=SECRET{after}");
+            prop_assert!(!mask(&url).contains("SECRET"));
+        }
+    }
+}

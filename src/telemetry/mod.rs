@@ -1,0 +1,15 @@
+//! What an operator sees: metrics, logs and the admin routes.
+
+mod access;
+pub mod admin;
+mod line;
+pub mod log;
+mod metrics;
+mod sink;
+mod throttle;
+
+pub use self::{
+    access::{Record, RequestFields},
+    metrics::{DialMetrics, Held, Metrics, PoolMetrics, Refusal, RouteLabels},
+    throttle::Throttle,
+};

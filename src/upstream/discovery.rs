@@ -1,0 +1,247 @@
+//! Keeps a pool's list of endpoints, and their health, up to date.
+
+use std::{io, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, future::join_all, stream};
+use tokio::{
+    join,
+    net::lookup_host,
+    time::{sleep, timeout},
+};
+use tracing::{info, warn};
+
+use super::{
+    Pool,
+    endpoint::Endpoint,
+    health::{Sign, Standing},
+};
+use crate::config::{Address, Service};
+
+const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+const CHECKS_AT_ONCE: usize = 16;
+
+/// What trying one address showed.
+pub struct Trial {
+    pub address: Address,
+    pub result: io::Result<()>,
+}
+
+impl Pool {
+    /// Runs until dropped.
+    pub async fn maintain(self: Arc<Self>) {
+        let resolve = async {
+            loop {
+                sleep(self.settings.resolve_interval).await;
+                self.resolve().await;
+            }
+        };
+        let check = async {
+            loop {
+                sleep(self.settings.health_interval).await;
+                self.check().await;
+            }
+        };
+        let tidy = async {
+            loop {
+                sleep(TIDY_INTERVAL).await;
+                self.tidy();
+            }
+        };
+        join!(resolve, check, tidy);
+    }
+
+    pub async fn resolve(&self) {
+        for Trial { address, result } in self.resolve_with(lookup).await {
+            if let Err(error) = result
+                && let Some(suppressed) = self.complaints.admit("resolve")
+            {
+                let pool = self.name;
+                warn!(pool, %address, %error, suppressed, "cannot resolve; keeping the last answer");
+            }
+        }
+    }
+
+    /// Resolves every name and checks every endpoint once, for `paddock check --connect`.
+    pub async fn survey(&self) -> Vec<Trial> {
+        let mut trials = self.resolve_with(lookup).await;
+        trials.extend(
+            self.try_each()
+                .await
+                .into_iter()
+                .map(|(endpoint, result)| Trial {
+                    address: endpoint.address.clone(),
+                    result,
+                }),
+        );
+        trials
+    }
+
+    /// Returns the names that failed. Those keep the endpoints that they had.
+    async fn resolve_with<F>(&self, lookup: impl Fn(Address) -> F) -> Vec<Trial>
+    where
+        F: Future<Output = io::Result<Vec<Address>>>,
+    {
+        let limit = self.settings.connect_timeout;
+        let answers = self
+            .settings
+            .urls
+            .iter()
+            .map(|url| timeout(limit, lookup(url.address.clone())));
+        let answers = join_all(answers).await;
+
+        let known = self.snapshot();
+        let (mut endpoints, mut failures) = (Vec::new(), Vec::new());
+        for (service, answer) in self.settings.urls.iter().zip(answers) {
+            match answer.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+                Ok(addresses) => {
+                    let endpoint = |address| self.endpoint(&known, service, address);
+                    endpoints.extend(addresses.into_iter().map(endpoint));
+                }
+                Err(error) => {
+                    endpoints.extend(
+                        known
+                            .iter()
+                            .filter(|known| known.service == *service)
+                            .cloned(),
+                    );
+                    failures.push(Trial {
+                        address: service.address.clone(),
+                        result: Err(error),
+                    });
+                }
+            }
+        }
+        *self.endpoints.write() = endpoints;
+        self.tidy();
+        failures
+    }
+
+    /// An address that is already known keeps its connections, load and health.
+    fn endpoint(
+        &self,
+        known: &[Arc<Endpoint>],
+        service: &Service,
+        address: Address,
+    ) -> Arc<Endpoint> {
+        let same = known
+            .iter()
+            .find(|known| known.address == address && known.service == *service);
+        same.cloned()
+            .unwrap_or_else(|| Arc::new(Endpoint::new(address, service, self.tls.as_ref())))
+    }
+
+    async fn check(&self) {
+        // With one endpoint there is nothing to choose, and a bare connection tells nothing new.
+        if let ([only], None) = (&self.snapshot()[..], &self.settings.health_path) {
+            return only.note(Sign::Checked { passed: true });
+        }
+        for (endpoint, result) in self.try_each().await {
+            let (pool, address) = (self.name, &endpoint.address);
+            match (&result, endpoint.has_failed_check()) {
+                (Err(error), false) => {
+                    warn!(pool, %address, %error, "an endpoint fails its health check")
+                }
+                (Ok(()), true) => {
+                    info!(pool, %address, "an endpoint passes its health check again")
+                }
+                _ => {}
+            }
+            endpoint.note(Sign::Checked {
+                passed: result.is_ok(),
+            });
+        }
+        self.tidy();
+    }
+
+    async fn try_each(&self) -> Vec<(Arc<Endpoint>, io::Result<()>)> {
+        let checks = stream::iter(self.snapshot()).map(|endpoint| async {
+            let result = endpoint.check(&self.settings).await;
+            (endpoint, result)
+        });
+        checks.buffer_unordered(CHECKS_AT_ONCE).collect().await
+    }
+
+    fn tidy(&self) {
+        let endpoints = self.snapshot();
+        endpoints
+            .iter()
+            .for_each(|endpoint| endpoint.close_expired(self.settings.idle_timeout));
+        let unhealthy = endpoints
+            .iter()
+            .filter(|e| e.standing() == Standing::Unhealthy)
+            .count();
+        self.metrics
+            .healthy
+            .set((endpoints.len() - unhealthy) as i64);
+        self.metrics.unhealthy.set(unhealthy as i64);
+    }
+
+    fn snapshot(&self) -> Vec<Arc<Endpoint>> {
+        self.endpoints.read().clone()
+    }
+}
+
+async fn lookup(address: Address) -> io::Result<Vec<Address>> {
+    let Address::Tcp { host, port } = address else {
+        return Ok(vec![address]);
+    };
+    let mut found: Vec<_> = lookup_host((host, port))
+        .await?
+        .map(|found| found.ip())
+        .collect();
+    found.sort();
+    found.dedup();
+    Ok(found
+        .iter()
+        .map(|ip| Address::Tcp {
+            host: ip.to_string(),
+            port,
+        })
+        .collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Config, telemetry::Metrics};
+
+    async fn resolve_to(pool: &Pool, hosts: Option<&[&str]>) -> Vec<Arc<Endpoint>> {
+        let address = |host: &&str| Address::Tcp {
+            host: host.to_string(),
+            port: 80,
+        };
+        let answer = |_| async {
+            Ok(hosts
+                .ok_or(io::ErrorKind::NotFound)?
+                .iter()
+                .map(address)
+                .collect())
+        };
+        assert_eq!(
+            pool.resolve_with(answer).await.len(),
+            usize::from(hosts.is_none())
+        );
+        pool.snapshot()
+    }
+
+    #[tokio::test]
+    async fn a_pool_follows_its_name_and_keeps_the_last_good_answer() {
+        let config = Config::from_toml("upstream.urls = ['http://puma']").unwrap();
+        let pool = Pool::new("default", "upstream", &config.upstream, &Metrics::default());
+        let pool = pool.unwrap().unwrap();
+
+        let first = resolve_to(&pool, Some(&["127.0.0.1", "127.0.0.2"])).await;
+        let second = resolve_to(&pool, Some(&["127.0.0.2", "127.0.0.3"])).await;
+        assert!(
+            Arc::ptr_eq(&first[1], &second[0]),
+            "a surviving endpoint keeps its state"
+        );
+
+        let kept: Vec<_> = resolve_to(&pool, None)
+            .await
+            .iter()
+            .map(|e| e.address.to_string())
+            .collect();
+        assert_eq!(kept, ["127.0.0.2:80", "127.0.0.3:80"]);
+    }
+}

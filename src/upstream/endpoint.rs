@@ -1,0 +1,169 @@
+//! One address of a pool, with its idle connections.
+
+use std::{
+    collections::VecDeque,
+    io,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use hyper::{
+    Request, Uri,
+    client::conn::http1::{self, SendRequest},
+    header::{CONNECTION, HOST, HeaderValue, USER_AGENT},
+};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Outgoing,
+    health::{Health, Sign, Standing},
+};
+use crate::{
+    config::{Address, PoolSettings, Service},
+    net::{Socket, Stream, TlsClient},
+};
+
+/// Keeps a past burst from holding on to the descriptors that clients need.
+const MOST_IDLE: usize = 512;
+
+pub type Sender = SendRequest<Outgoing>;
+
+pub struct Endpoint {
+    /// Where to connect: one of the addresses that `service` resolves to.
+    pub address: Address,
+    pub service: Service,
+    /// Requests in flight.
+    pub load: AtomicUsize,
+    tls: Option<TlsClient>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    health: Health,
+    /// Oldest first.
+    idle: VecDeque<Idle>,
+}
+
+struct Idle {
+    sender: Sender,
+    since: Instant,
+}
+
+impl Endpoint {
+    pub fn new(address: Address, service: &Service, tls: Option<&TlsClient>) -> Self {
+        Self {
+            address,
+            service: service.clone(),
+            load: AtomicUsize::new(0),
+            tls: tls.filter(|_| service.tls).cloned(),
+            state: Mutex::default(),
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.state.lock().health.standing()
+    }
+
+    pub fn has_failed_check(&self) -> bool {
+        self.state.lock().health.has_failed_check
+    }
+
+    /// Lower is better.
+    pub fn rank(&self) -> (Standing, usize) {
+        (self.standing(), self.load.load(Relaxed))
+    }
+
+    pub fn note(&self, sign: Sign) {
+        self.state.lock().health.note(sign);
+    }
+
+    /// For a request that came without a `Host`.
+    pub fn host(&self) -> HeaderValue {
+        match &self.service.address {
+            address @ Address::Tcp { .. } => address.to_string().parse().ok(),
+            Address::Unix(_) => None,
+        }
+        .unwrap_or(HeaderValue::from_static("localhost"))
+    }
+
+    /// The most recently used connection that is free. One that is still sending is passed over.
+    pub fn take_idle(&self, idle_timeout: Duration) -> Option<Sender> {
+        let idle = &mut self.state.lock().idle;
+        let newest = idle.iter().rposition(|idle| idle.sender.is_ready())?;
+        idle.remove(newest)
+            .filter(|idle| idle.since.elapsed() < idle_timeout)
+            .map(|idle| idle.sender)
+    }
+
+    pub fn put_idle(&self, sender: Sender) {
+        let idle = &mut self.state.lock().idle;
+        if idle.len() == MOST_IDLE {
+            idle.pop_front();
+        }
+        idle.push_back(Idle {
+            sender,
+            since: Instant::now(),
+        });
+    }
+
+    pub fn close_expired(&self, idle_timeout: Duration) {
+        let is_usable =
+            |idle: &Idle| !idle.sender.is_closed() && idle.since.elapsed() < idle_timeout;
+        self.state.lock().idle.retain(is_usable);
+    }
+
+    pub async fn connect(&self, limit: Duration) -> io::Result<Sender> {
+        let stream = timeout(limit, async {
+            let socket = Socket::connect(&self.address).await?;
+            match &self.tls {
+                Some(tls) => tls.handshake(socket, &self.service.address).await,
+                None => Ok(Stream::Plain(socket)),
+            }
+        });
+        let stream = stream.await.map_err(|_| io::ErrorKind::TimedOut)??;
+        let (sender, connection) = http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(io::Error::other)?;
+        // Its errors reach whoever holds the request or the response's body.
+        tokio::spawn(connection.with_upgrades());
+        Ok(sender)
+    }
+
+    /// An active health check, on a connection of its own.
+    pub async fn check(&self, settings: &PoolSettings) -> io::Result<()> {
+        let mut sender = self.connect(settings.connect_timeout).await?;
+        let Some(path) = &settings.health_path else {
+            return Ok(());
+        };
+        let answer = timeout(
+            settings.connect_timeout,
+            sender.send_request(self.probe(path.0.clone())),
+        );
+        match answer
+            .await
+            .map_err(|_| io::ErrorKind::TimedOut)?
+            .map_err(io::Error::other)?
+            .status()
+        {
+            status if status.is_success() => Ok(()),
+            status => Err(io::Error::other(format!(
+                "{} answered {status}",
+                path.0.path()
+            ))),
+        }
+    }
+
+    fn probe(&self, path: Uri) -> Request<Outgoing> {
+        let mut request = Request::new(Outgoing::EMPTY);
+        *request.uri_mut() = path;
+        request.headers_mut().extend([
+            (HOST, self.host()),
+            (CONNECTION, HeaderValue::from_static("close")),
+            (USER_AGENT, HeaderValue::from_static("paddock-health-check")),
+        ]);
+        request
+    }
+}

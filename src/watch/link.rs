@@ -1,0 +1,42 @@
+//! What the fan-out needs of Redis, or of a stand-in for it.
+
+use futures_util::stream::BoxStream;
+
+use super::{Fault, Revision, Token};
+
+/// One life of the connections to a store. After any fault it is dropped and another is made.
+pub trait Link: Send + Sync {
+    /// One revision for each token, in order.
+    fn read(
+        &self,
+        tokens: &[Token],
+    ) -> impl Future<Output = Result<Vec<Option<Revision>>, Fault>> + Send;
+
+    /// Succeeds only once every later publication is sure to be delivered.
+    fn subscribe(&self, tokens: &[Token]) -> impl Future<Output = Result<(), Fault>> + Send;
+
+    fn unsubscribe(&self, tokens: &[Token]) -> impl Future<Output = Result<(), Fault>> + Send;
+
+    fn ping(&self) -> impl Future<Output = Result<(), Fault>> + Send;
+}
+
+pub struct Connected<L> {
+    pub link: L,
+    /// Ends, or yields a fault, when the link should be given up.
+    pub notifications: BoxStream<'static, Result<Notification, Fault>>,
+}
+
+pub struct Notification {
+    pub token: Token,
+    pub payload: Revision,
+}
+
+impl Notification {
+    pub fn parse(channel: &str, payload: &[u8]) -> Option<Self> {
+        let token = Token::new(channel.strip_prefix(Token::CHANNEL_PREFIX)?);
+        Some(Self {
+            token,
+            payload: payload.into(),
+        })
+    }
+}

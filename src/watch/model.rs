@@ -1,0 +1,276 @@
+//! A model test: the registry against a simulated Redis, under seeded interleavings.
+//!
+//! Each command is sent, executed and answered in separate steps, and GitLab's SET and PUBLISH
+//! are separate too, so anything can happen between any two of them.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    time::Duration,
+};
+
+use proptest::prelude::*;
+use tokio::{sync::oneshot, time::Instant};
+
+use super::{
+    Miss, Revision, Token, Wake,
+    registry::{Reads, Registry, SubscriptionChange, Ticket, Verdict},
+};
+
+const INTERVAL: Duration = Duration::from_secs(20);
+const LINGER: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Arrive { runner: u8, is_stale: bool },
+    Leave(usize),
+    Set(u8),
+    Expire(u8),
+    Publish(usize),
+    Deliver,
+    AdvanceRead,
+    AdvanceSubscription,
+    Sweep,
+    Reconnect,
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let runner = || 0..2u8;
+    prop_oneof![
+        6 => (runner(), prop::bool::weighted(0.2)).prop_map(|(runner, is_stale)| Step::Arrive { runner, is_stale }),
+        2 => any::<usize>().prop_map(Step::Leave),
+        3 => runner().prop_map(Step::Set),
+        1 => runner().prop_map(Step::Expire),
+        4 => any::<usize>().prop_map(Step::Publish),
+        4 => Just(Step::Deliver),
+        16 => Just(Step::AdvanceRead),
+        8 => Just(Step::AdvanceSubscription),
+        2 => Just(Step::Sweep),
+        1 => Just(Step::Reconnect),
+    ]
+}
+
+struct Runner {
+    token: Token,
+    seen: Revision,
+    ticket: Ticket,
+    verdict: oneshot::Receiver<Verdict>,
+    wake: Option<oneshot::Receiver<Wake>>,
+}
+
+enum Read {
+    Sent(Reads),
+    Executed(Reads, Vec<Option<Revision>>),
+}
+
+enum Change {
+    Sent(SubscriptionChange),
+    Executed(Vec<Token>),
+}
+
+/// What a lost connection takes with it.
+#[derive(Default)]
+struct Link {
+    channels: HashSet<Token>,
+    inbox: VecDeque<(Token, Revision)>,
+    read: Option<Read>,
+    change: Option<Change>,
+}
+
+struct World {
+    registry: Registry,
+    link: Link,
+    keys: HashMap<Token, Revision>,
+    unpublished: Vec<(Token, Revision)>,
+    revisions: u32,
+    runners: Vec<Runner>,
+    now: Instant,
+}
+
+fn token(runner: u8) -> Token {
+    Token::new(&runner.to_string())
+}
+
+impl World {
+    fn new() -> Self {
+        let mut registry = Registry::default();
+        registry.connect();
+        let keys = (0..2)
+            .map(|runner| (token(runner), "first".into()))
+            .collect();
+        let (link, now) = (Link::default(), Instant::now());
+        Self {
+            registry,
+            link,
+            keys,
+            unpublished: Vec::new(),
+            revisions: 0,
+            runners: Vec::new(),
+            now,
+        }
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Arrive { runner, is_stale } => {
+                let token = token(runner);
+                let seen = self
+                    .keys
+                    .get(&token)
+                    .filter(|_| !is_stale)
+                    .cloned()
+                    .unwrap_or("old".into());
+                let (ticket, verdict) = self.registry.arrive(&token, &seen).unwrap();
+                self.runners.push(Runner {
+                    token,
+                    seen,
+                    ticket,
+                    verdict,
+                    wake: None,
+                });
+            }
+            Step::Leave(n) if !self.runners.is_empty() => {
+                let runner = self.runners.swap_remove(n % self.runners.len());
+                self.registry.leave(&runner.token, runner.ticket, self.now);
+            }
+            Step::Set(runner) => {
+                self.revisions += 1;
+                let revision = Revision::from(self.revisions.to_string());
+                self.keys.insert(token(runner), revision.clone());
+                self.unpublished.push((token(runner), revision));
+            }
+            Step::Expire(runner) => drop(self.keys.remove(&token(runner))),
+            Step::Publish(n) if !self.unpublished.is_empty() => {
+                let message = self.unpublished.swap_remove(n % self.unpublished.len());
+                self.link
+                    .inbox
+                    .extend(Some(message).filter(|(to, _)| self.link.channels.contains(to)));
+            }
+            Step::Leave(_) | Step::Publish(_) => {}
+            Step::Deliver => {
+                if let Some((token, payload)) = self.link.inbox.pop_front() {
+                    self.registry.on_notification(&token, &payload, self.now);
+                }
+            }
+            Step::AdvanceRead => self.advance_read(),
+            Step::AdvanceSubscription => self.advance_subscription(),
+            Step::Sweep => {
+                self.now += 2 * INTERVAL;
+                self.registry.sweep(self.now, INTERVAL, LINGER);
+            }
+            Step::Reconnect => {
+                self.link = Link::default();
+                self.registry.disconnect();
+                self.collect_answers();
+                self.registry.connect();
+            }
+        }
+        self.collect_answers();
+    }
+
+    fn advance_read(&mut self) {
+        self.link.read = match self.link.read.take() {
+            None => self.registry.take_reads().map(Read::Sent),
+            Some(Read::Sent(reads)) => {
+                let found = reads
+                    .tokens
+                    .iter()
+                    .map(|token| self.keys.get(token).cloned())
+                    .collect();
+                Some(Read::Executed(reads, found))
+            }
+            Some(Read::Executed(reads, found)) => {
+                self.registry.on_reads(&reads, found, self.now);
+                None
+            }
+        };
+    }
+
+    fn advance_subscription(&mut self) {
+        self.link.change = match self.link.change.take() {
+            None => self.registry.take_subscription_change().map(Change::Sent),
+            Some(Change::Sent(SubscriptionChange::Subscribe(tokens))) => {
+                self.link.channels.extend(tokens.iter().cloned());
+                Some(Change::Executed(tokens))
+            }
+            Some(Change::Sent(SubscriptionChange::Unsubscribe(tokens))) => {
+                self.link
+                    .channels
+                    .retain(|channel| !tokens.contains(channel));
+                None
+            }
+            Some(Change::Executed(tokens)) => {
+                self.registry.on_subscribed(&tokens);
+                None
+            }
+        };
+    }
+
+    fn collect_answers(&mut self) {
+        self.runners.retain_mut(|runner| {
+            let is_current = self.keys.get(&runner.token) == Some(&runner.seen);
+            let is_answered = match runner.verdict.try_recv() {
+                Ok(Ok(wake)) => runner.wake.insert(wake).try_recv().is_ok(),
+                Ok(Err(miss)) => {
+                    assert!(
+                        miss == Miss::Unavailable || !is_current,
+                        "a current poll was turned away"
+                    );
+                    true
+                }
+                Err(_) => runner
+                    .wake
+                    .as_mut()
+                    .is_some_and(|wake| wake.try_recv().is_ok()),
+            };
+            if is_answered {
+                self.registry.leave(&runner.token, runner.ticket, self.now);
+            }
+            !is_answered
+        });
+    }
+
+    /// Lets everything that is under way finish.
+    fn settle(&mut self) {
+        for _ in 0..self.unpublished.len() + self.link.inbox.len() + 16 {
+            [
+                Step::Publish(0),
+                Step::Deliver,
+                Step::AdvanceRead,
+                Step::AdvanceSubscription,
+            ]
+            .into_iter()
+            .for_each(|step| self.take(step));
+        }
+        assert!(!self.registry.has_reads() && !self.registry.has_subscription_changes());
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(1500))]
+
+    #[test]
+    fn no_wake_up_is_lost_and_nothing_leaks(steps in prop::collection::vec(step(), 0..120)) {
+        let mut world = World::new();
+        steps.into_iter().for_each(|step| world.take(step));
+
+        world.settle();
+        for runner in &world.runners {
+            prop_assert!(runner.wake.is_some(), "a poll is still undecided");
+            prop_assert!(world.link.channels.contains(&runner.token), "a poll has no subscription");
+            // Only an expiry, which publishes nothing, may go unnoticed until the next sweep.
+            prop_assert_eq!(world.keys.get(&runner.token).unwrap_or(&runner.seen), &runner.seen);
+        }
+        world.take(Step::Sweep);
+        world.settle();
+        prop_assert!(world.runners.iter().all(|runner| world.keys.contains_key(&runner.token)));
+
+        while !world.runners.is_empty() {
+            world.take(Step::Leave(0));
+        }
+        world.now += LINGER;
+        world.take(Step::Sweep);
+        world.settle();
+        let left = [world.registry.keys(), world.registry.waiters(), world.registry.subscriptions()];
+        prop_assert_eq!((left, world.link.channels.len()), ([0; 3], 0));
+    }
+}

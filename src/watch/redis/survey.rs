@@ -1,0 +1,65 @@
+//! What `paddock check --connect` can learn about a Redis before a deploy.
+
+use redis::{Value, cmd};
+
+use super::{Redis, dial::Commands};
+use crate::watch::{Fault, Token, supervisor::within};
+
+/// Bounds the search to about a million keys.
+const MOST_SCANS: usize = 1000;
+
+/// Something that does not stop Paddock from connecting, but may stop it from working well.
+#[derive(Debug, thiserror::Error)]
+pub enum Doubt {
+    #[error("this is a replica, which looks healthy while its primary is frozen; name the primary")]
+    Replica,
+    #[error(
+        "found no runner:build_queue:* key; unless no runner has polled for an hour, this is not \
+         the Redis or the database that GitLab gives to Workhorse"
+    )]
+    NoRunnerKeys,
+    #[error("could not look for runner keys, so whether this is GitLab's Redis is unknown")]
+    Unsearched,
+}
+
+impl Redis {
+    /// Connects as `serve` would. The extra commands are optional, since an ACL may forbid them.
+    pub async fn survey(&self) -> Result<Vec<Doubt>, Fault> {
+        let commands = self.connect().await?.link.commands;
+        let mut doubts = Vec::new();
+        let role = within(
+            self.timeout,
+            commands.run::<Vec<Value>>("ROLE", &cmd("ROLE")),
+        )
+        .await;
+        if role.is_ok_and(|role| role.first() == Some(&Value::BulkString(b"slave".into()))) {
+            doubts.push(Doubt::Replica);
+        }
+        doubts.extend(self.look_for_runner_keys(&commands).await.err());
+        Ok(doubts)
+    }
+
+    async fn look_for_runner_keys(&self, commands: &Commands) -> Result<(), Doubt> {
+        let mut cursor = 0;
+        for _ in 0..MOST_SCANS {
+            let mut scan = cmd("SCAN");
+            scan.arg(cursor)
+                .arg("MATCH")
+                .arg(Token::new("*").key())
+                .arg("COUNT")
+                .arg(1000);
+            match within(
+                self.timeout,
+                commands.run::<(u64, Vec<Value>)>("SCAN", &scan),
+            )
+            .await
+            {
+                Ok((_, keys)) if !keys.is_empty() => return Ok(()),
+                Ok((0, _)) => return Err(Doubt::NoRunnerKeys),
+                Ok((next, _)) => cursor = next,
+                Err(_) => break,
+            }
+        }
+        Err(Doubt::Unsearched)
+    }
+}

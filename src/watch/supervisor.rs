@@ -1,0 +1,225 @@
+//! Carries the registry's work over a link, notices when the link dies, and makes a new one.
+
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+
+use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use tokio::{
+    select,
+    sync::oneshot,
+    time::{Instant, sleep, timeout, timeout_at},
+};
+use tracing::{info, warn};
+
+use super::{
+    Fault, Watcher,
+    link::{Connected, Link, Notification},
+    registry::{BATCH, Registry, SubscriptionChange},
+};
+use crate::{config::RedisSettings, telemetry::Throttle};
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+/// Short enough for several attempts within the gap that parked polls sit out.
+const LAST_RETRY: Duration = Duration::from_secs(1);
+/// The pause that lets subscriptions gather into one command. A lone one is not delayed.
+const GATHER: Duration = Duration::from_millis(100);
+
+type Never = Result<Infallible, Fault>;
+
+pub struct Supervisor {
+    watcher: Arc<Watcher>,
+    settings: RedisSettings,
+    complaints: Throttle,
+}
+
+impl Supervisor {
+    pub fn new(watcher: Arc<Watcher>, settings: RedisSettings) -> Self {
+        for cause in Fault::CAUSES {
+            watcher.metrics.watch.faults.with_label_values(&[cause]);
+        }
+        Self {
+            watcher,
+            settings,
+            complaints: Throttle::default(),
+        }
+    }
+
+    /// Runs until dropped. Dropping `tried` tells that the first attempt to connect has ended.
+    pub async fn run<L, F>(self, connect: impl Fn() -> F, tried: oneshot::Sender<Infallible>)
+    where
+        L: Link,
+        F: Future<Output = Result<Connected<L>, Fault>>,
+    {
+        let up = self.watcher.metrics.watch.up();
+        let mut tried = Some(tried);
+        let mut retry = Duration::ZERO;
+        let mut lost = Instant::now();
+        loop {
+            let reconnected = self.reconnect(&connect, &mut retry, &mut tried);
+            let connected = self.sit_out(lost, reconnected).await;
+            self.watcher.with(Registry::connect);
+            tried = None;
+            up.set(1);
+            info!("connected to Redis");
+
+            let since = Instant::now();
+            let Err(fault) = self.serve(connected).await;
+            self.watcher.with(Registry::disconnect);
+            up.set(0);
+            self.report(&fault);
+            // A link that fails at once neither ends the gap nor earns an immediate retry.
+            if since.elapsed() > LAST_RETRY {
+                retry = Duration::ZERO;
+                lost = Instant::now();
+            }
+        }
+    }
+
+    /// Keeps polls parked while `reconnected` runs, for as long as a gap may last.
+    async fn sit_out<T>(&self, lost: Instant, reconnected: impl Future<Output = T>) -> T {
+        let mut reconnected = pin!(reconnected);
+        if let Ok(link) = timeout_at(lost + self.settings.max_gap, &mut reconnected).await {
+            return link;
+        }
+        self.watcher.with(Registry::give_up);
+        reconnected.await
+    }
+
+    async fn reconnect<L, F>(
+        &self,
+        connect: impl Fn() -> F,
+        retry: &mut Duration,
+        tried: &mut Option<oneshot::Sender<Infallible>>,
+    ) -> Connected<L>
+    where
+        F: Future<Output = Result<Connected<L>, Fault>>,
+    {
+        loop {
+            sleep(retry.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+            *retry = (*retry * 2).clamp(FIRST_RETRY, LAST_RETRY);
+            match connect().await {
+                Ok(connected) => return connected,
+                Err(fault) => self.report(&fault),
+            }
+            *tried = None;
+        }
+    }
+
+    fn report(&self, fault: &Fault) {
+        self.watcher
+            .metrics
+            .watch
+            .faults
+            .with_label_values(&[fault.cause()])
+            .inc();
+        if let Some(suppressed) = self.complaints.admit(fault.cause()) {
+            let cause = fault.cause();
+            warn!(cause, error = %fault, suppressed, "Redis is away, so new polls go upstream");
+        }
+    }
+
+    async fn serve(
+        &self,
+        Connected {
+            link,
+            notifications,
+        }: Connected<impl Link>,
+    ) -> Never {
+        select! {
+            never = self.deliver(notifications) => never,
+            never = self.read(&link) => never,
+            never = self.subscribe(&link) => never,
+            never = self.ping(&link) => never,
+            never = self.sweep() => never,
+        }
+    }
+
+    async fn deliver(&self, mut stream: BoxStream<'_, Result<Notification, Fault>>) -> Never {
+        let metrics = &self.watcher.metrics.watch;
+        loop {
+            let Notification { token, payload } = stream.next().await.ok_or(Fault::Closed)??;
+            let now = Instant::now();
+            let woken = self
+                .watcher
+                .with(|r| r.on_notification(&token, &payload, now));
+            metrics.messages.inc();
+            metrics
+                .message_bytes
+                .inc_by(payload.as_bytes().len() as u64);
+            match woken {
+                0 => metrics.dropped.inc(),
+                woken => metrics.delivered.inc_by(woken as u64),
+            }
+        }
+    }
+
+    /// One command at a time: reads stay in order, and those that queue meanwhile form a batch.
+    async fn read(&self, link: &impl Link) -> Never {
+        loop {
+            self.watcher.reads_queued.notified().await;
+            if let Some(reads) = self.watcher.with(Registry::take_reads) {
+                let revisions = self.command(link.read(&reads.tokens)).await?;
+                let now = Instant::now();
+                self.watcher
+                    .with(|registry| registry.on_reads(&reads, revisions, now));
+            }
+        }
+    }
+
+    async fn subscribe(&self, link: &impl Link) -> Never {
+        let metrics = &self.watcher.metrics.watch;
+        loop {
+            self.watcher.subscriptions_queued.notified().await;
+            match self.watcher.with(Registry::take_subscription_change) {
+                Some(SubscriptionChange::Subscribe(tokens)) => {
+                    self.command(link.subscribe(&tokens)).await?;
+                    self.watcher
+                        .with(|registry| registry.on_subscribed(&tokens));
+                    metrics.subscribed.inc_by(tokens.len() as u64);
+                    if tokens.len() < BATCH {
+                        sleep(GATHER).await;
+                    }
+                }
+                Some(SubscriptionChange::Unsubscribe(tokens)) => {
+                    self.command(link.unsubscribe(&tokens)).await?;
+                    metrics.unsubscribed.inc_by(tokens.len() as u64);
+                }
+                None => {}
+            }
+        }
+    }
+
+    /// A dead connection looks like a quiet one, and middleboxes drop quiet ones.
+    async fn ping(&self, link: &impl Link) -> Never {
+        loop {
+            sleep(self.settings.ping_interval).await;
+            self.command(link.ping()).await?;
+        }
+    }
+
+    async fn sweep(&self) -> Never {
+        let RedisSettings {
+            reread_interval,
+            linger,
+            ..
+        } = self.settings;
+        loop {
+            sleep(reread_interval).await;
+            self.watcher
+                .with(|registry| registry.sweep(Instant::now(), reread_interval, linger));
+        }
+    }
+
+    async fn command<T>(&self, answer: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let metrics = &self.watcher.metrics.watch;
+        metrics.requests.inc();
+        let _timer = metrics.request_seconds.start_timer();
+        within(self.settings.timeout, answer).await
+    }
+}
+
+pub fn within<T>(
+    limit: Duration,
+    answer: impl Future<Output = Result<T, Fault>>,
+) -> impl Future<Output = Result<T, Fault>> {
+    timeout(limit, answer).map(|answer| answer.unwrap_or(Err(Fault::Timeout)))
+}
