@@ -1,0 +1,4 @@
+//! The real binary, seen from its sockets, with a real Redis behind it.
+
+mod answers;
+mod support;

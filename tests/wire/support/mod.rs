@@ -1,0 +1,21 @@
+//! What the tests share. These helpers panic, since any failure here fails the test.
+
+mod message;
+mod pki;
+mod site;
+mod socket;
+mod upstream;
+
+pub use message::Message;
+pub use pki::Pki;
+pub use site::{PADDOCK, Setup, Site, poll_request, post};
+pub use socket::Socket;
+pub use upstream::{Call, Upstream};
+
+use paddock_bench::wait::PATIENCE;
+
+/// Fails the test if `step` hangs.
+pub async fn soon<T>(what: &str, step: impl Future<Output = T>) -> T {
+    let outcome = tokio::time::timeout(PATIENCE, step).await;
+    outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
