@@ -2,12 +2,13 @@
 
 mod check;
 mod serve;
+mod workhorse;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::config::Flags;
+use crate::{config::Flags, telemetry::log};
 
 /// The status for settings that cannot be used, which is also clap's.
 const BAD_SETTINGS: u8 = 2;
@@ -26,6 +27,13 @@ enum Command {
         #[arg(long)]
         connect: bool,
     },
+    /// Serve the polls alone, from Workhorse's own flags and config.toml
+    #[command(disable_help_flag = true, override_help = workhorse::HELP)]
+    Workhorse {
+        /// In Go's syntax, which clap cannot parse
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        flags: Vec<String>,
+    },
 }
 
 /// The whole of the `paddock` command.
@@ -38,7 +46,12 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Serve(flags) => serve::run(flags.load()?),
+        Command::Serve(flags) => {
+            let config = flags.load()?;
+            log::start(&config.log)?;
+            serve::run(config)
+        }
         Command::Check { flags, connect } => check::run(&flags.load()?, connect),
+        Command::Workhorse { flags } => workhorse::run(flags),
     }
 }

@@ -14,8 +14,8 @@ use crate::{Config, Exit, Server, Stop, telemetry::log};
 /// How long the last log lines may take. A full pipe must not hold the exit.
 const FLUSH: Duration = Duration::from_millis(250);
 
+/// The log must have been started.
 pub fn run(config: Config) -> anyhow::Result<ExitCode> {
-    log::start(&config.log)?;
     let termination_log = config.drain.termination_log.clone();
     let runtime = runtime(config.threads)?;
     let exit = runtime.block_on(serve(config));

@@ -43,18 +43,19 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, ConfigError> {
-        // The error's own `Display` prints the offending line, which may hold a password.
-        let line = |error: &toml::de::Error| {
-            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-            format!("line {}", 1 + before.filter(|byte| *byte == b'\n').count())
-        };
         let document = toml::Deserializer::parse(text)
-            .map_err(|error| ConfigError::new(line(&error), error.message()))?;
+            .map_err(|error| ConfigError::new(line_of(text, &error), error.message()))?;
         serde_path_to_error::deserialize(document).map_err(|error| {
-            let setting = format!("{}, {}", line(error.inner()), error.path());
+            let setting = format!("{}, {}", line_of(text, error.inner()), error.path());
             ConfigError::new(setting, error.inner().message())
         })
     }
+}
+
+/// For use in place of the error's own `Display`, which prints the line, password and all.
+pub(super) fn line_of(text: &str, error: &toml::de::Error) -> String {
+    let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+    format!("line {}", 1 + before.filter(|byte| *byte == b'\n').count())
 }
 
 /// Reads a small text file, such as settings or a password.

@@ -9,6 +9,7 @@ mod redis;
 mod schema;
 mod validate;
 mod values;
+mod workhorse;
 
 pub(crate) use self::{
     address::{Address, ListenAddr, Service},
@@ -17,5 +18,6 @@ pub(crate) use self::{
     redis::{Login, RedisSettings, RedisTarget, SentinelSettings},
     schema::*,
     values::{Network, SocketMode, UrlRoot},
+    workhorse::WorkhorseFlags,
 };
 pub use self::{load::ConfigError, schema::Config};

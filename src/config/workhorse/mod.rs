@@ -1,0 +1,129 @@
+//! Workhorse's flags and `config.toml`, translated into Paddock's own settings.
+//!
+//! Each setting is taken out of its source as it is translated, so what remains is exactly what
+//! Paddock does not use.
+
+mod command;
+mod document;
+mod flags;
+mod listeners;
+mod redis;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod tls;
+
+use std::{path::Path, time::Duration};
+
+use url::{Position, Url};
+
+pub use self::flags::WorkhorseFlags;
+use self::{document::Section, settings::Settings};
+use super::{Config, ConfigError, DrainSettings};
+
+/// Paddock has no default upstream, so here alone Workhorse's applies.
+const DEFAULT_BACKEND: &str = "http://localhost:8080";
+
+pub struct Translation {
+    pub config: Config,
+    /// The same settings as a Paddock file, without passwords.
+    pub file: String,
+    /// The flags and keys that were given and have no effect.
+    pub unused: Vec<String>,
+}
+
+impl WorkhorseFlags {
+    /// Also reads the file that `-config` names, and runs its `config_command`.
+    pub fn translate(mut self) -> Result<Translation, ConfigError> {
+        let file = match self.text("config") {
+            Some(path) => Section::read(Path::new(&path))?,
+            None => Section::default(),
+        };
+        translate(self, file)
+    }
+}
+
+fn translate(mut flags: WorkhorseFlags, mut file: Section) -> Result<Translation, ConfigError> {
+    if let Some(command) = file.text("config_command")? {
+        file.overlay(command::run(&command).map_err(ConfigError::on("config_command"))?);
+    }
+    let mut settings = Settings::default();
+    backend(&mut flags, &mut settings)?;
+    polls(&mut flags, &mut settings)?;
+    log(&mut flags, &mut settings)?;
+    let delay = listeners::translate(&mut flags, &mut file, &mut settings)?;
+    drain(delay, file.duration("shutdown_timeout")?, &mut settings);
+    redis::translate(&mut file, &mut settings)?;
+    settings.set(
+        "trusted_proxies",
+        file.texts("trusted_cidrs_for_x_forwarded_for")?,
+    );
+
+    Ok(Translation {
+        config: settings.to_config()?,
+        file: settings.to_file(),
+        unused: flags.unused().chain(file.unused()).collect(),
+    })
+}
+
+fn backend(flags: &mut WorkhorseFlags, settings: &mut Settings) -> Result<(), ConfigError> {
+    let mut backend = flags.text("authBackend").unwrap_or(DEFAULT_BACKEND.into());
+    if !backend.contains("://") {
+        backend.insert_str(0, "http://");
+    }
+    let backend = Url::parse(&backend).map_err(ConfigError::on("-authBackend"))?;
+    let endpoint = match flags.text("authSocket") {
+        Some(path) => format!("unix:{path}"),
+        None => backend[..Position::BeforePath].into(),
+    };
+    settings.set("jobs_upstream.urls", Some(vec![endpoint]));
+    settings.set(
+        "relative_url_root",
+        Some(backend.path()).filter(|path| *path != "/"),
+    );
+    let timeout = flags.duration("proxyHeadersTimeout")?;
+    settings.set_duration("jobs_upstream.header_timeout", unless_zero(timeout));
+    Ok(())
+}
+
+fn polls(flags: &mut WorkhorseFlags, settings: &mut Settings) -> Result<(), ConfigError> {
+    settings.set_duration("poll.duration", flags.duration("apiCiLongPollingDuration")?);
+    settings.set("gate.concurrency", flags.number("apiLimit")?);
+    settings.set("gate.queue", flags.number("apiQueueLimit")?);
+    settings.set_duration(
+        "gate.wait",
+        unless_zero(flags.duration("apiQueueDuration")?),
+    );
+    Ok(())
+}
+
+fn log(flags: &mut WorkhorseFlags, settings: &mut Settings) -> Result<(), ConfigError> {
+    match flags.text("logFormat").as_deref() {
+        None => {}
+        Some("json") => settings.set("log.format", Some("json")),
+        Some("text" | "structured") => settings.set("log.format", Some("text")),
+        Some("none") => settings.set("log.access", Some(false)),
+        Some(other) => {
+            let problem = format!("{other:?} is not json, text, structured or none");
+            return Err(ConfigError::new("-logFormat", problem));
+        }
+    }
+    Ok(())
+}
+
+/// Workhorse counts its timeout from the end of the delay, and Paddock from the signal.
+fn drain(delay: Option<Duration>, work: Option<Duration>, settings: &mut Settings) {
+    let (delay, work) = (unless_zero(delay), unless_zero(work));
+    if delay.or(work).is_some() {
+        let default = DrainSettings::default();
+        let timeout =
+            delay.unwrap_or(default.delay) + work.unwrap_or(default.timeout - default.delay);
+        settings.set_duration("drain.delay", delay);
+        settings.set_duration("drain.timeout", Some(timeout));
+    }
+}
+
+/// For settings of which Workhorse cannot tell zero from unset.
+fn unless_zero(duration: Option<Duration>) -> Option<Duration> {
+    duration.filter(|duration| !duration.is_zero())
+}

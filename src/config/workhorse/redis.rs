@@ -1,0 +1,131 @@
+//! Workhorse's `[redis]` and `[Sentinel]` tables.
+
+use percent_encoding::percent_decode_str;
+use toml::Table;
+
+use super::{document::Section, settings::Settings, tls};
+use crate::config::ConfigError;
+
+pub fn translate(file: &mut Section, settings: &mut Settings) -> Result<(), ConfigError> {
+    let sentinel_tls = file.table("Sentinel", |sentinel| sentinel.table("tls", tls::client))?;
+    file.table("redis", |redis| {
+        server(redis, sentinel_tls.flatten(), settings)
+    })?;
+    Ok(())
+}
+
+fn server(
+    redis: &mut Section,
+    sentinel_tls: Option<Table>,
+    settings: &mut Settings,
+) -> Result<(), ConfigError> {
+    if redis
+        .table("credentials_provider", |provider| provider.text("provider"))?
+        .flatten()
+        .is_some()
+    {
+        return Err(redis.refusal(
+            "credentials_provider",
+            "Paddock cannot log in with Azure Entra tokens; give it a Username and a Password, \
+             such as an access key, or leave the polls with Workhorse",
+        ));
+    }
+    let (mut username, mut password) = (redis.text("Username")?, redis.text("Password")?);
+    if let Some(urls) = redis.texts("Sentinel")? {
+        sentinels(redis, &urls, sentinel_tls, settings)?;
+    } else {
+        let url = redis
+            .text("URL")?
+            .ok_or_else(|| redis.refusal("URL", "is missing, and so is Sentinel"))?;
+        let url = SplitUrl::new(&url).map_err(|problem| redis.refusal("URL", problem))?;
+        settings.set("redis.url", Some(url.server));
+        username = username.or(url.username);
+        password = password.or(url.password);
+    }
+    settings.set("redis.username", username);
+    settings.set_password("redis.password", password);
+    settings.set("redis.db", redis.number("DB")?);
+    settings.set("redis.tls", redis.table("tls", tls::client)?);
+    Ok(())
+}
+
+fn sentinels(
+    redis: &mut Section,
+    urls: &[String],
+    tls: Option<Table>,
+    settings: &mut Settings,
+) -> Result<(), ConfigError> {
+    let urls: Result<Vec<_>, _> = urls.iter().map(|url| SplitUrl::new(url)).collect();
+    let urls = urls.map_err(|problem| redis.refusal("Sentinel", problem))?;
+    let secure = urls
+        .iter()
+        .filter(|url| url.server.starts_with("rediss:"))
+        .count();
+    if tls.is_none() && secure != 0 && secure != urls.len() {
+        return Err(redis.refusal(
+            "Sentinel",
+            "mixes rediss:// with other schemes; use one, or set [Sentinel.tls]",
+        ));
+    }
+    let master = redis.text("SentinelMaster")?;
+    let master = master.ok_or_else(|| redis.refusal("SentinelMaster", "is missing"))?;
+    let username = redis
+        .text("SentinelUsername")?
+        .or_else(|| urls.iter().find_map(|url| url.username.clone()));
+    let password = redis
+        .text("SentinelPassword")?
+        .or_else(|| urls.iter().find_map(|url| url.password.clone()));
+
+    settings.set("redis.sentinel.master", Some(master));
+    settings.set(
+        "redis.sentinel.urls",
+        Some(urls.into_iter().map(|url| url.server).collect::<Vec<_>>()),
+    );
+    settings.set("redis.sentinel.username", username);
+    settings.set_password("redis.sentinel.password", password);
+    settings.set("redis.sentinel.tls", tls);
+    Ok(())
+}
+
+/// A Redis URL with its login taken out, so that the rest can be printed.
+struct SplitUrl {
+    /// Has no database number: Workhorse always replaces it, with 0 if `DB` is unset.
+    server: String,
+    username: Option<String>,
+    password: Option<String>,
+}
+
+impl SplitUrl {
+    /// By hand, because the `url` crate refuses `unix://:password@/path`, which Go takes.
+    fn new(url: &str) -> Result<Self, &'static str> {
+        let (url, options) = url.split_once('?').unwrap_or((url, ""));
+        let (scheme, rest) = url
+            .split_once(':')
+            .ok_or("has no scheme, such as redis://")?;
+        let scheme = scheme.to_ascii_lowercase();
+        let rest = rest.strip_prefix("//").unwrap_or(rest);
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (login, host) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (username, password) = login.split_once(':').unwrap_or((login, ""));
+        // A later @ means that the split fell inside a password.
+        let sound = !path.contains('@') && !options.contains('@');
+        let server = match scheme.as_str() {
+            "unix" if host.is_empty() => format!("unix:{path}"),
+            "redis" | "rediss" | "tcp" if sound => format!("{scheme}://{host}"),
+            _ => {
+                return Err(
+                    "is not like redis://host:port, rediss://host:port or unix:/path; \
+                            in a password, percent-encode / and ?",
+                );
+            }
+        };
+        let decode = |part: &str| {
+            (!part.is_empty()).then(|| percent_decode_str(part).decode_utf8_lossy().into_owned())
+        };
+        Ok(Self {
+            server,
+            username: decode(username),
+            password: decode(password),
+        })
+    }
+}
