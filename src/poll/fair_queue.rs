@@ -5,7 +5,8 @@
 //! 1. Tokens that Redis knows wait apart from the rest, so made-up tokens cannot delay them. The
 //!    rest keep a quarter of the turns, since first polls and heartbeats are among them.
 //! 2. Within a lane polls go in rounds, and each token has one poll in a round.
-//! 3. Within a round, clients with fewer polls waiting go first.
+//! 3. Within a round, clients with fewer tokens waiting go first. In the unknown lane, where a
+//!    new token costs nothing, each further token of a client also waits one more round.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,13 +19,14 @@ use crate::watch::Token;
 /// The unknown lane is sure of one turn, and one place in the queue, in this many.
 const SHARE: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lane {
     Known,
     Unknown,
 }
 
 /// Whose poll this is.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Flow {
     pub lane: Lane,
     pub token: Option<Token>,
@@ -49,6 +51,8 @@ struct Line<T> {
     waiting: BTreeMap<Place, (Flow, T)>,
     round: u64,
     tokens: Tally<Option<Token>>,
+    flows: Tally<Flow>,
+    /// Counts a client's distinct tokens, so that one busy token is not held against the rest.
     clients: Tally<Option<IpAddr>>,
 }
 
@@ -58,6 +62,7 @@ impl<T> Default for FairQueue<T> {
             waiting: BTreeMap::new(),
             round: 0,
             tokens: Tally(HashMap::new()),
+            flows: Tally(HashMap::new()),
             clients: Tally(HashMap::new()),
         };
         Self {
@@ -76,10 +81,18 @@ impl<T> FairQueue<T> {
     pub fn push(&mut self, flow: Flow, item: T) -> Place {
         self.arrivals += 1;
         let line = &mut self.lanes[flow.lane as usize];
+        if line.flows.add(flow.clone()) == 1 {
+            line.clients.add(flow.client);
+        }
+        let crowd = line.clients.count(&flow.client);
+        let penalty = match flow.lane {
+            Lane::Known => 0,
+            Lane::Unknown => crowd - 1,
+        };
         let place = Place {
             lane: flow.lane,
-            round: line.round + line.tokens.add(flow.token.clone()),
-            crowd: line.clients.add(flow.client),
+            round: line.round + line.tokens.add(flow.token.clone()) + penalty,
+            crowd,
             arrival: self.arrivals,
         };
         line.waiting.insert(place, (flow, item));
@@ -90,7 +103,10 @@ impl<T> FairQueue<T> {
         let line = &mut self.lanes[place.lane as usize];
         let (flow, item) = line.waiting.remove(&place)?;
         line.tokens.subtract(&flow.token);
-        line.clients.subtract(&flow.client);
+        line.flows.subtract(&flow);
+        if line.flows.count(&flow) == 0 {
+            line.clients.subtract(&flow.client);
+        }
         Some(item)
     }
 
@@ -138,6 +154,10 @@ impl<K: Hash + Eq> Tally<K> {
             .or_insert(1)
     }
 
+    fn count(&self, key: &K) -> u64 {
+        self.0.get(key).copied().unwrap_or(0)
+    }
+
     fn subtract(&mut self, key: &K) {
         match self.0.get_mut(key) {
             Some(1) | None => drop(self.0.remove(key)),
@@ -162,11 +182,18 @@ mod tests {
         }
     }
 
-    /// A queue of 100 that `flood` has filled before one honest poll came. Returns that one's turn.
+    /// A queue of 100 that `flood` has filled, and in which polls have begun to pass, before one
+    /// honest poll came. Returns that one's turn.
     fn turn_behind(flood: impl Fn(usize) -> Flow, honest: Flow) -> Option<usize> {
         let mut queue = FairQueue::default();
-        let polls = (0..100).map(|n| (flood(n), false)).chain([(honest, true)]);
-        for (flow, is_honest) in polls.chain((100..500).map(|n| (flood(n), false))) {
+        for n in 0..100 + SHARE {
+            queue.push(flood(n), false);
+        }
+        for _ in 0..SHARE {
+            queue.pop();
+        }
+        let later = (200..600).map(|n| (flood(n), false));
+        for (flow, is_honest) in iter::once((honest, true)).chain(later) {
             queue.push(flow, is_honest);
             if queue.len() > 100 {
                 queue.shed();
@@ -187,19 +214,16 @@ mod tests {
     fn made_up_tokens_do_not_delay_a_first_poll_from_elsewhere() {
         assert_eq!(
             turn_behind(|n| flow(Lane::Unknown, n, 1), flow(Lane::Unknown, "new", 2)),
-            Some(1)
+            Some(0)
         );
     }
 
     #[test]
-    fn one_token_does_not_delay_another() {
-        assert_eq!(
-            turn_behind(
-                |_| flow(Lane::Known, "big", 1),
-                flow(Lane::Known, "small", 1)
-            ),
-            Some(1)
-        );
+    fn one_token_does_not_delay_another_of_the_same_client() {
+        for lane in [Lane::Known, Lane::Unknown] {
+            let turn = turn_behind(|_| flow(lane, "big", 1), flow(lane, "small", 1));
+            assert!(matches!(turn, Some(..=2)), "{lane:?}: {turn:?}");
+        }
     }
 
     #[test]
@@ -241,7 +265,7 @@ mod tests {
             left.extend(iter::from_fn(|| queue.pop()));
             left.sort();
             prop_assert_eq!(left, (0..places.len()).collect::<Vec<_>>());
-            prop_assert!(queue.lanes.iter().all(|line| line.tokens.0.is_empty() && line.clients.0.is_empty()));
+            prop_assert!(queue.lanes.iter().all(|line| line.tokens.0.is_empty() && line.flows.0.is_empty() && line.clients.0.is_empty()));
         }
     }
 }
