@@ -3,6 +3,7 @@
 use redis::{
     AsyncConnectionConfig, Cmd, ErrorKind, FromRedisValue, RedisConnectionInfo, RedisError,
     aio::{MultiplexedConnection, PubSub},
+    cmd,
 };
 use tokio::task::JoinSet;
 
@@ -48,19 +49,26 @@ impl Dialer {
     }
 
     pub async fn commands(&self, address: &Address) -> Result<Commands, Fault> {
-        let greeting = self.greeting()?.set_db(self.database.into());
+        let greeting = self.greeting()?;
         // The caller has the only deadline.
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let stream = self.open(address).await?;
         let (connection, drive) = MultiplexedConnection::new_with_config(&greeting, stream, config)
             .await
-            .map_err(fault("AUTH or SELECT"))?;
+            .map_err(fault("AUTH"))?;
         let mut driver = JoinSet::new();
         driver.spawn(drive);
-        Ok(Commands {
+        let commands = Commands {
             connection,
             _driver: driver,
-        })
+        };
+        // Not left to the greeting, which reports any refusal of SELECT as a plain ERR.
+        if self.database != 0 {
+            commands
+                .run::<()>("SELECT", cmd("SELECT").arg(self.database))
+                .await?;
+        }
+        Ok(commands)
     }
 
     /// Selects no database, since channels span them all.
@@ -121,17 +129,12 @@ impl Commands {
 pub fn fault(command: &'static str) -> impl Fn(RedisError) -> Fault {
     move |error| match (error.kind(), error.code()) {
         (_, Some("NOAUTH")) => Fault::Auth("the server wants a password, and none is set".into()),
-        (ErrorKind::AuthenticationFailed, _) | (_, Some("WRONGPASS")) => {
-            Fault::Auth("the user name or password is wrong, or the server has none".into())
-        }
+        (_, Some("WRONGPASS")) => Fault::Auth("the user name or password is wrong".into()),
         (_, Some(code)) => Fault::Refused {
             command,
             code: code.into(),
         },
         (ErrorKind::Io, _) => Fault::Closed,
-        (_, None) => Fault::Refused {
-            command,
-            code: error.category().into(),
-        },
+        (_, None) => Fault::NotRedis,
     }
 }

@@ -88,7 +88,12 @@ impl Sentinels {
             };
             match within(self.timeout, asked).await {
                 Ok(election) => return Ok(election),
-                Err(fault) => last_fault = fault,
+                Err(fault) => {
+                    last_fault = Fault::Sentinel {
+                        address: address.to_string(),
+                        fault: fault.into(),
+                    }
+                }
             }
             self.preferred.fetch_add(1, Relaxed);
         }
