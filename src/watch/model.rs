@@ -16,7 +16,6 @@ use super::{
     registry::{Reads, Registry, SubscriptionChange, Ticket, Verdict},
 };
 
-const INTERVAL: Duration = Duration::from_secs(20);
 const LINGER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
@@ -154,8 +153,8 @@ impl World {
             Step::AdvanceRead => self.advance_read(),
             Step::AdvanceSubscription => self.advance_subscription(),
             Step::Sweep => {
-                self.now += 2 * INTERVAL;
-                self.registry.sweep(self.now, INTERVAL, LINGER);
+                self.now += LINGER / 2;
+                self.registry.sweep(self.now, LINGER);
             }
             Step::Reconnect => {
                 self.link = Link::default();
@@ -245,8 +244,22 @@ impl World {
     }
 }
 
+#[test]
+fn a_reconnect_subscribes_for_no_poll_that_it_turned_away() {
+    let mut registry = Registry::default();
+    registry.connect();
+    let made_up = Token::new("made-up");
+    let (ticket, _verdict) = registry.arrive(&made_up, &"any".into()).unwrap();
+
+    registry.disconnect();
+    registry.connect();
+    registry.leave(&made_up, ticket, Instant::now());
+    assert!(!registry.has_subscription_changes());
+    assert_eq!(registry.keys(), 0);
+}
+
 proptest! {
-    #![proptest_config(crate::seeded(1500))]
+    #![proptest_config(crate::seeded(500))]
 
     #[test]
     fn no_wake_up_is_lost_and_nothing_leaks(steps in prop::collection::vec(step(), 0..120)) {

@@ -321,29 +321,21 @@ impl Registry {
         )
     }
 
-    /// Reads the keys in use again, since expiry publishes nothing, and drops those that no poll
-    /// has wanted for `linger`. To be called every `interval`.
-    pub fn sweep(&mut self, now: Instant, interval: Duration, linger: Duration) {
-        let stamp = self.clock.tick();
+    /// Drops the keys that no poll has wanted for `linger`, and reads the rest again, since expiry
+    /// publishes nothing. Even an unused one: in a batch it costs Redis far less than the lone
+    /// read that its runner's return would otherwise need.
+    pub fn sweep(&mut self, now: Instant, linger: Duration) {
         self.routine_reads.clear();
         self.entries.retain(|token, entry| {
             if entry.subscription != Subscription::Confirmed {
                 return true;
             }
-            let unused = entry
-                .last_left
-                .filter(|_| entry.polls == 0)
-                .map(|left| now - left);
-            match unused {
-                Some(unused) if unused >= linger => {
-                    self.subscriptions -= 1;
-                    self.to_unsubscribe.push_back(token.clone());
-                    return false;
-                }
-                // The runner polls another pod. Should it return, one read is cheaper than many.
-                Some(unused) if unused >= interval => entry.void(stamp),
-                _ => self.routine_reads.push_back(token.clone()),
+            if entry.polls == 0 && entry.last_left.is_some_and(|left| now - left >= linger) {
+                self.subscriptions -= 1;
+                self.to_unsubscribe.push_back(token.clone());
+                return false;
             }
+            self.routine_reads.push_back(token.clone());
             true
         });
         self.entries.shrink_to(2 * self.entries.len());
@@ -368,11 +360,14 @@ impl Registry {
         });
     }
 
+    /// Subscribes anew for the parked polls only. Any other may have a made-up token.
     pub fn connect(&mut self) {
         self.is_connected = true;
         for (token, entry) in &mut self.entries {
-            entry.subscription = Subscription::Requested;
-            self.to_subscribe.push_back(token.clone());
+            if self.polls.parked.range(entry.tickets()).next().is_some() {
+                entry.subscription = Subscription::Requested;
+                self.to_subscribe.push_back(token.clone());
+            }
         }
     }
 

@@ -20,8 +20,11 @@ use crate::{config::RedisSettings, telemetry::Throttle};
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// Short enough for several attempts within the gap that parked polls sit out.
 const LAST_RETRY: Duration = Duration::from_secs(1);
-/// The pause that lets subscriptions gather into one command. A lone one is not delayed.
-const GATHER: Duration = Duration::from_millis(100);
+/// While new subscriptions keep coming, they gather this long for each command. Their polls wait
+/// meanwhile, so it must stay well below [`super::PATIENCE`].
+const GATHER: Duration = Duration::from_millis(300);
+/// After a quiet spell, this many commands go without gathering.
+const BURST: u32 = 20;
 
 type Never = Result<Infallible, Fault>;
 
@@ -167,6 +170,8 @@ impl Supervisor {
 
     async fn subscribe(&self, link: &impl Link) -> Never {
         let metrics = &self.watcher.metrics.watch;
+        // When the commands sent so far would have ended, had each taken `GATHER`.
+        let mut spent_until = Instant::now();
         loop {
             self.watcher.subscriptions_queued.notified().await;
             match self.watcher.with(Registry::take_subscription_change) {
@@ -176,7 +181,9 @@ impl Supervisor {
                         .with(|registry| registry.on_subscribed(&tokens));
                     metrics.subscribed.inc_by(tokens.len() as u64);
                     if tokens.len() < BATCH {
-                        sleep(GATHER).await;
+                        spent_until = spent_until.max(Instant::now()) + GATHER;
+                        let owed = spent_until - Instant::now();
+                        sleep(owed.saturating_sub(GATHER * BURST)).await;
                     }
                 }
                 Some(SubscriptionChange::Unsubscribe(tokens)) => {
@@ -197,15 +204,10 @@ impl Supervisor {
     }
 
     async fn sweep(&self) -> Never {
-        let RedisSettings {
-            reread_interval,
-            linger,
-            ..
-        } = self.settings;
         loop {
-            sleep(reread_interval).await;
+            sleep(self.settings.reread_interval).await;
             self.watcher
-                .with(|registry| registry.sweep(Instant::now(), reread_interval, linger));
+                .with(|registry| registry.sweep(Instant::now(), self.settings.linger));
         }
     }
 
