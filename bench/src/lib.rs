@@ -27,6 +27,7 @@
 //! ```
 
 pub mod compare;
+pub mod demo;
 pub mod fanout;
 pub mod fleet;
 pub mod gitlab;

@@ -4,12 +4,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use paddock_bench::interrupt::unless_interrupted;
-use paddock_bench::{compare, fanout, gitlab, herd, load, storm};
+use paddock_bench::{compare, demo, fanout, gitlab, herd, load, storm};
 
 /// Paddock's load-test harness
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    /// Watch Paddock park, wake and drain, with nothing else installed
+    Demo(demo::Args),
     /// Reproduce the 502 storm of a rollout, and compare the ways to end it
     Storm(storm::Args),
     /// Measure what watching the runners' keys costs Redis as pods are added
@@ -29,6 +31,7 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Demo(args) => demo::run(args).await,
         Command::Storm(args) => unless_interrupted(storm::run(args)).await,
         Command::Fanout(args) => unless_interrupted(fanout::run(args)).await,
         Command::Herd(args) => unless_interrupted(herd::run(args)).await,

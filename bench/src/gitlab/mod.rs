@@ -14,6 +14,7 @@ mod api;
 pub mod command;
 mod endpoint;
 mod jobs;
+mod redis_keys;
 mod store;
 
 pub use endpoint::Endpoint;

@@ -130,6 +130,10 @@ impl Workload {
         self.started.elapsed()
     }
 
+    pub fn fleet(&self) -> &Fleet {
+        &self.fleet
+    }
+
     /// Adds jobs and API traffic for as long as `scenario` runs, lets them finish, and reports.
     ///
     /// `parked` counts the parked polls for the timeline, if anything can.
