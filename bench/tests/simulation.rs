@@ -84,6 +84,26 @@ async fn runners_take_and_finish_each_job_once() -> Result<()> {
     Ok(())
 }
 
+/// gitlab-runner 14.8 sends no `Job-Token` header with an update.
+#[tokio::test]
+async fn a_job_update_may_carry_its_token_in_the_body_alone() -> Result<()> {
+    let site = Site::start(Default::default()).await?;
+    let id = site.gitlab.queue_job(Tag::default()).await;
+    assert_eq!(site.poll(POLL_PATH, None).await?.status(), 201);
+
+    let mut client = Client::new(site.target(), PATIENCE);
+    let own_token = site.gitlab.job(id).unwrap().token();
+    for (token, status) in [("another", 403), (&own_token, 200)] {
+        let update = serde_json::json!({ "token": token, "state": "success" });
+        let request = client
+            .request(Method::PUT, &format!("/api/v4/jobs/{id}"))
+            .body(full(update.to_string()))?;
+        assert_eq!(client.send(request).await?.status(), status);
+    }
+    assert_eq!(site.gitlab.job(id).unwrap().state, JobState::Success);
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_current_last_update_skips_the_queue_on_both_routes_under_a_root() -> Result<()> {
     let site = Site::start(gitlab::Options {

@@ -52,16 +52,20 @@ async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
     gitlab.0.stats.lock().other_requests += 1;
     match call {
         ("PUT", ["api", "v4", "jobs", id]) => {
-            let update = read_json(body).await?;
-            with_running_job(gitlab, &head, id, |job| Ok(update_job(job, update)))
+            let Update { token, state } = read_json(body).await?;
+            // Older runners send the token only in the body.
+            let token = token.as_deref().or(job_token(&head));
+            with_running_job(gitlab, id, token, |job| Ok(update_job(job, state)))
         }
         ("PATCH", ["api", "v4", "jobs", id, "trace"]) => {
             let chunk = read(body).await?;
-            with_running_job(gitlab, &head, id, |job| append_trace(job, &head, &chunk))
+            with_running_job(gitlab, id, job_token(&head), |job| {
+                append_trace(job, &head, &chunk)
+            })
         }
         ("POST", ["api", "v4", "jobs", id, "artifacts"]) => {
             let size = discard(body).await?;
-            with_running_job(gitlab, &head, id, |job| {
+            with_running_job(gitlab, id, job_token(&head), |job| {
                 job.artifact_bytes += size;
                 json(StatusCode::CREATED, &json!({ "id": job.id }))
             })
@@ -171,19 +175,19 @@ fn assignment(job: &Job) -> serde_json::Value {
     })
 }
 
+fn job_token(head: &Parts) -> Option<&str> {
+    head.headers.get("job-token")?.to_str().ok()
+}
+
 fn with_running_job(
     gitlab: &GitLab,
-    head: &Parts,
     id: &str,
+    token: Option<&str>,
     act: impl FnOnce(&mut Job) -> Reply,
 ) -> Reply {
     let mut database = gitlab.0.database.lock();
     let job = database.job_mut(job_id(id)?).ok_or(StatusCode::NOT_FOUND)?;
-    let authorised = head
-        .headers
-        .get("job-token")
-        .is_some_and(|token| *token == job.token());
-    if !authorised || job.state != JobState::Running {
+    if token != Some(&job.token()) || job.state != JobState::Running {
         return Err(StatusCode::FORBIDDEN);
     }
     act(job)
@@ -191,11 +195,12 @@ fn with_running_job(
 
 #[derive(Deserialize)]
 struct Update {
+    token: Option<String>,
     state: Option<JobState>,
 }
 
-fn update_job(job: &mut Job, update: Update) -> Response {
-    if let Some(state @ (JobState::Success | JobState::Failed)) = update.state {
+fn update_job(job: &mut Job, state: Option<JobState>) -> Response {
+    if let Some(state @ (JobState::Success | JobState::Failed)) = state {
         job.state = state;
     }
     empty(StatusCode::OK)
