@@ -1,6 +1,6 @@
 //! A real load balancer whose set of pods changes without a reload, as in Kubernetes.
 //!
-//! It keeps connections alive on both sides, checks no health and retries nothing, so whatever
+//! It keeps its connections to the pods alive, checks no health and retries nothing, so whatever
 //! a pod does to a request reaches the client.
 
 use std::collections::BTreeSet;

@@ -26,6 +26,8 @@ pub(super) fn prepare(
     let servers: String = (options.pods.iter().enumerate())
         .map(|(index, pod)| format!("    server pod{index} {pod} disabled\n"))
         .collect();
+    // When a server dies, HAProxy answers 502 only to the first request of a client connection,
+    // and hangs up on a later one. So every request is made a first one. Pods keep their keep-alive.
     let config = format!(
         "\
 global
@@ -45,6 +47,7 @@ listen pods
     balance {balance}
     hash-type consistent
     http-reuse always
+    http-response set-header Connection close
 {servers}"
     );
     fs::write(dir.join("haproxy.cfg"), config)?;

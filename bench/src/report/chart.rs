@@ -68,6 +68,11 @@ impl Scale {
             rate: 1.1 * largest(rates.map(|(_, rate)| rate)),
         }
     }
+
+    /// Plotters overflows on a point far outside its axis, which a damaged results file can hold.
+    fn time(self, at: f64) -> f64 {
+        at.clamp(0.0, self.seconds)
+    }
 }
 
 /// Bounded, because plotters cannot place ticks on an empty or an infinite axis.
@@ -128,15 +133,15 @@ fn draw_case(area: &Area, case: &Case, scale: Scale) -> Result<()> {
     let mut polls = plot(&upper, label, scale.seconds, scale.polls, 0)?;
     let waiting = timeline
         .iter()
-        .map(|sample| (sample.at.0, sample.waiting_polls() as f64));
+        .map(|sample| (scale.time(sample.at.0), sample.waiting_polls() as f64));
     polls.draw_series(AreaSeries::new(waiting, 0.0, POLLS))?;
-    draw_signals(&mut polls, case)?;
+    draw_signals(&mut polls, case, scale)?;
 
     let mut responses = plot(&lower, "responses / s", scale.seconds, scale.rate, 28)?;
-    draw_signals(&mut responses, case)?;
+    draw_signals(&mut responses, case, scale)?;
     for band in BANDS {
         responses.draw_series(AreaSeries::new(
-            rates(timeline, band.height),
+            rates(timeline, band.height).map(|(at, rate)| (scale.time(at), rate)),
             0.0,
             band.colour,
         ))?;
@@ -169,9 +174,9 @@ fn plot<'a, 'b>(
     Ok(plot)
 }
 
-fn draw_signals(plot: &mut Plot, case: &Case) -> Result<()> {
+fn draw_signals(plot: &mut Plot, case: &Case, scale: Scale) -> Result<()> {
     let top = plot.y_range().end;
-    let line = |at, style| PathElement::new([(at, 0.0), (at, top)], style);
+    let line = |at, style| PathElement::new([(scale.time(at), 0.0), (scale.time(at), top)], style);
     // SIGKILL goes beneath, since the next pod's SIGTERM follows it within a pixel.
     let killed = case
         .replacements

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{Scenario, Settings};
+use crate::fleet::Fleet;
 use crate::gitlab::{self, Endpoint, GitLab, Store};
 use crate::metrics::Metrics;
 use crate::net::{Address, Port, Target};
@@ -103,8 +104,11 @@ impl<'a> Cluster<'a> {
     }
 
     /// A runner's first poll only fetches a `last_update`; its second parks.
-    pub async fn warm_up(&self) -> Result<()> {
-        sleep(3 * self.settings.shape.check_interval).await;
+    pub async fn warm_up(&self, fleet: &Fleet) -> Result<()> {
+        let shape = self.settings.shape;
+        let started = async || fleet.tally().polls.total() >= shape.runners as u64;
+        wait::until("the runners' first polls", started).await?;
+        sleep(2 * shape.check_interval).await;
         wait::until("polls to park", async || self.census.parked().await > 0).await
     }
 

@@ -73,7 +73,7 @@ async fn run_case(scenario: Scenario, settings: &Settings) -> Result<Case> {
     let workload = Workload::start(cluster.target(), cluster.control(), settings.shape);
 
     let roll = async {
-        cluster.warm_up().await?;
+        cluster.warm_up(workload.fleet()).await?;
         let started = workload.elapsed();
         let mut replacements = Vec::new();
         for _ in 0..rollouts {

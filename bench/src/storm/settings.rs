@@ -39,7 +39,7 @@ pub struct Args {
     /// From SIGTERM to SIGKILL [30s, 3s]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     grace: Option<Duration>,
-    /// From SIGTERM until the balancer stops using the pod [2s, 300ms]
+    /// From SIGTERM until the balancer stops using the pod [2s, 500ms]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     lag: Option<Duration>,
     /// Paddock's --drain-delay [5s, 1500ms]
@@ -109,7 +109,7 @@ impl Args {
             rollouts: self.rollouts.unwrap_or(if self.quick { 1 } else { 10 }),
             poll_duration: self.poll_duration.unwrap_or(millis(50_000, 4_000)),
             grace: self.grace.unwrap_or(millis(30_000, 3_000)),
-            lag: self.lag.unwrap_or(millis(2_000, 300)),
+            lag: self.lag.unwrap_or(millis(2_000, 500)),
             drain_delay: self.drain_delay.unwrap_or(millis(5_000, 1_500)),
             on_wake: self.on_wake.clone(),
             paddock: self.paddock_bin.clone().map_or_else(paddock_binary, Ok)?,

@@ -1,0 +1,132 @@
+//! `paddock-bench gitlab` and `paddock-bench load`, the two halves for a staging cluster.
+
+mod support;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::net::TcpListener;
+
+use anyhow::Result;
+use paddock_bench::gitlab::{self, GitLab, Store};
+use paddock_bench::net::Address;
+use paddock_bench::process::{Pod, Process, Redis, Signal, paddock_binary};
+use paddock_bench::report::Report;
+use support::{bench, expect_exit, start, text_after};
+
+const SHORT_LOAD: [&str; 4] = [
+    "load",
+    "--runners=20",
+    "--duration=2s",
+    "--check-interval=200ms",
+];
+
+async fn start_gitlab(redis: &Redis, args: &[&str]) -> Result<(Process, String)> {
+    let gitlab = start(bench(
+        [
+            &["gitlab", "--listen=127.0.0.1:0", "--redis", &redis.url()],
+            args,
+        ]
+        .concat(),
+    ))?;
+    let url = text_after(&gitlab, "Simulated GitLab at ").await?;
+    Ok((gitlab, url))
+}
+
+#[tokio::test]
+async fn load_reaches_gitlab_through_paddock_over_tls_under_a_root() -> Result<()> {
+    let redis = Redis::start().await?;
+    let (gitlab, url) = start_gitlab(&redis, &["--relative-url-root=/gitlab"]).await?;
+    let (cert, key) = (gitlab.dir().join("tls.crt"), gitlab.dir().join("tls.key"));
+    let pair = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+    fs::write(&cert, pair.cert.pem())?;
+    fs::write(&key, pair.signing_key.serialize_pem())?;
+    let pod = Pod::launch(paddock_binary()?)
+        .config("relative_url_root = \"/gitlab\"")
+        .args(["--upstream", &url, "--redis", &redis.url()])
+        .args([
+            "--tls-cert".as_ref(),
+            cert.as_os_str(),
+            "--tls-key".as_ref(),
+            key.as_os_str(),
+        ])
+        .start()
+        .await?;
+
+    let mut load = bench(SHORT_LOAD);
+    load.arg(format!("--target=https://{}/gitlab", pod.addr()))
+        .env("SSL_CERT_FILE", &cert);
+    let load = start(load)?;
+    expect_exit(&load, 0).await?;
+
+    let report = Report::open(&load.dir().join("load-report/results.json"))?;
+    let jobs = report.cases[0].observed.jobs;
+    assert!(jobs.queued > 0 && jobs.received == jobs.queued, "{jobs:?}");
+    assert!(pod.metrics().await?.polls("seen-change") > 0);
+    gitlab.signal(Signal::INT);
+    expect_exit(&gitlab, 0).await
+}
+
+#[tokio::test]
+async fn load_fails_when_requests_do() -> Result<()> {
+    let redis = Redis::start().await?;
+    let (_gitlab, url) = start_gitlab(&redis, &["--runners=19"]).await?;
+    let load = start(bench([&SHORT_LOAD[..], &["--target", &url]].concat()))?;
+    expect_exit(&load, 1).await?;
+    // The twentieth runner is unknown, and gives up after its third 403.
+    assert_eq!(text_after(&load, "FAILED: ").await?, "3 failed requests");
+    Ok(())
+}
+
+#[tokio::test]
+async fn load_sends_no_poll_to_anything_but_the_simulated_gitlab() -> Result<()> {
+    let redis = Redis::start().await?;
+    let options = gitlab::Options {
+        root: "/elsewhere".into(),
+        ..Default::default()
+    };
+    let other = GitLab::new(Store::redis(&redis.url())?, options);
+    let endpoint = other.listen(&Address::ANY_PORT)?;
+    let load = start(bench(["load", "--runners=20", "--target", &endpoint.url()]))?;
+    expect_exit(&load, 2).await?;
+    assert!(load.log().contains("answered 404"), "{}", load.log());
+    assert_eq!(other.stats().connections, 1);
+    Ok(())
+}
+
+/// The guard takes `127.1` for a host name, and the C library for 127.0.0.1. So even a broken
+/// guard reaches only this test's own listener, whose port it could not bind either.
+#[tokio::test]
+async fn nothing_is_sent_off_loopback_without_the_flag() -> Result<()> {
+    let witness = TcpListener::bind("127.0.0.1:0")?;
+    witness.set_nonblocking(true)?;
+    let port = witness.local_addr()?.port();
+    for args in [
+        format!("load --runners=1 --target=http://127.1:{port}"),
+        format!("gitlab --listen=127.0.0.1:0 --redis=redis://127.1:{port}"),
+        format!("gitlab --listen=0.0.0.0:{port} --redis=redis://127.0.0.1:{port}"),
+    ] {
+        let refused = start(bench(args.split(' ')))?;
+        expect_exit(&refused, 2).await?;
+        assert!(
+            refused.log().contains("--allow-remote"),
+            "{}",
+            refused.log()
+        );
+        assert_eq!(
+            witness.accept().unwrap_err().kind(),
+            ErrorKind::WouldBlock,
+            "{args}"
+        );
+    }
+
+    let allowed = start(bench([
+        "load",
+        "--runners=1",
+        "--allow-remote",
+        &format!("--target=http://127.1:{port}"),
+    ]))?;
+    allowed
+        .wait_for("a connection", || async { witness.accept().ok() })
+        .await
+        .map(drop)
+}
