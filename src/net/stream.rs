@@ -2,11 +2,15 @@
 
 use std::{
     io::{self, IoSlice},
+    os::fd::AsFd,
     pin::Pin,
     task::{Context, Poll},
 };
 
-use rustix::net::{RecvFlags, recv};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    net::{RecvFlags, recv},
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::{TcpStream, UnixStream},
@@ -59,23 +63,37 @@ impl Stream {
         }
     }
 
-    /// Resolves when the peer has closed its side, however many unread bytes lie before that.
-    #[cfg(target_os = "linux")]
-    pub async fn hung_up(&self) {
-        let socket = match self {
+    fn socket(&self) -> &Socket {
+        match self {
             Self::Plain(socket) => socket,
             Self::Tls(stream) => stream.get_ref().0,
-        };
+        }
+    }
+
+    /// Resolves when the peer has closed its side, however many unread bytes lie before that.
+    pub async fn hung_up(&self) {
         // Urgent data is never asked of the kernel, so only the hang-up can end this wait.
-        let _ = match socket {
+        #[cfg(target_os = "linux")]
+        let _ = match self.socket() {
             Socket::Tcp(stream) => stream.ready(Interest::PRIORITY).await,
             Socket::Unix(stream) => stream.ready(Interest::PRIORITY).await,
         };
+        #[cfg(not(target_os = "linux"))]
+        std::future::pending().await
     }
 
-    #[cfg(not(target_os = "linux"))]
-    pub async fn hung_up(&self) {
-        std::future::pending().await
+    /// Asks the kernel itself, since the runtime may not have heard yet.
+    pub fn has_hung_up(&self) -> bool {
+        let socket = match self.socket() {
+            Socket::Tcp(stream) => stream.as_fd(),
+            Socket::Unix(stream) => stream.as_fd(),
+        };
+        #[cfg(target_os = "linux")]
+        let hang_up = PollFlags::RDHUP;
+        #[cfg(not(target_os = "linux"))]
+        let hang_up = PollFlags::HUP;
+        let at_once = Timespec::default();
+        poll(&mut [PollFd::new(&socket, hang_up)], Some(&at_once)) == Ok(1)
     }
 }
 

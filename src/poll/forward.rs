@@ -1,13 +1,11 @@
 //! Taking a poll through the gate to the jobs pool, and what GitLab's answer tells of the setup.
 
-use std::pin::Pin;
-
 use hyper::{HeaderMap, StatusCode};
-use tokio::{select, task::yield_now};
+use tokio::select;
 use tracing::warn;
 
 use super::{
-    Answer, Departure, Outcome, POLLING_HEADER, Poll, Polls, Relayed,
+    Answer, Outcome, POLLING_HEADER, Poll, Polls, Relayed, Runner,
     exchange::{Exchange, Exchanged},
     fair_queue::{Flow, Lane},
     request::{Claim, Flaw},
@@ -34,9 +32,9 @@ impl Polls {
         &self,
         poll: Box<Poll>,
         reason: Reason,
-        mut gone: Pin<&mut impl Departure>,
+        runner: &mut impl Runner,
     ) -> Answer {
-        let mut relayed = match self.fetch(&poll, reason, gone.as_mut()).await {
+        let mut relayed = match self.fetch(&poll, reason, runner).await {
             Ok(relayed) => relayed,
             Err(answer) => return answer,
         };
@@ -44,7 +42,9 @@ impl Polls {
         drop(poll);
         let is_empty = relayed.response.status() == StatusCode::NO_CONTENT;
         match reason {
-            Reason::Missed(Miss::Unavailable) if is_empty => return self.pace(relayed, gone).await,
+            Reason::Missed(Miss::Unavailable) if is_empty => {
+                return self.pace(relayed, runner).await;
+            }
             Reason::Woken => relayed.outcome = Outcome::Dispatched,
             _ => {}
         }
@@ -55,7 +55,7 @@ impl Polls {
         &self,
         poll: &Poll,
         reason: Reason,
-        mut gone: Pin<&mut impl Departure>,
+        runner: &mut impl Runner,
     ) -> Result<Box<Relayed>, Answer> {
         let _proxying = Held::new(&self.metrics.poll.proxying);
         let lane = match reason {
@@ -68,17 +68,17 @@ impl Polls {
             client: poll.client,
         };
         let permit = self
-            .unless_interrupted(gone.as_mut(), self.gate.enter(flow))
+            .unless_interrupted(runner, self.gate.enter(flow))
             .await?;
         let mut permit = permit.ok_or(Answer::Empty(Outcome::Shed))?;
 
         let mut attempts = Attempts::default();
         loop {
-            let lease = self.unless_interrupted(gone.as_mut(), self.pool.lease(&mut attempts));
+            let lease = self.unless_interrupted(runner, self.pool.lease(&mut attempts));
             let lease = lease.await?.map_err(Answer::Failed)?;
-            // The last look before the point of no return. Yielding lets the runtime ask the
-            // kernel for news, so that a runner who left a moment ago is seen to have left.
-            self.unless_interrupted(gone.as_mut(), yield_now()).await?;
+            if runner.has_left().await {
+                return Err(Answer::Empty(Outcome::RunnerLeft));
+            }
 
             let exchange = tokio::spawn(
                 Exchange {
@@ -91,7 +91,7 @@ impl Polls {
             );
             let exchanged = select! {
                 biased;
-                () = gone.as_mut() => return Err(Answer::Empty(Outcome::RunnerLeft)),
+                () = runner.departure() => return Err(Answer::Empty(Outcome::RunnerLeft)),
                 exchanged = exchange => exchanged,
             };
             match exchanged.unwrap_or(Exchanged::Failed(Error::Unusable("its reader panicked"))) {
@@ -105,12 +105,12 @@ impl Polls {
 
     async fn unless_interrupted<T>(
         &self,
-        gone: Pin<&mut impl Departure>,
+        runner: &mut impl Runner,
         step: impl Future<Output = T>,
     ) -> Result<T, Answer> {
         select! {
             biased;
-            outcome = self.interruption(gone) => Err(Answer::Empty(outcome)),
+            outcome = self.interruption(runner) => Err(Answer::Empty(outcome)),
             result = step => Ok(result),
         }
     }

@@ -10,8 +10,9 @@ mod gate;
 mod job;
 mod outcome;
 mod request;
+mod runner;
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use prometheus::IntCounter;
 use tokio::{
@@ -30,6 +31,7 @@ pub use self::{
     job::Job,
     outcome::{Answer, Outcome, POLLING_HEADER, Relayed},
     request::{BodyError, Poll, read_body},
+    runner::{Runner, WatchedByHyper},
 };
 use crate::{
     config::{Config, OnWake, PollSettings},
@@ -41,10 +43,6 @@ use crate::{
 
 /// When Redis is given up, the parked polls are released over this long, not all at once.
 const OUTAGE_SPREAD: Duration = Duration::from_secs(3);
-
-/// Resolves when the runner hangs up.
-pub trait Departure: Future<Output = ()> {}
-impl<F: Future<Output = ()>> Departure for F {}
 
 pub struct Polls {
     settings: PollSettings,
@@ -62,6 +60,15 @@ pub struct Polls {
 enum Decision {
     Forward(Box<Poll>, Reason),
     Release(Outcome),
+}
+
+/// Counts a poll's outcome when it is dropped, which is all that hyper does if the runner leaves.
+struct Tally<'a>(&'a Polls, Outcome);
+
+impl Drop for Tally<'_> {
+    fn drop(&mut self) {
+        self.0.count(self.1);
+    }
 }
 
 impl Polls {
@@ -88,14 +95,15 @@ impl Polls {
     }
 
     /// This future is what a parked poll costs, so whatever is large and brief in it is boxed.
-    pub async fn serve(&self, poll: Box<Poll>, mut gone: Pin<&mut impl Departure>) -> Answer {
+    pub async fn serve(&self, poll: Box<Poll>, runner: &mut impl Runner) -> Answer {
+        let mut tally = Tally(self, Outcome::RunnerLeft);
         let decision = select! {
             biased;
-            outcome = self.interruption(gone.as_mut()) => Decision::Release(outcome),
+            outcome = self.interruption(runner) => Decision::Release(outcome),
             decision = self.decide(poll) => decision,
         };
         let answer = match decision {
-            Decision::Forward(poll, reason) => Box::pin(self.forward(poll, reason, gone)).await,
+            Decision::Forward(poll, reason) => Box::pin(self.forward(poll, reason, runner)).await,
             Decision::Release(outcome) => {
                 if outcome == Outcome::Drained {
                     self.note(Status::NoChange);
@@ -103,7 +111,7 @@ impl Polls {
                 Answer::Empty(outcome)
             }
         };
-        self.count(answer.outcome());
+        tally.1 = answer.outcome();
         answer
     }
 
@@ -121,10 +129,10 @@ impl Polls {
     }
 
     /// Resolves when a poll that is not yet written upstream must stop whatever it is doing.
-    async fn interruption(&self, gone: Pin<&mut impl Departure>) -> Outcome {
+    async fn interruption(&self, runner: &mut impl Runner) -> Outcome {
         select! {
             biased;
-            () = gone => Outcome::RunnerLeft,
+            () = runner.departure() => Outcome::RunnerLeft,
             () = self.lifecycle.reached(Phase::Draining) => Outcome::Drained,
         }
     }
@@ -196,7 +204,7 @@ impl Polls {
     }
 
     /// Sits on GitLab's 204 while Redis is away, or every runner would be back within 3 s.
-    async fn pace(&self, mut relayed: Box<Relayed>, gone: Pin<&mut impl Departure>) -> Answer {
+    async fn pace(&self, mut relayed: Box<Relayed>, runner: &mut impl Runner) -> Answer {
         let Some(_place) = self.take_place() else {
             return Answer::Relayed(relayed);
         };
@@ -208,7 +216,7 @@ impl Polls {
             .outage_hold
             .mul_f32(0.75 + fastrand::f32() / 2.0);
         select! {
-            outcome = self.interruption(gone) => if outcome == Outcome::RunnerLeft {
+            outcome = self.interruption(runner) => if outcome == Outcome::RunnerLeft {
                 return Answer::Empty(outcome);
             },
             () = sleep(hold.min(self.settings.duration)) => {}

@@ -72,7 +72,10 @@ pub async fn serve_then_drain(
 
     lifecycle.enter(Phase::Finishing);
     if timeout_at(deadline, lifecycle.finished()).await.is_ok() {
-        info!(target: ESSENTIAL, duration_ms = signalled.elapsed().as_millis() as u64, "drained");
+        info!(
+            duration_ms = signalled.elapsed().as_millis() as u64,
+            "drained"
+        );
         return Exit::Drained;
     }
     let cut = lifecycle.unfinished();

@@ -17,7 +17,7 @@ use tokio::{
 };
 
 use super::connection::Shared;
-use crate::{net::Stream, telemetry::Refusal};
+use crate::{net::Stream, poll::Runner, telemetry::Refusal};
 
 /// The most that is read ahead behind a parked poll. The rest waits in the kernel.
 const CARRY_OVER: usize = 4096;
@@ -41,17 +41,6 @@ impl Wire {
             self.unread.extend_from_slice(buffer.filled());
             Poll::Ready(read.is_ok() && !buffer.filled().is_empty())
         })
-    }
-
-    /// Resolves when the client hangs up, even by halves. It takes reading to find out: a peek
-    /// cannot tell a pipelined request from TLS's `close_notify`.
-    pub async fn departure(&mut self) {
-        while self.unread.len() < CARRY_OVER {
-            if !self.fill().await {
-                return;
-            }
-        }
-        Box::pin(self.stream.hung_up()).await;
     }
 
     /// Puts back what hyper had read but not used. It is copied, or it would pin hyper's buffer.
@@ -82,6 +71,23 @@ impl Wire {
             shared,
             stalled: None,
         })
+    }
+}
+
+impl Runner for Wire {
+    /// A half-close counts. It takes reading to find out: a peek cannot tell a pipelined request
+    /// from TLS's `close_notify`.
+    async fn departure(&mut self) {
+        while self.unread.len() < CARRY_OVER {
+            if !self.fill().await {
+                return;
+            }
+        }
+        Box::pin(self.stream.hung_up()).await;
+    }
+
+    async fn has_left(&self) -> bool {
+        self.stream.has_hung_up()
     }
 }
 

@@ -1,7 +1,5 @@
 //! A connection whose poll has been read: a bare stream, until the poll has its answer.
 
-use std::pin::pin;
-
 use hyper::{HeaderMap, StatusCode};
 use tokio::io::AsyncWriteExt;
 
@@ -27,10 +25,8 @@ pub async fn serve(connection: &mut Connection, arrival: Box<Arrival>) -> After 
         mut record,
         framing,
     } = *arrival;
-    let answer = {
-        let gone = pin!(connection.wire.departure());
-        connection.shared.router.polls.serve(poll, gone).await
-    };
+    let polls = &connection.shared.router.polls;
+    let answer = polls.serve(poll, &mut connection.wire).await;
     record.outcome = Some(answer.outcome().label());
     if answer.outcome() == Outcome::RunnerLeft {
         return After::Close;

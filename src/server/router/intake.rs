@@ -1,6 +1,6 @@
 //! Receiving the body of a poll, within its limits.
 
-use std::{future::pending, net::IpAddr, pin::pin};
+use std::net::IpAddr;
 
 use bytes::Bytes;
 use hyper::{
@@ -17,7 +17,7 @@ use tokio::{
 use super::{Handled, Peer, PollReply, Reply, refusal, reply::no_content};
 use crate::{
     lifecycle::Phase,
-    poll::{self, BodyError, Outcome, Poll, Polls},
+    poll::{self, BodyError, Outcome, Poll, Polls, WatchedByHyper},
     server::connection::Shared,
     telemetry::{Held, Record, Refusal},
     upstream::headers,
@@ -33,7 +33,8 @@ pub struct Arrival {
 impl Arrival {
     /// Serves the poll inside hyper, which drops this future if the runner leaves.
     pub async fn serve_in_place(mut self: Box<Self>, polls: &Polls) -> Response<Reply> {
-        let answer = polls.serve(self.poll, pin!(pending())).await;
+        self.record.outcome = Some(Outcome::RunnerLeft.label());
+        let answer = polls.serve(self.poll, &mut WatchedByHyper).await;
         self.record.outcome = Some(answer.outcome().label());
         Reply::of_poll(answer.into(), self.record)
     }

@@ -12,7 +12,6 @@ use hyper::{
     body::{Body, Frame, SizeHint},
     header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER},
 };
-use tokio::sync::watch;
 
 use crate::{
     poll::{Answer, Job, POLLING_HEADER},
@@ -74,7 +73,6 @@ pub struct Reply {
     upload: Option<Progress>,
     record: Option<Record>,
     job: Option<Job>,
-    stream: Option<watch::Receiver<()>>,
 }
 
 impl Reply {
@@ -110,12 +108,6 @@ impl Reply {
             fill(&mut reply, body);
             reply
         })
-    }
-
-    /// Counts as an open stream of an HTTP/2 connection until the body is done.
-    pub fn holding(mut self, stream: watch::Receiver<()>) -> Self {
-        self.stream = Some(stream);
-        self
     }
 }
 

@@ -1,16 +1,19 @@
 //! An HTTP/2 connection. Its polls wait in their streams.
 
+mod stall;
+
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use hyper::{Request, Response, body::Incoming, server::conn::http2::Builder, service::service_fn};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
+use hyper_util::rt::TokioTimer;
 use tokio::{
     select,
     sync::{Notify, watch},
     time::{Instant, sleep},
 };
 
+use self::stall::{Sending, Watchdog};
 use super::{
     connection::{Connection, Shared},
     router::{Handled, Peer, Reply},
@@ -49,7 +52,7 @@ pub async fn serve(connection: &mut Connection) {
     });
     let writes = Writes::default();
     let mut hyper = pin!(
-        Builder::new(TokioExecutor::new())
+        Builder::new(Watchdog(shared.clone()))
             .timer(TokioTimer::new())
             .max_concurrent_streams(MOST_STREAMS)
             .max_header_list_size(shared.header_bytes)
@@ -92,7 +95,7 @@ impl Streams {
     fn serve(
         self: Arc<Self>,
         request: Request<Incoming>,
-    ) -> impl Future<Output = Result<Response<Reply>, Infallible>> {
+    ) -> impl Future<Output = Result<Response<Sending>, Infallible>> {
         let open = self.open.subscribe();
         self.started.notify_waiters();
         // Boxed, so that the stream of a parked poll does not keep the room that these took.
@@ -111,11 +114,11 @@ impl Streams {
         }
     }
 
-    fn finish(&self, response: Response<Reply>, open: watch::Receiver<()>) -> Response<Reply> {
+    fn finish(&self, response: Response<Reply>, open: watch::Receiver<()>) -> Response<Sending> {
         if self.shared.lifecycle.is_draining() || self.peer.is_refused {
             self.retire.notify_one();
         }
-        response.map(|body| body.holding(open))
+        response.map(|body| Sending::new(body, open))
     }
 
     /// Resolves when the connection has had no stream for too long, and says if it was evicted.
