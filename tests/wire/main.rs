@@ -1,4 +1,15 @@
 //! The real binary, seen from its sockets, with a real Redis behind it.
 
 mod answers;
+mod clients;
+mod drain;
+mod http2;
+mod jobs;
+mod limits;
+mod listeners;
+mod parking;
+mod pools;
+mod proxying;
 mod support;
+mod telemetry;
+mod tls;

@@ -26,7 +26,7 @@ impl Pod {
     pub fn launch(binary: impl Into<PathBuf>) -> Launch {
         Launch {
             binary: binary.into(),
-            listen: None,
+            listen: Some(SocketAddr::from(([127, 0, 0, 1], 0))),
             args: Vec::new(),
             env: Vec::new(),
             config: None,
@@ -143,6 +143,12 @@ impl Launch {
         self
     }
 
+    /// Leaves the listeners to the config file. One of them must be on TCP.
+    pub fn listen_as_configured(mut self) -> Self {
+        self.listen = None;
+        self
+    }
+
     pub fn args<A: Into<OsString>>(mut self, args: impl IntoIterator<Item = A>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
         self
@@ -162,9 +168,6 @@ impl Launch {
     /// Returns once `/readyz` answers 200.
     pub async fn start(self) -> Result<Pod> {
         let dir = Process::scratch_dir()?;
-        let listen = self
-            .listen
-            .map_or("127.0.0.1:0".to_owned(), |addr| addr.to_string());
         let mut command = Command::new(self.binary);
         // An inherited PADDOCK_REDIS or PADDOCK_UPSTREAM could send the load to a real server.
         for (name, _) in std::env::vars_os() {
@@ -173,13 +176,8 @@ impl Launch {
             }
         }
         command
-            .args([
-                "serve",
-                "--listen",
-                &listen,
-                "--admin-listen",
-                "127.0.0.1:0",
-            ])
+            .args(["serve", "--admin-listen", "127.0.0.1:0"])
+            .args(self.listen.map(|addr| format!("--listen={addr}")))
             .args(self.args)
             .envs(self.env);
         if let Some(toml) = self.config {

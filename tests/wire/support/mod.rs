@@ -7,8 +7,8 @@ mod socket;
 mod upstream;
 
 pub use message::Message;
-pub use pki::Pki;
-pub use site::{PADDOCK, Setup, Site, poll_request, post};
+pub use pki::{Pair, Pki};
+pub use site::{PADDOCK, Site, get, poll_request, post};
 pub use socket::Socket;
 pub use upstream::{Call, Upstream};
 

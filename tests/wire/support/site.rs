@@ -1,15 +1,16 @@
 //! A Paddock with a Redis and two scripted upstreams, and the things that tests do to one.
 
-use std::{ffi::OsString, process::ExitStatus};
+use std::{ffi::OsString, fs, process::ExitStatus};
 
 use paddock_bench::{
     Token,
     fleet::{POLL_PATH, poll_body},
     process::{Launch, Pod, Redis, Signal},
+    wait,
 };
 use serde_json::Value;
 
-use super::{Message, Socket, Upstream, soon};
+use super::{Message, Pair, Socket, Upstream, soon};
 
 pub const PADDOCK: &str = env!("CARGO_BIN_EXE_paddock");
 
@@ -23,6 +24,11 @@ pub fn post(path: &str, headers: &[&str], body: &str) -> String {
         "POST {path} HTTP/1.1\r\nHost: gitlab.test\r\nContent-Type: application/json\r\n\
          {headers}Content-Length: {length}\r\n\r\n{body}"
     )
+}
+
+pub fn get(path: &str, headers: &[&str]) -> String {
+    let headers: String = headers.iter().map(|line| format!("{line}\r\n")).collect();
+    format!("GET {path} HTTP/1.1\r\nHost: gitlab.test\r\n{headers}\r\n")
 }
 
 /// A poll that parks once the runner is [known](Site::know).
@@ -48,6 +54,18 @@ impl Setup {
 
     pub fn config(self, toml: impl Into<String>) -> Self {
         Self(self.0.config(toml))
+    }
+
+    /// Takes a config file that names the listeners. One of them must be on TCP.
+    pub fn listeners(self, toml: impl Into<String>) -> Self {
+        Self(self.0.listen_as_configured().config(toml))
+    }
+
+    pub fn tls(self, pair: &Pair) -> Self {
+        self.args(["--tls-cert"])
+            .args([&pair.cert])
+            .args(["--tls-key"])
+            .args([&pair.key])
     }
 
     pub async fn start(self) -> Site {
@@ -145,6 +163,11 @@ impl Site {
         self.pod.process().wait_for(&what, reached).await.unwrap();
     }
 
+    pub async fn wait_for_refusals(&self, reason: &str, count: u64) {
+        self.wait_for_metric("paddock_refusals_total", &[("reason", reason)], count)
+            .await;
+    }
+
     /// The first line of the log whose message contains `text`.
     pub async fn wait_for_log(&self, text: &str) -> Value {
         let process = self.pod.process();
@@ -155,6 +178,19 @@ impl Site {
             lines.find(says)
         };
         process.wait_for(text, find).await.unwrap()
+    }
+
+    /// Sends SIGSTOP, and returns once every thread has stopped.
+    pub async fn freeze(&self) {
+        let process = self.pod.process();
+        process.signal(Signal::STOP);
+        let is_stopped = |thread: fs::DirEntry| {
+            let status = fs::read_to_string(thread.path().join("status"));
+            status.is_ok_and(|status| status.contains("(stopped)"))
+        };
+        let threads = || fs::read_dir(format!("/proc/{}/task", process.pid())).unwrap();
+        let frozen = async || threads().flatten().all(is_stopped);
+        wait::until("the process to stop", frozen).await.unwrap();
     }
 
     /// Sends SIGTERM, and returns once the drain has begun.

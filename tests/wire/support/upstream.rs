@@ -4,6 +4,7 @@ use std::{net::SocketAddr, path::Path};
 
 use paddock_bench::net::Io;
 use tokio::{
+    io::AsyncWriteExt,
     net::{TcpListener, UnixListener},
     sync::{Mutex, mpsc},
     task::JoinSet,
@@ -157,6 +158,12 @@ impl Call {
         let job = format!(r#"{{"id":{id},"token":"job-token"}}"#);
         self.answer(201, &["Content-Type: application/json"], &job)
             .await
+    }
+
+    /// Sends body bytes until Paddock closes the connection.
+    pub async fn flood_until_closed(mut self) {
+        let flood = async { while self.socket.io().write_all(&[b'x'; 65536]).await.is_ok() {} };
+        soon("the connection to be closed", flood).await;
     }
 
     fn await_next(mut self) {

@@ -1,0 +1,170 @@
+//! HTTP/2, where polls wait in their streams.
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{
+    Request, Response,
+    body::Incoming,
+    client::conn::http2::{self, SendRequest},
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use paddock_bench::{
+    Token,
+    fleet::{POLL_PATH, poll_body},
+    net::Io,
+};
+use tokio::{net::TcpStream, task::JoinHandle};
+
+use crate::support::{Pki, Site, soon};
+
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+
+struct Client {
+    sender: SendRequest<Full<Bytes>>,
+    connection: JoinHandle<hyper::Result<()>>,
+}
+
+type Pending = JoinHandle<hyper::Result<Response<Incoming>>>;
+
+impl Client {
+    async fn over(io: impl Io + 'static) -> Self {
+        let shaken = http2::handshake(TokioExecutor::new(), TokioIo::new(io)).await;
+        let (sender, connection) = shaken.unwrap();
+        let connection = tokio::spawn(connection);
+        Self { sender, connection }
+    }
+
+    async fn connect(site: &Site) -> Self {
+        Self::over(TcpStream::connect(site.pod.addr()).await.unwrap()).await
+    }
+
+    fn send(&mut self, request: hyper::http::request::Builder, body: String) -> Pending {
+        tokio::spawn(self.sender.send_request(request.body(body.into()).unwrap()))
+    }
+
+    fn poll(&mut self, token: &Token) -> Pending {
+        let request = Request::post(format!("http://gitlab.test{POLL_PATH}"))
+            .header("content-type", "application/json");
+        self.send(request, poll_body(token, Some("current")))
+    }
+}
+
+async fn answer(pending: Pending) -> Response<Incoming> {
+    soon("an answer", pending).await.unwrap().unwrap()
+}
+
+fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+    let length = (payload.len() as u32).to_be_bytes();
+    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
+fn settings(payload: &[u8]) -> Vec<u8> {
+    [PREFACE, &frame(4, 0, 0, payload)].concat()
+}
+
+#[tokio::test]
+async fn a_drain_releases_1500_polls_on_one_connection_and_ends_it_cleanly() {
+    let delay = ["--drain-delay", "5m", "--drain-timeout", "10m"];
+    let (site, token) = (Site::setup().args(delay).start().await, Token::numbered(1));
+    site.know(&token).await;
+    let mut client = Client::connect(&site).await;
+    let polls: Vec<_> = (0..1500).map(|_| client.poll(&token)).collect();
+    site.wait_for_parked(1500).await;
+
+    site.terminate().await;
+    for poll in polls {
+        let answer = answer(poll).await;
+        assert_eq!(answer.status(), 204);
+        assert_eq!(answer.headers()["gitlab-ci-builds-polling"], "yes");
+    }
+    soon("GOAWAY", client.connection).await.unwrap().unwrap();
+    assert!(client.sender.is_closed());
+}
+
+#[tokio::test]
+async fn a_reset_stream_is_unparked_and_its_neighbour_is_dispatched() {
+    let pki = Pki::new();
+    let setup = Site::setup().args(["--on-wake", "dispatch"]);
+    let (site, token) = (
+        setup.tls(&pki.issue("server")).start().await,
+        Token::numbered(1),
+    );
+    site.know(&token).await;
+    let stream = pki.connect(site.pod.addr(), &["h2", "http/1.1"]).await;
+    assert_eq!(stream.get_ref().1.alpn_protocol(), Some(&b"h2"[..]));
+    let mut client = Client::over(stream).await;
+    let (leaving, staying) = (client.poll(&token), client.poll(&token));
+    site.wait_for_parked(2).await;
+    leaving.abort();
+    site.wait_for_parked(1).await;
+    let left = [("outcome", "runner-left")];
+    site.wait_for_metric("paddock_polls_total", &left, 1).await;
+
+    site.tick(&token).await;
+    site.puma.next().await.job(7).await;
+    let job = answer(staying).await.collect().await.unwrap().to_bytes();
+    assert!(job.starts_with(br#"{"id":7"#));
+    site.puma.assert_untouched();
+    assert_eq!(site.metric("paddock_undelivered_jobs_total", &[]).await, 0);
+}
+
+#[tokio::test]
+async fn a_job_for_a_reset_stream_is_awaited_and_reported() {
+    let site = Site::start().await;
+    let mut client = Client::connect(&site).await;
+    let poll = client.poll(&Token::numbered(1));
+    let call = site.puma.next().await;
+    poll.abort();
+    site.wait_for_metric("gitlab_workhorse_http_in_flight_requests", &[], 0)
+        .await;
+    call.job(42).await;
+    assert_eq!(site.wait_for_log("not delivered").await["job_id"], 42);
+}
+
+#[tokio::test]
+async fn the_upstream_gets_http_1_1_with_a_host_and_one_cookie_line() {
+    let site = Site::start().await;
+    let request = Request::put("http://public.test/a?b")
+        .header("cookie", "a=1")
+        .header("cookie", "b=2")
+        .header("cookie", "c=3");
+    let mut client = Client::connect(&site).await;
+    let pending = client.send(request, "body".into());
+    let chunked = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nTrailer: Sum\r\n\r\n\
+                   2\r\nok\r\n0\r\nSum: 2\r\n\r\n";
+    let request = site.workhorse.next().await.answer_with(chunked).await;
+    assert_eq!(request.line, "PUT /a?b HTTP/1.1");
+    assert_eq!(request.header("host"), Some("public.test"));
+    assert_eq!(request.header("cookie"), Some("a=1; b=2; c=3"));
+    assert_eq!(request.text(), "body");
+
+    let body = answer(pending).await.collect().await.unwrap();
+    assert_eq!(body.trailers().unwrap()["sum"], "2");
+    assert_eq!(body.to_bytes(), "ok");
+}
+
+#[tokio::test]
+async fn a_peer_that_never_acknowledges_goaway_does_not_hold_the_exit() {
+    let delay = ["--drain-delay", "0s", "--drain-timeout", "10m"];
+    let site = Site::setup().args(delay).start().await;
+    let mut deaf = site.send(settings(&[])).await;
+    deaf.read_exactly(9).await;
+    site.terminate().await;
+    assert!(site.exited().await.success());
+}
+
+#[tokio::test]
+async fn a_stream_whose_window_stays_shut_frees_its_upstream_connection() {
+    let site = Site::setup()
+        .config("timeouts.stall = '300ms'")
+        .start()
+        .await;
+    let no_window = settings(&[0, 4, 0, 0, 0, 0]);
+    // GET, http and / from HPACK's static table, then the authority "a".
+    let request = frame(1, 0x05, 1, &[0x82, 0x86, 0x84, 0x01, 1, b'a']);
+    let _client = site.send([no_window, request].concat()).await;
+    let mut call = site.workhorse.next().await;
+    call.socket.send("HTTP/1.1 200 OK\r\n\r\n").await;
+    call.flood_until_closed().await;
+    site.wait_for_refusals("stall-timeout", 1).await;
+}
