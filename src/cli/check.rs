@@ -1,6 +1,10 @@
 //! `paddock check`: finds before a deploy what would go wrong after it.
 
-use std::{fmt::Display, process::ExitCode};
+use std::{
+    fmt::Display,
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use tokio::runtime::Builder;
 
@@ -13,17 +17,22 @@ struct Report {
 
 impl Report {
     fn pass(&self, subject: impl Display, finding: impl Display) {
-        println!("ok       {subject}: {finding}");
+        say("ok", subject, finding);
     }
 
     fn warn(&self, subject: impl Display, finding: impl Display) {
-        println!("warning  {subject}: {finding}");
+        say("warning", subject, finding);
     }
 
     fn fail(&mut self, subject: impl Display, finding: impl Display) {
-        println!("failed   {subject}: {finding}");
+        say("failed", subject, finding);
         self.has_failed = true;
     }
+}
+
+fn say(verdict: &str, subject: impl Display, finding: impl Display) {
+    // A reader such as `head` may leave early, and the exit status still has the verdict.
+    let _ = writeln!(io::stdout(), "{verdict:8} {subject}: {finding}");
 }
 
 pub fn run(config: &Config, connect: bool) -> anyhow::Result<ExitCode> {

@@ -4,9 +4,12 @@ mod check;
 mod serve;
 mod workhorse;
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
-use clap::Parser;
+use clap::{
+    Parser,
+    error::{ContextKind, ContextValue},
+};
 
 use crate::{config::Flags, telemetry::log};
 
@@ -38,10 +41,27 @@ enum Command {
 
 /// The whole of the `paddock` command.
 pub fn main() -> ExitCode {
-    run(Command::parse()).unwrap_or_else(|error| {
+    let command = Command::try_parse().unwrap_or_else(|error| name_the_variable(error).exit());
+    run(command).unwrap_or_else(|error| {
         eprintln!("paddock: {error}");
         ExitCode::from(BAD_SETTINGS)
     })
+}
+
+/// clap blames the flag even for a value that came from the environment.
+fn name_the_variable(mut error: clap::Error) -> clap::Error {
+    if let Some(ContextValue::String(usage)) = error.get(ContextKind::InvalidArg)
+        && let Some((flag, _)) = usage.trim_start_matches('-').split_once(' ')
+        && let variable = format!("PADDOCK_{}", flag.replace('-', "_").to_uppercase())
+        && env::var_os(&variable).is_some()
+    {
+        let tip = format!("{variable} is set, and stands in for --{flag}");
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
+    }
+    error
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {

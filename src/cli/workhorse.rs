@@ -1,11 +1,20 @@
 //! `paddock workhorse`: `serve`, with the settings in Workhorse's language.
 
-use std::process::ExitCode;
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
+use anyhow::anyhow;
 use tracing::info;
 
 use super::serve;
-use crate::{config::WorkhorseFlags, telemetry::log};
+use crate::{
+    config::{Translation, WorkhorseFlags},
+    telemetry::log,
+};
+
+const UNUSED: &str = "Workhorse settings that have no effect on Paddock";
 
 pub const HELP: &str = "\
 Serve the polls alone, from Workhorse's own flags and config.toml.
@@ -36,29 +45,38 @@ Workhorse's other flags are accepted and have no effect.
 pub fn run(args: Vec<String>) -> anyhow::Result<ExitCode> {
     let mut flags = WorkhorseFlags::parse(args)?;
     if flags.switch("h") || flags.switch("help") {
-        print!("{HELP}");
-        return Ok(ExitCode::SUCCESS);
+        return print(HELP);
     }
     if flags.switch("version") {
-        println!("paddock {}", env!("CARGO_PKG_VERSION"));
-        return Ok(ExitCode::SUCCESS);
+        return print(concat!("paddock ", env!("CARGO_PKG_VERSION"), "\n"));
     }
     let only_print = flags.switch("print-config");
     let translation = flags.translate()?;
-    let unused = translation.unused.join(", ");
     if only_print {
-        if !unused.is_empty() {
-            println!("# These settings of Workhorse have no effect on Paddock: {unused}");
-        }
-        print!("{}", translation.file);
-        return Ok(ExitCode::SUCCESS);
+        return print(&(remarks(&translation) + &translation.file));
     }
     log::start(&translation.config.log)?;
-    if !unused.is_empty() {
-        info!(
-            settings = unused,
-            "these settings of Workhorse have no effect on Paddock"
-        );
+    if !translation.unused.is_empty() {
+        info!(settings = translation.unused.join(", "), "{UNUSED}");
     }
     serve::run(translation.config)
+}
+
+/// What a start would log, as comments.
+fn remarks(translation: &Translation) -> String {
+    let mut remarks = String::new();
+    if translation.config.redis.target().is_none() {
+        remarks += "# Warning: -config gave no [redis] table, so polls would only be forwarded.\n";
+    }
+    if !translation.unused.is_empty() {
+        remarks += &format!("# {UNUSED}: {}\n", translation.unused.join(", "));
+    }
+    remarks
+}
+
+fn print(text: &str) -> anyhow::Result<ExitCode> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Ok(()) => Ok(ExitCode::SUCCESS),
+        Err(error) => Err(anyhow!("cannot write to standard output: {error}")),
+    }
 }

@@ -63,15 +63,13 @@ impl FromStr for ListenAddr {
         if let Some(name) = text.strip_prefix("systemd:") {
             return Ok(Self::Systemd(Some(name.into())));
         }
-        Address::unix(text)
-            .or_else(|| host_and_port(text))
-            .map(Self::Bind)
-            .ok_or_else(|| {
-                format!(
-                    "{text:?} is not an address to listen on; write host:port, [::]:port, \
+        match Address::unix(text).or_else(|| host_and_port(text)) {
+            Some(address) => Ok(Self::Bind(address)),
+            None => Err(format!(
+                "{text:?} is not an address to listen on; write host:port, [::]:port, \
                  unix:/path, systemd or systemd:NAME"
-                )
-            })
+            )),
+        }
     }
 }
 

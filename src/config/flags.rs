@@ -14,12 +14,8 @@ pub struct Flags {
     config: Option<PathBuf>,
 
     /// Where runners connect: host:port, unix:/path or systemd[:NAME] [default: 127.0.0.1:8282]
-    #[arg(
-        long,
-        env = "PADDOCK_LISTEN",
-        value_name = "ADDR",
-        value_delimiter = ','
-    )]
+    #[arg(long, env = "PADDOCK_LISTEN", value_name = "ADDR")]
+    #[arg(value_delimiter = ',')]
     listen: Vec<ListenAddr>,
 
     /// Where /readyz, /livez and /metrics are served [default: 127.0.0.1:9292]
@@ -27,32 +23,18 @@ pub struct Flags {
     admin_listen: Option<ListenAddr>,
 
     /// An endpoint for every route but the polls: Workhorse. Without one they get 404
-    #[arg(
-        long,
-        env = "PADDOCK_UPSTREAM",
-        value_name = "URL",
-        value_delimiter = ','
-    )]
-    #[arg(hide_env_values = true)]
+    #[arg(long, env = "PADDOCK_UPSTREAM", value_name = "URL")]
+    #[arg(value_delimiter = ',', hide_env_values = true)]
     upstream: Vec<String>,
 
     /// An endpoint for the polls: Puma [default: those of --upstream]
-    #[arg(
-        long,
-        env = "PADDOCK_JOBS_UPSTREAM",
-        value_name = "URL",
-        value_delimiter = ','
-    )]
-    #[arg(hide_env_values = true)]
+    #[arg(long, env = "PADDOCK_JOBS_UPSTREAM", value_name = "URL")]
+    #[arg(value_delimiter = ',', hide_env_values = true)]
     jobs_upstream: Vec<String>,
 
     /// The Redis that GitLab gives to Workhorse. Without it polls are only forwarded
-    #[arg(
-        long,
-        env = "PADDOCK_REDIS",
-        value_name = "URL",
-        hide_env_values = true
-    )]
+    #[arg(long, env = "PADDOCK_REDIS", value_name = "URL")]
+    #[arg(hide_env_values = true)]
     redis: Option<String>,
 
     /// How long a poll is held [default: 50s]
@@ -79,21 +61,13 @@ pub struct Flags {
     drain_timeout: Option<Duration>,
 
     /// Serve runners over TLS with this PEM certificate chain
-    #[arg(
-        long,
-        env = "PADDOCK_TLS_CERT",
-        value_name = "FILE",
-        requires = "tls_key"
-    )]
+    #[arg(long, env = "PADDOCK_TLS_CERT", value_name = "FILE")]
+    #[arg(requires = "tls_key")]
     tls_cert: Option<PathBuf>,
 
     /// The PEM private key for --tls-cert
-    #[arg(
-        long,
-        env = "PADDOCK_TLS_KEY",
-        value_name = "FILE",
-        requires = "tls_cert"
-    )]
+    #[arg(long, env = "PADDOCK_TLS_KEY", value_name = "FILE")]
+    #[arg(requires = "tls_cert")]
     tls_key: Option<PathBuf>,
 
     /// Log every request [default: on]
@@ -138,14 +112,18 @@ impl Flags {
         }
         set(
             &mut config.upstream.urls,
-            services("--upstream", &self.upstream)?,
+            services("--upstream (PADDOCK_UPSTREAM)", &self.upstream)?,
         );
         set(
             &mut config.jobs_upstream.urls,
-            services("--jobs-upstream", &self.jobs_upstream)?,
+            services(
+                "--jobs-upstream (PADDOCK_JOBS_UPSTREAM)",
+                &self.jobs_upstream,
+            )?,
         );
         if let Some(url) = self.redis {
-            config.redis.url = Some(url.trim().parse().map_err(ConfigError::on("--redis"))?);
+            let blame = ConfigError::on("--redis (PADDOCK_REDIS)");
+            config.redis.url = Some(url.trim().parse().map_err(blame)?);
             config.redis.sentinel = None;
         }
         set(&mut config.poll.duration, self.poll_duration);

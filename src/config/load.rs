@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, fs::File, io::Read, path::Path};
 
-use super::Config;
+use super::{Config, wording};
 
 const LARGEST_FILE: u64 = 1024 * 1024;
 
@@ -43,19 +43,10 @@ impl Config {
     }
 
     fn parse(text: &str) -> Result<Self, ConfigError> {
-        let document = toml::Deserializer::parse(text)
-            .map_err(|error| ConfigError::new(line_of(text, &error), error.message()))?;
-        serde_path_to_error::deserialize(document).map_err(|error| {
-            let setting = format!("{}, {}", line_of(text, error.inner()), error.path());
-            ConfigError::new(setting, error.inner().message())
-        })
+        let document =
+            toml::Deserializer::parse(text).map_err(|error| wording::syntax(text, &error))?;
+        serde_path_to_error::deserialize(document).map_err(|error| wording::setting(text, &error))
     }
-}
-
-/// For use in place of the error's own `Display`, which prints the line, password and all.
-pub(super) fn line_of(text: &str, error: &toml::de::Error) -> String {
-    let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-    format!("line {}", 1 + before.filter(|byte| *byte == b'\n').count())
 }
 
 /// Reads a small text file, such as settings or a password.
@@ -153,6 +144,37 @@ mod tests {
             let message = refusal(&format!("[redis]\n{line}"));
             assert!(
                 message.contains("line 2") && !message.contains("271828"),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_line_copied_from_a_web_page_is_refused_with_the_cause() {
+        for line in ["duration\u{a0}= '5s'", "duration = “5s”"] {
+            let message = refusal(&format!("[poll]\n{line}"));
+            assert!(
+                message.starts_with("line 2: has a non-breaking"),
+                "{message}"
+            );
+        }
+    }
+
+    #[test]
+    fn no_refusal_of_a_wrong_type_speaks_rust() {
+        let example = uncommented(|_| true);
+        for line in example.lines().filter(|line| !line.starts_with('#')) {
+            let Some((key, _)) = line.split_once(" = ") else {
+                continue;
+            };
+            let message = Config::parse(&example.replace(line, &format!("{key} = -1.5")))
+                .unwrap_err()
+                .to_string();
+            let rust = [
+                "invalid", "expected", "wanted", "struct", "usize", "u32", "sequence", "string",
+            ];
+            assert!(
+                message.contains(key) && !rust.iter().any(|word| message.contains(word)),
                 "{message}"
             );
         }

@@ -9,6 +9,7 @@ mod redis;
 mod schema;
 mod validate;
 mod values;
+mod wording;
 mod workhorse;
 
 pub(crate) use self::{
@@ -18,6 +19,6 @@ pub(crate) use self::{
     redis::{Login, RedisSettings, RedisTarget, SentinelSettings},
     schema::*,
     values::{Network, SocketMode, UrlRoot},
-    workhorse::WorkhorseFlags,
+    workhorse::{Translation, WorkhorseFlags},
 };
 pub use self::{load::ConfigError, schema::Config};

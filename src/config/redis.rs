@@ -191,6 +191,10 @@ impl FromStr for RedisUrl {
             return Err(bad("has a query or a fragment"));
         }
         if let Some(address) = Address::unix(text) {
+            // Go's clients take unix://:password@/path. Here it would be logged as the path.
+            if text.contains("@/") {
+                return Err("a unix: URL takes no login; set username and password".into());
+            }
             let (username, password, db) = (None, None, None);
             return Ok(Self {
                 address,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{
     Address, ListenAddr, RedisSettings, Service,
     address::upstream_urls,
-    values::{Network, SocketMode, UrlRoot, duration, positive_duration},
+    values::{HealthPath, Network, SocketMode, UrlRoot, duration, positive_duration},
 };
 
 /// Paddock's settings, as described in `config/paddock.toml`.
@@ -154,7 +154,7 @@ pub struct PoolSettings {
     pub idle_timeout: Duration,
     #[serde(deserialize_with = "positive_duration")]
     pub resolve_interval: Duration,
-    pub health_path: Option<super::values::HealthPath>,
+    pub health_path: Option<HealthPath>,
     #[serde(deserialize_with = "positive_duration")]
     pub health_interval: Duration,
     pub tls: Option<ClientTls>,

@@ -7,7 +7,7 @@ use std::{fmt::Display, path::Path, time::Duration};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::config::{ConfigError, load::line_of, read_text, values::parse_duration};
+use crate::config::{ConfigError, read_text, values::parse_duration, wording};
 
 pub type Entries = Map<String, Value>;
 
@@ -33,12 +33,12 @@ impl Section {
                 entries,
                 ..Self::default()
             }),
-            Err(error) if text.contains("{%") => Err(ConfigError::new(
-                line_of(text, &error),
+            Err(_) if text.contains("{%") => Err(ConfigError::new(
+                "not TOML",
                 "this is the template from GitLab's ConfigMap; use the file that the Workhorse \
                  container renders from it, /srv/gitlab/config/workhorse-config.toml",
             )),
-            Err(error) => Err(ConfigError::new(line_of(text, &error), error.message())),
+            Err(error) => Err(wording::syntax(text, &error)),
         }
     }
 
