@@ -1,0 +1,158 @@
+//! The alert rules and the dashboard, held against what the binary exports.
+
+use std::{fs, process::Command};
+
+use paddock_bench::{
+    gitlab::{self, GitLab, Store},
+    metrics::{Metrics, Series},
+    net::Address,
+    process::{Pod, Redis},
+};
+use serde_json::{Value, json};
+
+use crate::{PADDOCK, deploy_file, deploy_path, stdout_of};
+
+const ALERTS: &str = "helm/paddock/files/alerts.yaml";
+/// Labels that Prometheus adds to every series of a target.
+const TARGET_LABELS: [&str; 3] = ["job", "namespace", "instance"];
+
+/// A fresh process, because `increase` misses the first event of a counter that starts absent.
+async fn exported() -> Metrics {
+    let redis = Redis::start().await.unwrap();
+    let gitlab = GitLab::new(
+        Store::redis(&redis.url()).unwrap(),
+        gitlab::Options::default(),
+    );
+    let puma = gitlab.listen(&Address::ANY_PORT).unwrap();
+    let launch =
+        Pod::launch(PADDOCK).args(["--jobs-upstream", &puma.url(), "--redis", &redis.url()]);
+    launch.start().await.unwrap().metrics().await.unwrap()
+}
+
+fn is_in_name(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || letter == '_'
+}
+
+/// Requires each `name{label="a|b"}` in `query` to match a series for every alternative.
+fn assert_exported(query: &str, metrics: &Metrics) {
+    let mut selectors = query.match_indices('{').peekable();
+    assert!(selectors.peek().is_some(), "{query} selects nothing");
+    for (brace, _) in selectors {
+        let name = query[..brace]
+            .rsplit(|letter| !is_in_name(letter))
+            .next()
+            .unwrap();
+        let series: Vec<&Series> = metrics
+            .series()
+            .iter()
+            .filter(|series| series.name == name)
+            .collect();
+        assert!(
+            name == "up" || !series.is_empty(),
+            "{name} is not exported, in {query}"
+        );
+
+        for matcher in query[brace + 1..].split('}').next().unwrap().split(", ") {
+            let (label, values) = matcher.split_once('=').unwrap();
+            for value in values.trim_matches(['~', '"']).split('|') {
+                let found = series
+                    .iter()
+                    .any(|series| series.labels.get(label).is_some_and(|it| it == value));
+                assert!(
+                    found || TARGET_LABELS.contains(&label),
+                    "{name} has no {label}={value}"
+                );
+            }
+        }
+    }
+    // A name without braces would have escaped the check above.
+    let words = query.split_inclusive(|letter| !is_in_name(letter));
+    for word in words.filter(|word| {
+        ["paddock_", "gitlab_", "process_"]
+            .iter()
+            .any(|it| word.starts_with(it))
+    }) {
+        assert!(
+            word.ends_with('{'),
+            "{word} is not narrowed to a job, in {query}"
+        );
+    }
+}
+
+fn dashboard_queries() -> Vec<String> {
+    let dashboard: Value =
+        serde_json::from_str(&deploy_file("helm/paddock/files/dashboard.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap();
+    let targets = panels
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
+    targets
+        .map(|target| target["expr"].as_str().unwrap().into())
+        .collect()
+}
+
+#[tokio::test]
+async fn every_dashboard_query_and_alert_names_series_that_are_exported() {
+    let metrics = exported().await;
+    let alerts = deploy_file(ALERTS);
+    let expressions = alerts
+        .split("expr:")
+        .skip(1)
+        .map(|rest| rest.split("labels:").next().unwrap());
+    let queries: Vec<_> = expressions
+        .map(Into::into)
+        .chain(dashboard_queries())
+        .collect();
+    assert!(
+        queries.len() > 25,
+        "only {} queries were found",
+        queries.len()
+    );
+    for query in queries {
+        assert_exported(&query, &metrics);
+    }
+}
+
+#[test]
+fn every_dashboard_query_is_promql() {
+    let as_rule = |query: String| json!({"record": "panel", "expr": query.replace("$__rate_interval", "1m").replace("$__range", "1h")});
+    let rules: Vec<_> = dashboard_queries().into_iter().map(as_rule).collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(
+        &file,
+        json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string(),
+    )
+    .unwrap();
+    let report = stdout_of(
+        Command::new("promtool")
+            .args(["check", "rules", "--lint=none"])
+            .arg(file.path()),
+    );
+    assert!(
+        report.contains(&format!("{} rules found", rules.len())),
+        "{report}"
+    );
+}
+
+#[test]
+fn every_alert_passes_a_unit_test_and_has_a_section_in_the_manual() {
+    let tests = "checks/alerts.test.yaml";
+    stdout_of(
+        Command::new("promtool")
+            .args(["test", "rules"])
+            .arg(deploy_path(tests)),
+    );
+    for name in deploy_file(ALERTS)
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("- alert: "))
+    {
+        assert!(
+            deploy_file(tests).contains(&format!("- alertname: {name}\n")),
+            "{name} is untested"
+        );
+        assert!(
+            deploy_file("../docs/alerts.md").contains(&format!("## {name}\n")),
+            "{name} is unexplained"
+        );
+    }
+}
