@@ -32,20 +32,27 @@ enum Step {
     Reconnect,
 }
 
+/// Decoded from one number, since generating it with `prop_oneof!` takes most of the test's time.
 fn step() -> impl Strategy<Value = Step> {
-    let runner = || 0..2u8;
-    prop_oneof![
-        6 => (runner(), prop::bool::weighted(0.2)).prop_map(|(runner, is_stale)| Step::Arrive { runner, is_stale }),
-        2 => any::<usize>().prop_map(Step::Leave),
-        3 => runner().prop_map(Step::Set),
-        1 => runner().prop_map(Step::Expire),
-        4 => any::<usize>().prop_map(Step::Publish),
-        4 => Just(Step::Deliver),
-        16 => Just(Step::AdvanceRead),
-        8 => Just(Step::AdvanceSubscription),
-        2 => Just(Step::Sweep),
-        1 => Just(Step::Reconnect),
-    ]
+    any::<u32>().prop_map(|bits| {
+        let (kind, n) = (bits % 47, bits as usize / 47);
+        let runner = (n % 2) as u8;
+        match kind {
+            0..6 => Step::Arrive {
+                runner,
+                is_stale: n.is_multiple_of(5),
+            },
+            6..8 => Step::Leave(n),
+            8..11 => Step::Set(runner),
+            11 => Step::Expire(runner),
+            12..16 => Step::Publish(n),
+            16..20 => Step::Deliver,
+            20..36 => Step::AdvanceRead,
+            36..44 => Step::AdvanceSubscription,
+            44..46 => Step::Sweep,
+            _ => Step::Reconnect,
+        }
+    })
 }
 
 struct Runner {
@@ -258,8 +265,27 @@ fn a_reconnect_subscribes_for_no_poll_that_it_turned_away() {
     assert_eq!(registry.keys(), 0);
 }
 
+#[test]
+fn the_memory_of_a_fleet_that_left_is_given_back() {
+    let mut world = World::new();
+    for runner in 0..=u8::MAX {
+        world.keys.insert(token(runner), "first".into());
+        world.take(Step::Arrive {
+            runner,
+            is_stale: false,
+        });
+    }
+    world.settle();
+    assert_eq!(world.registry.subscriptions(), 256);
+
+    (0..256).for_each(|_| world.take(Step::Leave(0)));
+    world.now += LINGER;
+    world.take(Step::Sweep);
+    assert_eq!(world.registry.room_for_keys(), 0);
+}
+
 proptest! {
-    #![proptest_config(crate::seeded(500))]
+    #![proptest_config(crate::seeded(1000))]
 
     #[test]
     fn no_wake_up_is_lost_and_nothing_leaks(steps in prop::collection::vec(step(), 0..120)) {

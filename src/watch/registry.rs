@@ -398,6 +398,11 @@ impl Registry {
     pub fn keys(&self) -> usize {
         self.entries.len()
     }
+
+    #[cfg(test)]
+    pub fn room_for_keys(&self) -> usize {
+        self.entries.capacity()
+    }
 }
 
 /// Takes up to `most` from the front, and gives back the memory of a past burst.

@@ -3,6 +3,7 @@
 mod answers;
 mod clients;
 mod drain;
+mod gate;
 mod http2;
 mod jobs;
 mod limits;
@@ -10,6 +11,7 @@ mod listeners;
 mod parking;
 mod pools;
 mod proxying;
+mod redis;
 mod support;
 mod telemetry;
 mod tls;

@@ -1,0 +1,10 @@
+//! The fan-out against real Redis servers: what it costs, how it connects, and how it fails.
+
+mod check;
+mod connecting;
+mod cost;
+mod faults;
+mod relay;
+mod rig;
+mod sentinel;
+mod waking;

@@ -1,0 +1,173 @@
+//! Following the primary that a real Sentinel names.
+
+use std::fs;
+
+use paddock_bench::{
+    Token,
+    net::Port,
+    process::{Process, Program, Redis},
+    wait,
+};
+use redis::aio::MultiplexedConnection;
+
+use super::rig::{
+    FAULTS, UP, assert_parks_and_wakes, channels, connected, info, launch, run, wait_for_at_least,
+    wait_for_complaint,
+};
+
+const PASSWORD: &str = "sentinel-secret";
+
+struct Sentinel {
+    process: Process,
+    port: Port,
+    connection: MultiplexedConnection,
+}
+
+impl Sentinel {
+    async fn watching(primary: &Redis) -> Self {
+        let (dir, port) = (Process::scratch_dir().unwrap(), Port::reserve().unwrap());
+        let number = port.addr().port();
+        let config = format!("bind 127.0.0.1\nport {number}\nrequirepass {PASSWORD}\n");
+        fs::write(dir.path().join("sentinel.conf"), config).unwrap();
+        let mut command = Program::REDIS.command().unwrap();
+        command
+            .current_dir(&dir)
+            .args(["sentinel.conf", "--sentinel"]);
+        let process = Process::spawn_in(dir, command).unwrap();
+
+        let client = redis::Client::open(format!("redis://:{PASSWORD}@{}", port.addr())).unwrap();
+        let patient =
+            redis::AsyncConnectionConfig::new().set_response_timeout(Some(wait::PATIENCE));
+        let connect = || async {
+            let connection = client.get_multiplexed_async_connection_with_config(&patient);
+            connection.await.ok()
+        };
+        let connection = process.wait_for("a connection", connect).await.unwrap();
+        let sentinel = Self {
+            process,
+            port,
+            connection,
+        };
+        sentinel.monitor(primary).await;
+        sentinel
+    }
+
+    async fn monitor(&self, primary: &Redis) {
+        let port = primary.addr().port().to_string();
+        self.tell(&["MONITOR", "gitlab", "127.0.0.1", &port, "1"])
+            .await;
+    }
+
+    async fn tell(&self, words: &[&str]) {
+        let mut connection = self.connection.clone();
+        let mut command = redis::cmd("SENTINEL");
+        command
+            .arg(words)
+            .exec_async(&mut connection)
+            .await
+            .unwrap();
+    }
+}
+
+/// Settings that list the Sentinels on `ports`.
+fn config(ports: &[&Port], password: &str) -> String {
+    let url = |port: &&Port| format!("redis://{}", port.addr());
+    let urls: Vec<_> = ports.iter().map(url).collect();
+    format!(
+        "redis.ping_interval = '50ms'\nredis.max_gap = '1h'\n\
+         redis.sentinel = {{ master = 'gitlab', urls = {urls:?}, password = '{password}' }}"
+    )
+}
+
+#[tokio::test]
+async fn parked_polls_outlast_a_failover_from_a_dead_primary() {
+    let primary = Redis::start_with(["--repl-diskless-sync", "no"])
+        .await
+        .unwrap();
+    let port = primary.addr().port().to_string();
+    let replica = Redis::start_with(["--replicaof", "127.0.0.1", &port])
+        .await
+        .unwrap();
+    let is_in_sync = async || info(&replica, "master_link_status").await.as_deref() == Some("up");
+    wait::until("the replica", is_in_sync).await.unwrap();
+    let sentinel = Sentinel::watching(&primary).await;
+
+    let mut site = connected(primary, &config(&[&sentinel.port], PASSWORD)).await;
+    let token = Token::numbered(1);
+    let mut runner = site.park(&token).await;
+    let exists = format!("EXISTS {}", token.queue_key());
+    let is_ready =
+        async || sentinel.process.log().contains("+slave") && run(&replica, &exists).await;
+    wait::until("a replica to promote", is_ready).await.unwrap();
+
+    site.redis.stop().await.unwrap();
+    site.redis = replica;
+    sentinel
+        .tell(&["SET", "gitlab", "down-after-milliseconds", "500"])
+        .await;
+    let has_moved = async || {
+        channels(&site.redis)
+            .await
+            .iter()
+            .any(|name| name.ends_with(token.as_str()))
+    };
+    wait::until("the subscription to move", has_moved)
+        .await
+        .unwrap();
+    assert_eq!(info(&site.redis, "role").await.unwrap(), "master");
+    assert_eq!(site.pod.metrics().await.unwrap().parked(), 1);
+    site.tick(&token).await;
+    runner.read().await.assert_released();
+}
+
+/// The two servers are strangers, so neither replication nor Sentinel's closing of clients helps.
+#[tokio::test]
+async fn a_failover_is_followed_though_the_old_primary_stays_up() {
+    let (old, new) = (Redis::start().await.unwrap(), Redis::start().await.unwrap());
+    let sentinel = Sentinel::watching(&old).await;
+    let mut site = connected(old, &config(&[&sentinel.port], PASSWORD)).await;
+    let token = Token::numbered(1);
+    let mut runner = site.park(&token).await;
+
+    let old = std::mem::replace(&mut site.redis, new);
+    site.know(&token).await;
+    sentinel.tell(&["REMOVE", "gitlab"]).await;
+    sentinel.monitor(&site.redis).await;
+    site.wait_for_metric(FAULTS, &[("cause", "failover")], 1)
+        .await;
+
+    site.tick(&token).await;
+    runner.read().await.assert_released();
+    // This runner's key is in the new primary alone, so the reads have moved too.
+    assert_parks_and_wakes(&site).await;
+    assert!(
+        !channels(&old)
+            .await
+            .iter()
+            .any(|name| name.ends_with(token.as_str()))
+    );
+}
+
+#[tokio::test]
+async fn a_dead_sentinel_is_skipped_and_losing_them_all_is_no_outage() {
+    let redis = Redis::start().await.unwrap();
+    let (dead, sentinel) = (Port::reserve().unwrap(), Sentinel::watching(&redis).await);
+    let site = connected(redis, &config(&[&dead, &sentinel.port], PASSWORD)).await;
+
+    sentinel.process.kill().await.unwrap();
+    let errors = "gitlab_workhorse_redis_errors";
+    wait_for_at_least(&site, errors, &[("type", "master")], 1).await;
+    assert_parks_and_wakes(&site).await;
+    assert_eq!(site.metric(FAULTS, &[]).await, 0);
+}
+
+#[tokio::test]
+async fn a_refused_login_is_laid_at_the_sentinels_door() {
+    let redis = Redis::start().await.unwrap();
+    let sentinel = Sentinel::watching(&redis).await;
+    let site = launch(redis, &config(&[&sentinel.port], "mistaken")).await;
+    let asked = sentinel.port.addr();
+    wait_for_complaint(&site, &format!("asked was {asked}: the login failed")).await;
+    assert_eq!(site.metric(UP, &[]).await, 0);
+    assert!(!site.pod.process().log().contains("mistaken"));
+}
