@@ -32,6 +32,9 @@ for name in "${!presets[@]}"; do
     "$(jq '[.. | objects | select(has("preStop") or has("finalizers"))] | length' "$scratch/$name.json")" 0
 done
 
+render paddock --set drain.delaySeconds=3600,drain.workSeconds=82800,poll.durationSeconds=240 >"$scratch/longest.json"
+check_config longest
+
 expect "the default grace period is 15 s" "$(drain default)" "5s 13s 15"
 expect "a slow balancer lengthens all three" "$(drain slow-balancer)" "70s 78s 80"
 expect "the presets combine" "$(drain combined)" "70s 3670s 3672"
@@ -55,6 +58,10 @@ render paddock --set route.kind=httproute,autoscaling.enabled=false,drain.delayS
 expect "an HTTPRoute takes the poll path alone, and outwaits a poll" \
   "$(query gateway HTTPRoute '.spec.rules[] | [.matches[].path | .type, .value] + [.timeouts.request]')" \
   '["Exact","/api/v4/jobs/request","600s"]'
+render paddock --set 'route.kind=httproute,route.traffic=all,route.httproute.parentRefs[0].name=own' >"$scratch/gateway-all.json"
+expect "with all traffic, it cuts no transfer short" \
+  "$(query gateway-all HTTPRoute '.spec | [.parentRefs[].name, .rules[].matches[].path.type, .rules[].timeouts.request]')" \
+  '["own","PathPrefix","0s"]'
 expect "it replaces the Ingress" "$(query gateway Ingress .kind)" ""
 expect "replicas are set only without an autoscaler" \
   "$(query gateway Deployment .spec.replicas) $(query default Deployment .spec.replicas)" "2 null"
@@ -87,5 +94,6 @@ gitlab.com/webservice-name    sharedLabels.gitlab\.com/webservice-name=default
 together                      sharedLabels.app=webservice,sharedLabels.release=gitlab
 HTTPRoute                     route.kind=httproute,route.ingress.hashByRunnerToken=true
 Runner-Token                  route.traffic=all,route.ingress.hashByRunnerToken=true
+parentRefs                    route.kind=httproute,route.traffic=all
 maxReplicas                   replicas=11
 END

@@ -105,22 +105,18 @@ impl Flags {
                 cert_file,
                 key_file,
             };
-            config
-                .listeners
-                .iter_mut()
-                .for_each(|listener| listener.tls = Some(tls.clone()));
+            for listener in &mut config.listeners {
+                listener.tls = Some(tls.clone());
+            }
         }
-        set(
-            &mut config.upstream.urls,
-            services("--upstream (PADDOCK_UPSTREAM)", &self.upstream)?,
-        );
-        set(
-            &mut config.jobs_upstream.urls,
-            services(
-                "--jobs-upstream (PADDOCK_JOBS_UPSTREAM)",
-                &self.jobs_upstream,
-            )?,
-        );
+        if !self.upstream.is_empty() {
+            let blame = ConfigError::on("--upstream (PADDOCK_UPSTREAM)");
+            config.upstream.urls = services(&self.upstream).map_err(blame)?;
+        }
+        if !self.jobs_upstream.is_empty() {
+            let blame = ConfigError::on("--jobs-upstream (PADDOCK_JOBS_UPSTREAM)");
+            config.jobs_upstream.urls = services(&self.jobs_upstream).map_err(blame)?;
+        }
         if let Some(url) = self.redis {
             let blame = ConfigError::on("--redis (PADDOCK_REDIS)");
             config.redis.url = Some(url.trim().parse().map_err(blame)?);
@@ -131,10 +127,8 @@ impl Flags {
         set(&mut config.gate.concurrency, self.jobs_concurrency);
         set(&mut config.drain.delay, self.drain_delay);
         set(&mut config.drain.timeout, self.drain_timeout);
-        set(
-            &mut config.log.access,
-            self.access_log.map(|switch| switch == Switch::On),
-        );
+        let access_log = self.access_log.map(|switch| switch == Switch::On);
+        set(&mut config.log.access, access_log);
         Ok(())
     }
 }
@@ -145,9 +139,8 @@ fn set<T>(setting: &mut T, flag: Option<T>) {
     }
 }
 
-fn services(flag: &str, urls: &[String]) -> Result<Option<Vec<Service>>, ConfigError> {
-    let read = |url: &String| Service::from_upstream_url(url.trim()).map_err(ConfigError::on(flag));
-    (!urls.is_empty())
-        .then(|| urls.iter().map(read).collect())
-        .transpose()
+fn services(urls: &[String]) -> Result<Vec<Service>, String> {
+    urls.iter()
+        .map(|url| Service::from_upstream_url(url.trim()))
+        .collect()
 }

@@ -195,14 +195,13 @@ impl FromStr for RedisUrl {
             if text.contains("@/") {
                 return Err("a unix: URL takes no login; set username and password".into());
             }
-            let (username, password, db) = (None, None, None);
             return Ok(Self {
                 address,
                 has_port: false,
                 tls: false,
-                username,
-                password,
-                db,
+                username: None,
+                password: None,
+                db: None,
             });
         }
         let url = Url::parse(text).map_err(|error| bad(&format!("does not parse ({error})")))?;
@@ -219,21 +218,21 @@ impl FromStr for RedisUrl {
                     .map_err(|_| bad("has a bad database number"))?,
             ),
         };
-        let decode = |part: &str| {
-            (!part.is_empty()).then(|| percent_decode_str(part).decode_utf8_lossy().into_owned())
-        };
+        let password = url.password().and_then(decode_login);
         Ok(Self {
             address: Address::of_url(&url, 6379).ok_or_else(|| bad("has no host"))?,
             has_port: url.port().is_some(),
             tls,
-            username: decode(url.username()),
-            password: url
-                .password()
-                .and_then(decode)
-                .map(|text| text.as_str().into()),
+            username: decode_login(url.username()),
+            password: password.as_deref().map(Secret::from),
             db,
         })
     }
+}
+
+/// The user name or the password in a URL.
+pub(super) fn decode_login(part: &str) -> Option<String> {
+    (!part.is_empty()).then(|| percent_decode_str(part).decode_utf8_lossy().into_owned())
 }
 
 impl TryFrom<Secret> for RedisUrl {

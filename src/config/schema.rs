@@ -1,6 +1,11 @@
 //! The shape of the TOML file, with every default.
 
-use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{
+    net::{Ipv4Addr, SocketAddrV4},
+    num::NonZeroUsize,
+    path::PathBuf,
+    time::Duration,
+};
 
 use serde::Deserialize;
 
@@ -9,6 +14,9 @@ use super::{
     address::upstream_urls,
     values::{HealthPath, Network, SocketMode, UrlRoot, duration, positive_duration},
 };
+
+pub const DEFAULT_LISTEN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8282);
+const DEFAULT_ADMIN_LISTEN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 9292);
 
 /// Paddock's settings, as described in `config/paddock.toml`.
 #[derive(Debug, Deserialize)]
@@ -32,16 +40,16 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        let loopback = |port| {
-            let host = "127.0.0.1".into();
+        let listeners = |addr: SocketAddrV4| {
+            let (host, port) = (addr.ip().to_string(), addr.port());
             vec![ListenAddr::Bind(Address::Tcp { host, port }).into()]
         };
         Self {
             relative_url_root: UrlRoot::default(),
             trusted_proxies: Vec::new(),
             threads: None,
-            listeners: loopback(8282),
-            admin_listeners: loopback(9292),
+            listeners: listeners(DEFAULT_LISTEN),
+            admin_listeners: listeners(DEFAULT_ADMIN_LISTEN),
             poll: PollSettings::default(),
             gate: GateSettings::default(),
             upstream: PoolSettings::default(),

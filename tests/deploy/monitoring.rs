@@ -79,9 +79,12 @@ fn assert_exported(query: &str, metrics: &Metrics) {
     }
 }
 
+fn dashboard() -> Value {
+    serde_json::from_str(&deploy_file("helm/paddock/files/dashboard.json")).unwrap()
+}
+
 fn dashboard_queries() -> Vec<String> {
-    let dashboard: Value =
-        serde_json::from_str(&deploy_file("helm/paddock/files/dashboard.json")).unwrap();
+    let dashboard = dashboard();
     let panels = dashboard["panels"].as_array().unwrap();
     let targets = panels
         .iter()
@@ -110,6 +113,16 @@ async fn every_dashboard_query_and_alert_names_series_that_are_exported() {
     );
     for query in queries {
         assert_exported(&query, &metrics);
+    }
+
+    // The pickers for job, namespace and instance, without which every panel is empty.
+    for picker in &dashboard()["templating"]["list"].as_array().unwrap()[1..] {
+        let query = picker["query"].as_str().unwrap();
+        let name = query.split(|letter| !is_in_name(letter)).nth(1).unwrap();
+        assert!(
+            metrics.series().iter().any(|series| series.name == name),
+            "{query}"
+        );
     }
 }
 

@@ -71,7 +71,8 @@ route:
     # Runners before 16.10 send no Runner-Token, so they all land on one pod, as does a shared token.
     hashByRunnerToken: false
   httproute:
-    # Empty: the listener gitlab-web of the Gateway <release>-gw
+    # Empty: the listener gitlab-web of the Gateway <release>-gw. That listener takes only GitLab's
+    # own host, so all traffic needs another.
     parentRefs: []
 
 # Put on every object, pod and scraped series, and never in a selector.

@@ -51,7 +51,8 @@ fn translate(mut flags: WorkhorseFlags, mut file: Section) -> Result<Translation
     backend(&mut flags, &mut settings)?;
     polls(&mut flags, &mut settings)?;
     log(&mut flags, &mut settings)?;
-    let delay = listeners::translate(&mut flags, &mut file, &mut settings)?;
+    listeners::for_runners(&mut flags, &mut file, &mut settings)?;
+    let delay = listeners::for_admin(&mut flags, &mut file, &mut settings)?;
     drain(delay, file.duration("shutdown_timeout")?, &mut settings);
     redis::translate(&mut file, &mut settings)?;
     settings.set(
@@ -73,7 +74,7 @@ fn backend(flags: &mut WorkhorseFlags, settings: &mut Settings) -> Result<(), Co
     }
     let backend = Url::parse(&backend).map_err(ConfigError::on("-authBackend"))?;
     let endpoint = match flags.text("authSocket") {
-        Some(path) => format!("unix:{path}"),
+        Some(path) => listeners::unix_address(&path).map_err(ConfigError::on("-authSocket"))?,
         None => backend[..Position::BeforePath].into(),
     };
     settings.set("jobs_upstream.urls", Some(vec![endpoint]));

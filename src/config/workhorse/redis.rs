@@ -1,10 +1,9 @@
 //! Workhorse's `[redis]` and `[Sentinel]` tables.
 
-use percent_encoding::percent_decode_str;
 use toml::Table;
 
 use super::{document::Section, settings::Settings, tls};
-use crate::config::ConfigError;
+use crate::config::{ConfigError, redis::decode_login};
 
 pub fn translate(file: &mut Section, settings: &mut Settings) -> Result<(), ConfigError> {
     let sentinel_tls = file.table("Sentinel", |sentinel| sentinel.table("tls", tls::client))?;
@@ -19,11 +18,8 @@ fn server(
     sentinel_tls: Option<Table>,
     settings: &mut Settings,
 ) -> Result<(), ConfigError> {
-    if redis
-        .table("credentials_provider", |provider| provider.text("provider"))?
-        .flatten()
-        .is_some()
-    {
+    let provider = redis.table("credentials_provider", |table| table.text("provider"))?;
+    if provider.flatten().is_some() {
         return Err(redis.refusal(
             "credentials_provider",
             "Paddock cannot log in with Azure Entra tokens; give it a Username and a Password, \
@@ -77,10 +73,8 @@ fn sentinels(
         .or_else(|| urls.iter().find_map(|url| url.password.clone()));
 
     settings.set("redis.sentinel.master", Some(master));
-    settings.set(
-        "redis.sentinel.urls",
-        Some(urls.into_iter().map(|url| url.server).collect::<Vec<_>>()),
-    );
+    let servers: Vec<_> = urls.into_iter().map(|url| url.server).collect();
+    settings.set("redis.sentinel.urls", Some(servers));
     settings.set("redis.sentinel.username", username);
     settings.set_password("redis.sentinel.password", password);
     settings.set("redis.sentinel.tls", tls);
@@ -98,10 +92,10 @@ struct SplitUrl {
 impl SplitUrl {
     /// By hand, because the `url` crate refuses `unix://:password@/path`, which Go takes.
     fn new(url: &str) -> Result<Self, &'static str> {
+        const ACCEPTED: &str = "is not like redis://host:port, rediss://host:port or unix:/path; \
+                                in a password, percent-encode / and ?";
         let (url, options) = url.split_once('?').unwrap_or((url, ""));
-        let (scheme, rest) = url
-            .split_once(':')
-            .ok_or("has no scheme, such as redis://")?;
+        let (scheme, rest) = url.split_once(':').ok_or(ACCEPTED)?;
         let scheme = scheme.to_ascii_lowercase();
         let rest = rest.strip_prefix("//").unwrap_or(rest);
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -112,20 +106,12 @@ impl SplitUrl {
         let server = match scheme.as_str() {
             "unix" if host.is_empty() => format!("unix:{path}"),
             "redis" | "rediss" | "tcp" if sound => format!("{scheme}://{host}"),
-            _ => {
-                return Err(
-                    "is not like redis://host:port, rediss://host:port or unix:/path; \
-                            in a password, percent-encode / and ?",
-                );
-            }
-        };
-        let decode = |part: &str| {
-            (!part.is_empty()).then(|| percent_decode_str(part).decode_utf8_lossy().into_owned())
+            _ => return Err(ACCEPTED),
         };
         Ok(Self {
             server,
-            username: decode(username),
-            password: decode(password),
+            username: decode_login(username),
+            password: decode_login(password),
         })
     }
 }

@@ -249,6 +249,12 @@ fn a_refusal_names_the_cause_and_quotes_no_password() {
             String::new(),
             "-listenNetwork: \"udp\"",
         ),
+        (
+            "-listenNetwork unix -listenAddr @a",
+            String::new(),
+            "abstract",
+        ),
+        ("-authSocket @a", String::new(), "abstract"),
         ("-apiLimit -1", String::new(), "-apiLimit: \"-1\""),
     ] {
         let message = attempt(flags, &file).err().expect(words).to_string();

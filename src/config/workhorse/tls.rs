@@ -7,23 +7,14 @@ use crate::config::ConfigError;
 
 pub fn server(tls: &mut Section) -> Result<Table, ConfigError> {
     // Paddock speaks TLS 1.2 and 1.3, and cannot be held to either.
-    if !matches!(
-        tls.text("min_version")?.as_deref(),
-        None | Some("tls1.0" | "tls1.1" | "tls1.2")
-    ) {
-        return Err(tls.refusal(
-            "min_version",
-            "Paddock always allows tls1.2; lower this or remove it",
-        ));
+    let (min, max) = (tls.text("min_version")?, tls.text("max_version")?);
+    if !matches!(min.as_deref(), None | Some("tls1.0" | "tls1.1" | "tls1.2")) {
+        let problem = "Paddock always allows tls1.2; lower this or remove it";
+        return Err(tls.refusal("min_version", problem));
     }
-    if !matches!(
-        tls.text("max_version")?.as_deref(),
-        None | Some("tls1.2" | "tls1.3")
-    ) {
-        return Err(tls.refusal(
-            "max_version",
-            "Paddock speaks only tls1.2 and tls1.3; raise this or remove it",
-        ));
+    if !matches!(max.as_deref(), None | Some("tls1.2" | "tls1.3")) {
+        let problem = "Paddock speaks only tls1.2 and tls1.3; raise this or remove it";
+        return Err(tls.refusal("max_version", problem));
     }
     Ok(table([
         ("cert_file", tls.text("certificate")?.map(Value::from)),
@@ -33,9 +24,8 @@ pub fn server(tls: &mut Section) -> Result<Table, ConfigError> {
 
 pub fn client(tls: &mut Section) -> Result<Table, ConfigError> {
     let mut settings = server(tls)?;
-    settings.extend(table([(
-        "ca_file",
-        tls.text("ca_certificate")?.map(Value::from),
-    )]));
+    if let Some(path) = tls.text("ca_certificate")? {
+        settings.insert("ca_file".into(), path.into());
+    }
     Ok(settings)
 }

@@ -53,6 +53,9 @@
 {{- end }}
 
 {{- with .Values.route }}
+{{- if and (eq .kind "httproute") (eq .traffic "all") (not .httproute.parentRefs) }}
+{{- fail "route.httproute.parentRefs: GitLab's listener takes only GitLab's own host; name a listener for route.host" }}
+{{- end }}
 {{- if and .ingress.hashByRunnerToken (eq .kind "httproute") }}
 {{- fail "route.ingress.hashByRunnerToken: an HTTPRoute cannot hash; attach your gateway's own policy to it" }}
 {{- end }}
