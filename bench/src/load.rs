@@ -31,7 +31,7 @@ pub struct Args {
     /// Each job wakes ten runners
     #[arg(long, value_name = "N", default_value_t = Shape::default().jobs_per_second)]
     jobs_per_second: u32,
-    /// The runners' check_interval
+    /// The runners' check_interval, at most 1m
     #[arg(long, value_parser = parse_duration, default_value = "3s", value_name = "DURATION")]
     check_interval: Duration,
     /// Where to write results.json, report.html and timeline.svg
@@ -55,7 +55,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         runners,
         jobs_per_second,
         check_interval,
-        upload_duration: check_interval * 4 / 3,
+        upload_duration: check_interval.saturating_mul(4) / 3,
     };
     guard.check_target(&target)?;
     shape.validate()?;

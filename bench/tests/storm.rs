@@ -84,7 +84,7 @@ async fn a_drain_delay_shorter_than_the_lag_fails_the_run() -> Result<()> {
     assert!(
         text_after(&storm, "FAILED: the paddock case had")
             .await?
-            .ends_with("failed requests")
+            .contains("failed request")
     );
     Ok(())
 }
@@ -151,8 +151,13 @@ async fn what_cannot_run_is_refused_with_the_remedy() -> Result<()> {
         ),
         (
             bench(["storm", "--workhorse-bin=absent"]),
-            "--workhorse-bin: absent is not a file",
+            "--workhorse-bin: cannot run",
         ),
+        (
+            bench(["storm", "--paddock-bin=/bin/false"]),
+            "--paddock-bin: /bin/false --version failed",
+        ),
+        (bench(["storm", "--lag=1h"]), "--lag must be at most 5m"),
         (no_redis, "in the package redis-server"),
     ] {
         let storm = start(command)?;

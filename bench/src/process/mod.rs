@@ -14,5 +14,5 @@ pub use balancer::{Balancer, BalancerKind, BalancerOptions, Routing};
 pub use child::Process;
 pub use limits::{raise_descriptor_limit, require_descriptors};
 pub use pod::{Launch, Pod};
-pub use program::{Program, paddock_binary};
+pub use program::{Program, paddock_binary, version_of};
 pub use rustix::process::Signal;

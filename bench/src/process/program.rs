@@ -1,7 +1,7 @@
 //! Finding the programs that the harness runs.
 
 use std::env;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -57,6 +57,25 @@ impl Program {
             .map(str::to_owned)
             .with_context(|| format!("{} -v names no version", self.name))
     }
+}
+
+/// What follows the name in the first line of a Paddock's or a Workhorse's `--version`.
+pub fn version_of(binary: &Path) -> Result<String> {
+    let name = binary.display();
+    let output = Command::new(binary).arg("--version").output();
+    let output = output.with_context(|| format!("cannot run {name}"))?;
+    ensure!(
+        output.status.success(),
+        "{name} --version failed ({})",
+        output.status
+    );
+    let text = String::from_utf8_lossy(&output.stdout);
+    let (_, version) = text
+        .lines()
+        .next()
+        .and_then(|line| line.split_once(' '))
+        .with_context(|| format!("{name} --version names no version"))?;
+    Ok(version.to_owned())
 }
 
 /// The `paddock` that was built or installed along with the running program or test.

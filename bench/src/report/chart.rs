@@ -1,6 +1,7 @@
 //! Timelines as SVG: waiting polls above, responses below, and the signals across both.
 
 use anyhow::Result;
+use indicatif::HumanCount;
 use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
@@ -112,8 +113,8 @@ fn draw_case(area: &Area, case: &Case, scale: Scale) -> Result<()> {
     let title = format!(
         "{}: {} of {} requests failed",
         case.title,
-        requests.failed(),
-        requests.total()
+        HumanCount(requests.failed()),
+        HumanCount(requests.total())
     );
     area.draw_text(
         &title,

@@ -3,9 +3,10 @@
 use std::fmt::{self, Write};
 
 use anyhow::Result;
+use indicatif::HumanCount;
 
 use super::table::Table;
-use super::{Facts, Report, chart};
+use super::{Case, Facts, Report, chart};
 
 const STYLE: &str = include_str!("style.css");
 
@@ -17,7 +18,7 @@ pub(super) fn page(report: &Report) -> Result<String> {
          <title>{title}</title>\n<style>\n{STYLE}</style>\n<h1>{title}</h1>\n"
     );
     if report.problems.is_empty() {
-        writeln!(page, "<p class=\"verdict\">Passed.</p>")?;
+        writeln!(page, "<p class=\"verdict good\">Passed.</p>")?;
     }
     for problem in &report.problems {
         writeln!(
@@ -26,23 +27,50 @@ pub(super) fn page(report: &Report) -> Result<String> {
             Escaped(problem)
         )?;
     }
-    comparison(&mut page, &Table::of(&report.cases))?;
-    for case in &report.cases {
-        writeln!(page, "<section>\n{}", chart::svg(&[case])?)?;
-        writeln!(page, "<p>{}</p>", Escaped(&case.description))?;
-        let (polls, others) = (&case.observed.polls, &case.observed.other_requests);
+    overview(&mut page, &report.cases)?;
+    for (index, case) in report.cases.iter().enumerate() {
         writeln!(
             page,
-            "<p class=\"note\">Polls: {polls}. Other requests: {others}.</p>\n</section>"
+            "<section id=\"case{index}\">\n{}",
+            chart::svg(&[case])?
         )?;
+        writeln!(page, "<p>{}</p>\n</section>", Escaped(&case.description))?;
     }
+    comparison(&mut page, &Table::of(&report.cases))?;
     facts(&mut page, "Settings", &report.settings)?;
     facts(&mut page, "Environment", &report.environment)?;
     Ok(page + "</html>\n")
 }
 
+/// A card for each case, which links to its timeline.
+fn overview(page: &mut String, cases: &[Case]) -> fmt::Result {
+    writeln!(page, "<nav>")?;
+    for (index, case) in cases.iter().enumerate() {
+        let failed = case.observed.requests().failed();
+        let class = if failed > 0 { "bad" } else { "good" };
+        write!(
+            page,
+            "<a href=\"#case{index}\" class=\"{class}\"><b>{}</b><strong>{}</strong>failed requests",
+            Escaped(&case.title),
+            HumanCount(failed)
+        )?;
+        if let (Some(rollout), Some(exits)) = (case.rollout, case.exits()) {
+            write!(
+                page,
+                "<small>rollout {rollout}<br>slowest exit {}</small>",
+                exits.max
+            )?;
+        }
+        writeln!(page, "</a>")?;
+    }
+    writeln!(page, "</nav>")
+}
+
 fn comparison(page: &mut String, table: &Table) -> fmt::Result {
-    write!(page, "<div class=\"wide\"><table>\n<thead><tr><td></td>")?;
+    write!(
+        page,
+        "<h2>Figures</h2>\n<div class=\"wide\"><table>\n<thead><tr><td></td>"
+    )?;
     for case in table.cases {
         write!(page, "<th scope=\"col\">{}</th>", Escaped(&case.title))?;
     }

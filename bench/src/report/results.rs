@@ -18,6 +18,18 @@ pub struct Case {
     pub observed: Observed,
 }
 
+impl Case {
+    /// From SIGTERM to the end of the process.
+    pub fn exits(&self) -> Option<Percentiles> {
+        Percentiles::of(
+            self.replacements
+                .iter()
+                .map(|pod| pod.exited_after)
+                .collect(),
+        )
+    }
+}
+
 /// The end of one pod.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Replacement {
@@ -67,14 +79,14 @@ impl Observed {
             ..
         } = self.jobs;
         [
-            (self.requests().failed(), "failed requests"),
-            (lost, "lost jobs"),
-            (duplicated, "duplicated jobs"),
-            (queued.saturating_sub(assigned), "jobs that no runner took"),
+            (self.requests().failed(), "failed request"),
+            (lost, "lost job"),
+            (duplicated, "duplicated job"),
+            (queued.saturating_sub(assigned), "unassigned job"),
         ]
         .into_iter()
         .filter(|&(count, _)| count > 0)
-        .map(|(count, what)| format!("{count} {what}"))
+        .map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }))
         .collect()
     }
 }

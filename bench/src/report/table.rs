@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use indicatif::HumanCount;
+
 use super::{Case, Ending, Percentiles, Replacement, Seconds};
 
 const NONE: &str = "-";
@@ -39,11 +41,15 @@ impl Cell {
         value.map_or(Self::plain(NONE), Self::plain)
     }
 
+    fn count(count: u64) -> Self {
+        Self::plain(HumanCount(count))
+    }
+
     /// A count that should be zero.
     fn fault(count: u64) -> Self {
         Self {
-            text: count.to_string(),
             bad: count > 0,
+            ..Self::count(count)
         }
     }
 }
@@ -73,7 +79,7 @@ fn requests(cases: &[Case]) -> Section {
     let by_status = statuses.into_iter().map(|status| {
         row(cases, status, |case| {
             match case.observed.requests().status(status) {
-                count if status < 300 => Cell::plain(count),
+                count if status < 300 => Cell::count(count),
                 count => Cell::fault(count),
             }
         })
@@ -96,14 +102,6 @@ fn requests(cases: &[Case]) -> Section {
 }
 
 fn rollout(cases: &[Case]) -> Section {
-    let exit = |case: &Case| {
-        Percentiles::of(
-            case.replacements
-                .iter()
-                .map(|pod| pod.exited_after)
-                .collect(),
-        )
-    };
     let ended = |case: &Case, ending| {
         case.replacements
             .iter()
@@ -117,6 +115,9 @@ fn rollout(cases: &[Case]) -> Section {
         row(cases, "ended by SIGKILL", |case| {
             Cell::fault(ended(case, Ending::Killed))
         }),
+        row(cases, "other unclean exits", |case| {
+            Cell::fault(ended(case, Ending::Unclean))
+        }),
         row(cases, "polls released, median", |case| {
             release(&case.replacements, |times| times.p50)
         }),
@@ -124,10 +125,10 @@ fn rollout(cases: &[Case]) -> Section {
             release(&case.replacements, |times| times.max)
         }),
         row(cases, "exit, median", |case| {
-            Cell::optional(exit(case).map(|times| times.p50))
+            Cell::optional(case.exits().map(|times| times.p50))
         }),
         row(cases, "exit, worst", |case| {
-            Cell::optional(exit(case).map(|times| times.max))
+            Cell::optional(case.exits().map(|times| times.max))
         }),
         row(cases, "whole rollout", |case| Cell::optional(case.rollout)),
     ];
@@ -161,16 +162,16 @@ fn jobs(cases: &[Case]) -> Section {
     };
     let rows = vec![
         row(cases, "queued", |case| {
-            Cell::plain(case.observed.jobs.queued)
+            Cell::count(case.observed.jobs.queued)
         }),
         row(cases, "assigned", |case| {
-            Cell::plain(case.observed.jobs.assigned)
+            Cell::count(case.observed.jobs.assigned)
         }),
         row(cases, "received by a runner", |case| {
-            Cell::plain(case.observed.jobs.received)
+            Cell::count(case.observed.jobs.received)
         }),
         row(cases, "finished", |case| {
-            Cell::plain(case.observed.jobs.finished)
+            Cell::count(case.observed.jobs.finished)
         }),
         row(cases, "lost", |case| Cell::fault(case.observed.jobs.lost)),
         row(cases, "duplicated", |case| {

@@ -162,7 +162,12 @@ impl<'a> Cluster<'a> {
                     .iter()
                     .flat_map(|endpoint| ["--upstream".to_owned(), endpoint.url()]),
             )
-            .args(["--redis", &self.redis.url(), "--on-wake", &settings.on_wake])
+            .args([
+                "--redis",
+                &self.redis.url(),
+                "--on-wake",
+                settings.on_wake.name(),
+            ])
             .args(["--poll-duration", &time(settings.poll_duration)])
             .args(["--drain-delay", &time(self.scenario.drain_delay(settings))])
             .args(["--drain-timeout", &time(settings.drain_timeout())])

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
-use crate::process::{Program, require_descriptors};
+use crate::process::require_descriptors;
 use crate::report::{self, Case, FORMAT_VERSION, Report};
 use crate::workload::Workload;
 use cluster::Cluster;
@@ -36,9 +36,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 async fn measure(settings: &Settings) -> Result<Report> {
     require_descriptors(settings.shape.runners, DESCRIPTORS_PER_RUNNER)?;
     let mut environment = report::environment();
-    for program in [Program::REDIS, settings.balancer.program()] {
-        environment.insert(program.name.to_owned(), program.version()?);
-    }
+    environment.extend(settings.versions()?);
 
     let (mut cases, mut problems) = (Vec::new(), Vec::new());
     for &scenario in &settings.scenarios {

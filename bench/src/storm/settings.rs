@@ -1,18 +1,20 @@
 //! The storm's command line, and the two time scales that it starts from.
 
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 use humantime::{format_duration, parse_duration};
 
 use super::Scenario;
-use crate::process::{BalancerKind, paddock_binary};
+use crate::process::{BalancerKind, Program, paddock_binary, version_of};
 use crate::report::Facts;
 use crate::workload::Shape;
 
-/// Defaults in brackets are for a full run, then for `--quick`.
+/// Well under the ten minutes after which the runners and the balancers give up on a request.
+const LONGEST_WAIT: Duration = Duration::from_secs(300);
+
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Scale time and the fleet down, to finish in under 45 s
@@ -21,37 +23,37 @@ pub struct Args {
     /// The load balancer in front of the pods
     #[arg(long, value_enum, default_value_t)]
     balancer: BalancerKind,
-    /// Simulated runners [5000, 300]
+    /// Simulated runners [default: 5000; quick: 200]
     #[arg(long)]
     runners: Option<usize>,
-    /// Each job wakes ten runners [10, 10]
+    /// Each job wakes ten runners [default: 10; quick: 4]
     #[arg(long, value_name = "N")]
     jobs_per_second: Option<u32>,
-    /// Proxy pods, and GitLab endpoints behind them [3, 2]
+    /// Proxy pods, and GitLab endpoints behind them [default: 3; quick: 2]
     #[arg(long, value_parser = value_parser!(u16).range(2..=32))]
     pods: Option<u16>,
-    /// How often the paddock case replaces every pod; the others do it once [10, 1]
+    /// How often the paddock case replaces every pod; the others do it once [default: 10; quick: 1]
     #[arg(long, value_parser = value_parser!(u16).range(1..=100))]
     rollouts: Option<u16>,
-    /// How long a poll is held [50s, 4s]
+    /// How long a poll is held [default: 50s; quick: 4s]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     poll_duration: Option<Duration>,
-    /// From SIGTERM to SIGKILL [30s, 3s]
+    /// From SIGTERM to SIGKILL [default: 30s; quick: 3s]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     grace: Option<Duration>,
-    /// From SIGTERM until the balancer stops using the pod [2s, 500ms]
+    /// From SIGTERM until the balancer stops using the pod [default: 2s; quick: 500ms]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     lag: Option<Duration>,
-    /// Paddock's --drain-delay [5s, 1500ms]
+    /// Paddock's --drain-delay [default: 5s; quick: 1500ms]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     drain_delay: Option<Duration>,
     /// Paddock's --on-wake
-    #[arg(long, value_parser = ["release", "dispatch"], default_value = "release")]
-    on_wake: String,
+    #[arg(long, value_enum, default_value_t)]
+    on_wake: OnWake,
     /// Cases to leave out
     #[arg(long, value_enum, value_delimiter = ',', value_name = "CASE")]
     skip: Vec<Scenario>,
-    /// The Paddock to run [the one beside this program]
+    /// The Paddock to run [default: the one beside this program]
     #[arg(long, value_name = "PATH")]
     paddock_bin: Option<PathBuf>,
     /// Add a case with this gitlab-workhorse as the pods
@@ -65,6 +67,22 @@ pub struct Args {
     pub(super) render: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub enum OnWake {
+    #[default]
+    Release,
+    Dispatch,
+}
+
+impl OnWake {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Release => "release",
+            Self::Dispatch => "dispatch",
+        }
+    }
+}
+
 pub struct Settings {
     pub scenarios: Vec<Scenario>,
     pub shape: Shape,
@@ -75,7 +93,7 @@ pub struct Settings {
     pub grace: Duration,
     pub lag: Duration,
     pub drain_delay: Duration,
-    pub on_wake: String,
+    pub on_wake: OnWake,
     pub paddock: PathBuf,
     pub workhorse: Option<PathBuf>,
 }
@@ -85,10 +103,10 @@ impl Args {
         let millis = |full, quick| Duration::from_millis(if self.quick { quick } else { full });
         let shape = if self.quick {
             Shape {
-                runners: 300,
+                runners: 200,
+                jobs_per_second: 4,
                 check_interval: Duration::from_millis(250),
                 upload_duration: Duration::from_millis(600),
-                ..Shape::default()
             }
         } else {
             Shape::default()
@@ -111,9 +129,12 @@ impl Args {
             grace: self.grace.unwrap_or(millis(30_000, 3_000)),
             lag: self.lag.unwrap_or(millis(2_000, 500)),
             drain_delay: self.drain_delay.unwrap_or(millis(5_000, 1_500)),
-            on_wake: self.on_wake.clone(),
-            paddock: self.paddock_bin.clone().map_or_else(paddock_binary, Ok)?,
-            workhorse: self.workhorse_bin.clone(),
+            on_wake: self.on_wake,
+            paddock: self
+                .paddock_bin
+                .as_ref()
+                .map_or_else(paddock_binary, |path| Ok(absolute(path)?))?,
+            workhorse: self.workhorse_bin.as_ref().map(absolute).transpose()?,
         };
         settings.validate()?;
         Ok(settings)
@@ -123,6 +144,13 @@ impl Args {
 impl Settings {
     fn validate(&self) -> Result<()> {
         self.shape.validate()?;
+        for (flag, wait) in [("--poll-duration", self.poll_duration), ("--lag", self.lag)] {
+            ensure!(
+                wait <= LONGEST_WAIT,
+                "{flag} must be at most {}",
+                format_duration(LONGEST_WAIT)
+            );
+        }
         ensure!(
             self.drain_delay < self.grace,
             "--grace must be longer than --drain-delay"
@@ -131,20 +159,31 @@ impl Settings {
             self.grace < self.poll_duration,
             "--grace must be shorter than --poll-duration, or there is no incident"
         );
-        for (flag, path) in [
-            ("--paddock-bin", Some(&self.paddock)),
-            ("--workhorse-bin", self.workhorse.as_ref()),
-        ] {
-            if let Some(path) = path {
-                ensure!(path.is_file(), "{flag}: {} is not a file", path.display());
-            }
-        }
         Ok(())
     }
 
     /// A little short of SIGKILL. With the full run's defaults it is Paddock's own, 25 s.
     pub fn drain_timeout(&self) -> Duration {
         self.grace - (self.grace - self.drain_delay) / 5
+    }
+
+    /// Runs every program once, so that a bad one is refused now and not minutes into the run.
+    pub fn versions(&self) -> Result<Facts> {
+        let mut versions = Facts::new();
+        for program in [Program::REDIS, self.balancer.program()] {
+            versions.insert(program.name.to_owned(), program.version()?);
+        }
+        versions.insert(
+            "paddock".to_owned(),
+            version_of(&self.paddock).context("--paddock-bin")?,
+        );
+        if let Some(workhorse) = &self.workhorse {
+            versions.insert(
+                "workhorse".to_owned(),
+                version_of(workhorse).context("--workhorse-bin")?,
+            );
+        }
+        Ok(versions)
     }
 
     pub fn facts(&self) -> Facts {
@@ -156,7 +195,7 @@ impl Settings {
                 ("balancer lag", time(self.lag)),
                 ("drain delay", time(self.drain_delay)),
                 ("grace period", time(self.grace)),
-                ("on wake", self.on_wake.clone()),
+                ("on wake", self.on_wake.name().to_owned()),
                 ("pods", self.pods.to_string()),
                 ("poll duration", time(self.poll_duration)),
             ]

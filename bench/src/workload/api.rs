@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
 use hyper::{Method, header};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Shared;
 use crate::net::{Client, full};
@@ -39,8 +39,10 @@ pub(super) async fn upload(workload: Arc<Shared>) -> Result<()> {
         .go_on_after(sleep(duration.mul_f64(fastrand::f64())))
         .await;
     while workload.go_on_after(jittered_pause()).await {
-        let chunks = stream::iter(0..UPLOAD_CHUNKS).then(move |_| async move {
-            sleep(duration / UPLOAD_CHUNKS).await;
+        // On a fixed schedule, or a busy machine's delays would add up and outlast the drain.
+        let started = Instant::now();
+        let chunks = stream::iter(1..=UPLOAD_CHUNKS).then(move |chunk| async move {
+            sleep_until(started + duration * chunk / UPLOAD_CHUNKS).await;
             Ok(Frame::data(Bytes::from_static(&UPLOAD_CHUNK)))
         });
         // With a declared length, GitLab answers 201 only to an upload that arrives whole.

@@ -22,6 +22,8 @@ use crate::net::Target;
 use crate::report::{Facts, Observed, Sample};
 use crate::runner_tokens;
 
+const MOST_JOBS_PER_SECOND: u32 = 1_000;
+const LONGEST_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 const API_CLIENTS: usize = 5;
 const UPLOADERS: usize = 3;
 const SAMPLES_PER_CHECK_INTERVAL: u32 = 3;
@@ -50,12 +52,13 @@ impl Shape {
     pub fn validate(&self) -> Result<()> {
         ensure!(self.runners > 0, "--runners must be at least 1");
         ensure!(
-            self.jobs_per_second <= 1_000,
-            "--jobs-per-second must be at most 1000"
+            self.jobs_per_second <= MOST_JOBS_PER_SECOND,
+            "--jobs-per-second must be at most {MOST_JOBS_PER_SECOND}"
         );
         ensure!(
-            !self.check_interval.is_zero(),
-            "--check-interval must be above 0"
+            !self.check_interval.is_zero() && self.check_interval <= LONGEST_CHECK_INTERVAL,
+            "--check-interval must be above 0 and at most {}",
+            format_duration(LONGEST_CHECK_INTERVAL)
         );
         Ok(())
     }
