@@ -70,7 +70,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         "warming up for {warm_up:.0?}, then measuring for {:.0?}",
         window * 2
     );
-    sleep(warm_up).await;
+    let warm = Instant::now() + warm_up;
+    while Instant::now() < warm {
+        sleep(window / 4).await;
+        try_join_all(sites.iter_mut().map(Site::check)).await?;
+    }
 
     let mut stage = Stage {
         control,

@@ -118,16 +118,16 @@ impl Site {
         self.shared.polls.load(Ordering::Relaxed)
     }
 
-    /// Fails if a runner met an error or a pod is without Redis, which would look very cheap.
+    /// Fails if a runner met an error or a pod was ever without Redis, which would look very cheap.
     pub async fn check(&mut self) -> Result<()> {
         if let Some(ended) = self.runners.try_join_next() {
             ended?.with_context(|| format!("a runner failed under {}", self.design))?;
         }
         for watcher in &self.shared.watchers {
             if let Watcher::Paddock { pod, .. } = watcher {
-                let is_up = pod.metrics().await?.sum("paddock_redis_up", &[]) > 0.0;
+                let metrics = pod.metrics().await?;
                 ensure!(
-                    is_up,
+                    metrics.sum("paddock_redis_faults_total", &[]) == 0.0,
                     "a pod lost Redis; try a lower --speed or fewer --runners"
                 );
             }

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use futures_util::future::join_all;
 
 use super::Args;
 use super::site::{Proxy, Site};
@@ -23,7 +24,8 @@ pub async fn run(args: &Args) -> Result<Readings> {
     );
     let mut readings = Readings::new(title, "Proxy");
     for proxy in Proxy::lineup(args, &[Proxy::Release, Proxy::Dispatch]) {
-        readings.record(&proxy, &stampede(args, &proxy).await?);
+        let figures = stampede(args, &proxy).await;
+        readings.record(&proxy, &figures.with_context(|| proxy.to_string())?);
     }
     Ok(readings)
 }
@@ -40,10 +42,7 @@ async fn stampede(args: &Args, proxy: &Proxy) -> Result<[(&'static str, f64); 6]
     // The fleet's arrival was a stampede too.
     gitlab.forget_peak();
     let (before, woken_at) = (gitlab.stats(), Instant::now());
-    let mut jobs = Vec::new();
-    for tag in 0..tags {
-        jobs.push(gitlab.queue_job(Tag(tag)).await);
-    }
+    let jobs = join_all((0..tags).map(|tag| gitlab.queue_job(Tag(tag)))).await;
     let slowest = site.time_in_queue(&jobs).await?.into_iter().max();
     wait::until("every runner to have asked GitLab", async || {
         gitlab.stats().queue_queries - before.queue_queries >= runners as u64
@@ -58,17 +57,17 @@ async fn stampede(args: &Args, proxy: &Proxy) -> Result<[(&'static str, f64); 6]
     if !matches!(proxy, Proxy::Workhorse(_)) {
         ensure!(
             peak <= args.jobs_concurrency,
-            "{proxy}: {peak} polls were in GitLab at once"
+            "{peak} polls were in GitLab at once"
         );
         ensure!(
             errors == 0,
-            "{proxy}: polls got {}; job calls got {}",
+            "polls got {}; job calls got {}",
             tally.polls,
             tally.job_calls
         );
         ensure!(
             received == tags,
-            "{proxy}: {received} of {tags} jobs reached a runner"
+            "{received} of {tags} jobs reached a runner"
         );
     }
     Ok([

@@ -1,0 +1,90 @@
+//! `compare`, `fanout` and `herd` at a tiny size. Each fails by itself if a poll ends wrongly, so
+//! these check counts and rows, and never a time.
+
+use std::process::Command;
+
+/// Runs `paddock-bench` and returns its tables.
+fn bench(args: &str) -> Tables {
+    let output = Command::new(env!("CARGO_BIN_EXE_paddock-bench"))
+        .args(args.split(' '))
+        .current_dir(env!("CARGO_TARGET_TMPDIR"))
+        .output()
+        .unwrap();
+    let stdout = String::from_utf8(output.stdout).unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{stdout}{stderr}");
+    Tables(stdout)
+}
+
+struct Tables(String);
+
+impl Tables {
+    fn cell(&self, title: &str, subject: &str, figure: &str) -> f64 {
+        let find = || {
+            let table = self.0.split("### ").find(|table| table.contains(title))?;
+            let mut rows = (table.lines().filter(|line| line.starts_with('|')))
+                .map(|line| line.split('|').map(str::trim).collect::<Vec<_>>());
+            let column = rows.next()?.iter().position(|cell| *cell == figure)?;
+            let row = rows.find(|row| row[1] == subject)?;
+            row[column].replace(',', "").parse().ok()
+        };
+        find().unwrap_or_else(|| panic!("no {figure:?} for {subject:?} in:\n{}", self.0))
+    }
+}
+
+fn compare(measures: &str) -> Tables {
+    bench(&format!(
+        "compare --scale 0.002 --rounds 1 --seconds 1 --only {measures}"
+    ))
+}
+
+#[test]
+fn every_holder_parks_wakes_and_drains() {
+    let tables = compare("memory,tls-memory,dispatch-memory,upload-memory,park-cpu,wake,drain");
+    for holder in ["Paddock", "nginx with Nchan"] {
+        assert!(tables.cell("CPU to park", holder, "µs, next poll") > 0.0);
+        assert!(tables.cell("From a tick", holder, "Wake-up p50, µs") > 0.0);
+    }
+    assert!(tables.cell("SIGTERM", "Bare loop", "Paddock ÷ this") > 0.0);
+}
+
+#[test]
+fn every_proxy_carries_wrk_without_an_error() {
+    let tables = compare("small,transfer");
+    for proxy in ["Paddock", "HAProxy", "nginx"] {
+        assert!(tables.cell("Small", proxy, "Requests per CPU second") > 0.0);
+    }
+    assert!(tables.cell("each way", "11", "Peak resident MiB") > 0.0);
+}
+
+#[test]
+fn paddock_serves_through_scale_and_useless_load() {
+    let tables = compare("http2,slow-clients,made-up-tokens,unwatched");
+    assert!(tables.cell("HTTP/2", "400", "Drain, ms") > 0.0);
+    let served = tables.cell("honest", "Within the connection limit", "Runners served");
+    assert_eq!(served, 2.0);
+    let subscriptions = tables.cell("made-up", "2,000", "Subscriptions in Redis");
+    assert_eq!(subscriptions, 0.0);
+}
+
+#[test]
+fn fanout_counts_fewer_commands_for_paddock_than_for_a_subscription_per_poll() {
+    let tables = bench("fanout --runners 100 --pods 2 --speed 100 --plot fanout.svg");
+    let commands = |design| tables.cell("Steady", design, "Commands");
+    assert!(commands("Paddock, hashed, 2") < commands("Per-poll subscription (replay), 2"));
+    let plot = std::fs::read_to_string(concat!(env!("CARGO_TARGET_TMPDIR"), "/fanout.svg"));
+    assert!(plot.unwrap().contains("Broadcast (replay)"));
+}
+
+#[test]
+fn a_herd_stays_within_the_bound_and_takes_every_job() {
+    let tables = bench("herd --runners 200 --jobs-concurrency 4 --speed 30");
+    for proxy in ["Paddock, release", "Paddock, dispatch"] {
+        let cell = |figure| tables.cell("woken at once", proxy, figure);
+        assert!((1.0..=4.0).contains(&cell("Most polls in GitLab at once")));
+        assert_eq!(cell("Jobs received"), 2.0);
+    }
+    assert_eq!(tables.cell("Redis away", "Paddock, release", "Errors"), 0.0);
+    let jobs = tables.cell("assignment", "Paddock, dispatch; simulated", "Jobs");
+    assert_eq!(jobs, 4.0);
+}
