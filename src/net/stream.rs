@@ -19,6 +19,9 @@ use tokio_rustls::TlsStream;
 
 use crate::config::Address;
 
+/// Up to this size, copying the slices together for `send` costs less than `writev` does.
+const SMALL_WRITE: usize = 4096;
+
 pub enum Socket {
     Tcp(TcpStream),
     Unix(UnixStream),
@@ -124,6 +127,12 @@ macro_rules! delegate_io {
                 cx: &mut Context<'_>,
                 bufs: &[IoSlice<'_>],
             ) -> Poll<io::Result<usize>> {
+                if bufs.iter().map(|buf| buf.len()).sum::<usize>() <= SMALL_WRITE {
+                    let mut whole = [std::mem::MaybeUninit::uninit(); SMALL_WRITE];
+                    let mut whole = ReadBuf::uninit(&mut whole);
+                    bufs.iter().for_each(|buf| whole.put_slice(buf));
+                    return self.poll_write(cx, whole.filled());
+                }
                 match self.get_mut() {
                     $(Self::$variant(io) => Pin::new(io).poll_write_vectored(cx, bufs)),+
                 }

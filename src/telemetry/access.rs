@@ -38,12 +38,34 @@ pub struct RequestFields {
     version: Version,
     client: Option<IpAddr>,
     port: u16,
-    id: Box<str>,
-    host: Box<str>,
-    uri: Box<str>,
-    referrer: Box<str>,
-    user_agent: Box<str>,
+    /// The request id, the host, the target, the referrer and the user agent.
+    texts: Texts<5>,
     content_type: Box<str>,
+}
+
+/// Several texts in one allocation, since a parked poll keeps them all.
+struct Texts<const N: usize> {
+    joined: Box<str>,
+    lengths: [u16; N],
+}
+
+impl<const N: usize> Texts<N> {
+    fn new(texts: [&str; N]) -> Self {
+        let texts = texts.map(cut);
+        Self {
+            joined: texts.concat().into(),
+            lengths: texts.map(|text| text.len() as u16),
+        }
+    }
+
+    fn split(&self) -> [&str; N] {
+        let mut rest = &*self.joined;
+        self.lengths.map(|length| {
+            let text;
+            (text, rest) = rest.split_at(length.into());
+            text
+        })
+    }
 }
 
 impl RequestFields {
@@ -57,11 +79,13 @@ impl RequestFields {
             version: head.version,
             client,
             port,
-            id: id.into(),
-            host: cut(&text(&head.headers, HOST)),
-            uri: cut(&mask(uri)),
-            referrer: cut(&mask(&text(&head.headers, REFERER))),
-            user_agent: cut(&text(&head.headers, USER_AGENT)),
+            texts: Texts::new([
+                id,
+                &text(&head.headers, HOST),
+                &mask(uri),
+                &mask(&text(&head.headers, REFERER)),
+                &text(&head.headers, USER_AGENT),
+            ]),
             content_type: Box::default(),
         }
     }
@@ -94,7 +118,7 @@ impl Record {
         self.status = status.as_u16();
         self.first_byte = Some(self.started.elapsed());
         if let Some(fields) = &mut self.fields {
-            fields.content_type = cut(&text(headers, CONTENT_TYPE));
+            fields.content_type = cut(&text(headers, CONTENT_TYPE)).into();
         }
     }
 
@@ -104,10 +128,11 @@ impl Record {
     }
 
     fn log(&self, fields: &RequestFields, elapsed: Duration, first_byte: Duration) {
+        let [id, host, uri, referrer, user_agent] = fields.texts.split();
         info!(
             target: ACCESS,
             method = fields.method.as_str(),
-            uri = &*fields.uri,
+            uri,
             status = self.status,
             poll_outcome = self.outcome,
             duration_ms = elapsed.as_millis() as u64,
@@ -116,11 +141,11 @@ impl Record {
             written_bytes = self.written_bytes,
             remote_ip = fields.client.map(display),
             remote_addr = fields.client.map(|ip| display(std::net::SocketAddr::new(ip, fields.port))),
-            correlation_id = &*fields.id,
-            host = &*fields.host,
+            correlation_id = id,
+            host,
             proto = ?fields.version,
-            user_agent = &*fields.user_agent,
-            referrer = &*fields.referrer,
+            user_agent,
+            referrer,
             content_type = &*fields.content_type,
             route = self.route.pattern,
             route_id = self.route.id,
@@ -169,8 +194,8 @@ fn text(headers: &HeaderMap, name: HeaderName) -> Cow<'_, str> {
     String::from_utf8_lossy(headers.get(name).map_or(&[], |value| value.as_bytes()))
 }
 
-fn cut(text: &str) -> Box<str> {
-    text[..text.floor_char_boundary(LONGEST_FIELD)].into()
+fn cut(text: &str) -> &str {
+    &text[..text.floor_char_boundary(LONGEST_FIELD)]
 }
 
 /// Hides the values of query parameters whose names suggest a credential.

@@ -9,12 +9,14 @@ mod idle;
 mod parked;
 mod tunnel;
 
+use std::mem;
+
 use self::{
     active::Handoff,
     idle::{Wait, Woken},
     parked::After,
 };
-use super::connection::Connection;
+use super::{connection::Connection, router::Arrival};
 
 #[derive(PartialEq)]
 pub enum End {
@@ -30,27 +32,40 @@ impl End {
 }
 
 pub async fn serve(connection: &mut Connection) -> End {
-    let mut wait = Wait::for_first_request();
-    let mut is_pipelined = false;
+    let mut is_first = true;
     loop {
-        if !is_pipelined {
+        let arrival = match until_poll(connection, is_first).await {
+            Ok(arrival) => arrival,
+            Err(end) => return end,
+        };
+        is_first = false;
+        match parked::serve(connection, arrival).await {
+            After::KeepAlive => {}
+            After::Close => return End::Closed,
+        }
+    }
+}
+
+/// Goes back and forth between idle and active, until a poll is read or the connection ends.
+async fn until_poll(connection: &mut Connection, is_first: bool) -> Result<Box<Arrival>, End> {
+    let mut wait = if is_first {
+        Wait::for_first_request()
+    } else {
+        Wait::for_next_request()
+    };
+    let mut is_pipelined = !is_first && !connection.wire.unread.is_empty();
+    loop {
+        if !mem::take(&mut is_pipelined) {
             match idle::wait(connection, &mut wait).await {
                 Woken::Request => {}
-                Woken::Http2 => return End::Http2,
-                Woken::Closed => return End::Closed,
+                Woken::Http2 => return Err(End::Http2),
+                Woken::Closed => return Err(End::Closed),
             }
         }
-        is_pipelined = false;
         match Box::pin(active::serve(connection, &mut wait)).await {
             Handoff::Idle => {}
-            Handoff::Poll(arrival) => match parked::serve(connection, arrival).await {
-                After::KeepAlive => {
-                    wait = Wait::for_next_request();
-                    is_pipelined = !connection.wire.unread.is_empty();
-                }
-                After::Close => return End::Closed,
-            },
-            Handoff::Closed => return End::Closed,
+            Handoff::Poll(arrival) => return Ok(arrival),
+            Handoff::Closed => return Err(End::Closed),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A connection whose poll has been read: a bare stream, until the poll has its answer.
 
 use hyper::{HeaderMap, StatusCode};
-use tokio::io::AsyncWriteExt;
+use tokio::{io::AsyncWriteExt, task::yield_now};
 
 use super::answer;
 use crate::{
@@ -40,7 +40,8 @@ async fn reply(
     mut framing: Framing,
     record: &mut Record,
 ) -> After {
-    framing.keeps_alive &= !connection.shared.lifecycle.is_draining();
+    let is_draining = connection.shared.lifecycle.is_draining();
+    framing.keeps_alive &= !is_draining;
     let written = if let Answer::Empty(_) = answer {
         record.answered(StatusCode::NO_CONTENT, &HeaderMap::new());
         answer::no_content(connection, framing).await
@@ -54,6 +55,11 @@ async fn reply(
         }
         written
     };
+
+    if is_draining {
+        // Every other parked poll is waiting for its 204, which comes before closing and logging.
+        yield_now().await;
+    }
 
     let wire = &mut connection.wire;
     match written {
