@@ -19,19 +19,21 @@ pub enum After {
     Close,
 }
 
-pub async fn serve(connection: &mut Connection, arrival: Box<Arrival>) -> After {
-    let Arrival {
-        poll,
-        mut record,
-        framing,
-    } = *arrival;
+/// `arrival` stays in its box, which would be kept to the end even if it were emptied.
+pub async fn serve(connection: &mut Connection, mut arrival: Box<Arrival>) -> After {
     let polls = &connection.shared.router.polls;
-    let answer = polls.serve(poll, &mut connection.wire).await;
-    record.outcome = Some(answer.outcome().label());
+    let answer = polls.serve(arrival.poll, &mut connection.wire).await;
+    arrival.record.outcome = Some(answer.outcome().label());
     if answer.outcome() == Outcome::RunnerLeft {
         return After::Close;
     }
-    Box::pin(reply(connection, answer, framing, &mut record)).await
+    Box::pin(reply(
+        connection,
+        answer,
+        arrival.framing,
+        &mut arrival.record,
+    ))
+    .await
 }
 
 async fn reply(
