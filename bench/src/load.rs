@@ -64,6 +64,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         "--duration must be at most {}",
         format_duration(LONGEST_RUN)
     );
+    ensure!(
+        jobs_per_second == 0 || duration > shape.warm_up(),
+        "--duration must be above {}, the two check intervals after which jobs begin",
+        format_duration(shape.warm_up())
+    );
     require_descriptors(runners, 1)?;
     report::prepare_directory(&out)?;
     require_simulated_gitlab(&target).await?;
@@ -82,7 +87,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let ((), observed) = workload.observe(&progress, async || None, hold).await?;
     drop((workload, progress));
 
-    let problems = observed.faults();
+    let mut problems = observed.faults();
+    if observed.polls.status(403) > 0 {
+        problems.push(format!(
+            "polls got 403: start `paddock-bench gitlab` with --runners {runners} or more"
+        ));
+    }
     let case = Case {
         id: CASE_ID.to_owned(),
         title: "Load".to_owned(),

@@ -74,6 +74,17 @@ async fn load_fails_when_requests_do() -> Result<()> {
     expect_exit(&load, 1).await?;
     // The twentieth runner is unknown, and gives up after its third 403.
     assert_eq!(text_after(&load, "FAILED: ").await?, "3 failed requests");
+    assert!(load.log().contains("--runners 20 or"), "{}", load.log());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_load_that_would_end_before_its_first_job_is_refused() -> Result<()> {
+    let redis = Redis::start().await?;
+    let (_gitlab, url) = start_gitlab(&redis, &[]).await?;
+    let load = start(bench(["load", "--duration=6s", "--target", &url]))?;
+    expect_exit(&load, 2).await?;
+    assert!(load.log().contains("must be above 6s"), "{}", load.log());
     Ok(())
 }
 

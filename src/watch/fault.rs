@@ -6,7 +6,10 @@ use std::io;
 pub enum Fault {
     #[error("cannot connect to {address}: {error}")]
     Unreachable { address: String, error: io::Error },
-    #[error("no answer in time: Redis is frozen or overloaded, or the network drops packets")]
+    #[error(
+        "no answer in time: Redis is frozen or overloaded, the network drops packets, or only \
+         Paddock expects TLS"
+    )]
     Timeout,
     #[error(
         "the connection was closed: Redis restarted or dropped this client, or only one side \

@@ -39,10 +39,7 @@ pub(super) async fn feed(workload: Arc<Shared>) -> Result<()> {
         return Ok(());
     };
     let mut client = Client::new(workload.control.clone(), PATIENCE);
-    // Until every runner has polled twice, pick-up would measure the fleet's start.
-    workload
-        .go_on_after(sleep(2 * workload.shape.check_interval))
-        .await;
+    workload.go_on_after(sleep(workload.shape.warm_up())).await;
     let mut arrivals = interval(period);
     while workload.go_on_after(arrivals.tick()).await {
         let Tag(tag) = tag_of(fastrand::usize(..workload.shape.runners));

@@ -63,6 +63,11 @@ impl Shape {
         Ok(())
     }
 
+    /// When jobs begin. Before every runner's second poll, pick-up would measure the fleet's start.
+    pub fn warm_up(&self) -> Duration {
+        2 * self.check_interval
+    }
+
     pub fn facts(&self) -> Facts {
         Facts::from([
             (

@@ -76,6 +76,17 @@ async fn a_certificate_that_is_missing_or_from_a_stranger_is_named() {
 }
 
 #[tokio::test]
+async fn tls_to_a_redis_that_has_none_is_named() {
+    let (redis, pki) = (Redis::start().await.unwrap(), Pki::new());
+    let config = format!(
+        "redis.url = 'rediss://{}'\nredis.tls.ca_file = {:?}",
+        redis.addr(),
+        pki.ca_file()
+    );
+    wait_for_complaint(&launch(redis, &config).await, "expects TLS").await;
+}
+
+#[tokio::test]
 async fn with_the_documented_acl_nothing_is_refused() {
     let redis = Redis::start().await.unwrap();
     run::<()>(&redis, documented_acl()).await;
