@@ -54,11 +54,16 @@ impl Wire {
 
     /// Closes without a reset, which could destroy the last answer before the client reads it.
     pub async fn close(&mut self) {
-        let _ = timeout(LINGER, async {
-            let mut is_open = matches!(timeout(QUIET, self.stream.shutdown()).await, Ok(Ok(())));
+        self.linger(QUIET, LINGER).await;
+    }
+
+    /// Sends EOF, and reads until the client closes, is silent for `quiet`, or `limit` has passed.
+    pub async fn linger(&mut self, quiet: Duration, limit: Duration) {
+        let _ = timeout(limit, async {
+            let mut is_open = matches!(timeout(quiet, self.stream.shutdown()).await, Ok(Ok(())));
             while is_open {
                 self.unread.clear();
-                is_open = timeout(QUIET, self.fill()).await == Ok(true);
+                is_open = timeout(quiet, self.fill()).await == Ok(true);
             }
         })
         .await;

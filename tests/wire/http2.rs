@@ -1,5 +1,7 @@
 //! HTTP/2, where polls wait in their streams.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{
@@ -13,11 +15,18 @@ use paddock_bench::{
     fleet::{POLL_PATH, poll_body},
     net::Io,
 };
-use tokio::{net::TcpStream, task::JoinHandle};
+use tokio::{
+    net::{TcpSocket, TcpStream},
+    task::JoinHandle,
+    time::sleep,
+};
 
-use crate::support::{Pki, Site, soon};
+use crate::support::{Pki, Site, Socket, soon};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const DATA: u8 = 0;
+const PING: u8 = 6;
+const WINDOW_UPDATE: u8 = 8;
 
 struct Client {
     sender: SendRequest<Full<Bytes>>,
@@ -56,6 +65,11 @@ async fn answer(pending: Pending) -> Response<Incoming> {
 fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     let length = (payload.len() as u32).to_be_bytes();
     [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
+}
+
+/// GET, http and / from HPACK's static table, then the authority "a", on stream 1.
+fn get() -> Vec<u8> {
+    frame(1, 0x05, 1, &[0x82, 0x86, 0x84, 0x01, 1, b'a'])
 }
 
 fn settings(payload: &[u8]) -> Vec<u8> {
@@ -153,6 +167,56 @@ async fn a_peer_that_never_acknowledges_goaway_does_not_hold_the_exit() {
     assert!(site.exited().await.success());
 }
 
+/// Starts a drain while a download of `LARGE` bytes is upstream, and then reads it frame by frame.
+async fn download_in_a_drain(stream_window: u32, first_pause: Duration) {
+    const LARGE: usize = 300_000;
+    let delay = ["--drain-delay", "0s", "--drain-timeout", "10m"];
+    let site = Site::setup().args(delay).start().await;
+    // A small buffer leaves most of the response in Paddock's.
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(16 * 1024).unwrap();
+    let mut client = Socket::new(socket.connect(site.pod.addr()).await.unwrap());
+    let widen = |stream, by: u32| frame(WINDOW_UPDATE, 0, stream, &by.to_be_bytes());
+    let window = settings(&[&[0, 4], &stream_window.to_be_bytes()[..]].concat());
+    client
+        .send([window, widen(0, 1 << 30), get()].concat())
+        .await;
+    let call = site.workhorse.next().await;
+    site.terminate().await;
+
+    let (mut call, mut received) = (Some(call), 0);
+    while received < LARGE {
+        let head = client.read_exactly(9).await;
+        let length = u32::from_be_bytes([0, head[0], head[1], head[2]]);
+        let payload = client.read_exactly(length as usize).await;
+        match head[3] {
+            PING => {
+                client.send(frame(PING, 1, 0, &payload)).await;
+                let call = call.take().expect("one ping, after GOAWAY");
+                call.answer(200, &[], &"x".repeat(LARGE)).await;
+                sleep(first_pause).await;
+            }
+            DATA => {
+                received += payload.len();
+                client.send(widen(1, length)).await;
+            }
+            _ => {}
+        }
+    }
+    drop(client);
+    assert!(site.exited().await.success());
+}
+
+#[tokio::test]
+async fn a_drain_does_not_reset_a_response_that_is_still_in_the_kernel() {
+    download_in_a_drain(1 << 22, Duration::from_millis(500)).await;
+}
+
+#[tokio::test]
+async fn a_drain_bears_with_a_client_that_pauses_near_the_end_of_a_response() {
+    download_in_a_drain(290_000, Duration::from_millis(2500)).await;
+}
+
 #[tokio::test]
 async fn a_stream_whose_window_stays_shut_frees_its_upstream_connection() {
     let site = Site::setup()
@@ -160,9 +224,7 @@ async fn a_stream_whose_window_stays_shut_frees_its_upstream_connection() {
         .start()
         .await;
     let no_window = settings(&[0, 4, 0, 0, 0, 0]);
-    // GET, http and / from HPACK's static table, then the authority "a".
-    let request = frame(1, 0x05, 1, &[0x82, 0x86, 0x84, 0x01, 1, b'a']);
-    let _client = site.send([no_window, request].concat()).await;
+    let _client = site.send([no_window, get()].concat()).await;
     let mut call = site.workhorse.next().await;
     call.socket.send("HTTP/1.1 200 OK\r\n\r\n").await;
     call.flood_until_closed().await;

@@ -25,8 +25,9 @@ const MOST_STREAMS: u32 = 2048;
 const STREAM_WINDOW: u32 = 512 * 1024;
 /// Several streams' worth, so that one stalled upload does not block the polls beside it.
 const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
-/// After GOAWAY and the last response, how long a peer may take nothing before it is dropped.
-const QUIET: Duration = Duration::from_secs(1);
+/// After the last response was handed to hyper, how long a peer may pause before it is dropped.
+const QUIET: Duration = Duration::from_secs(5);
+const QUIET_STEP: Duration = Duration::from_millis(250);
 
 /// What the streams of one connection share.
 struct Streams {
@@ -39,7 +40,22 @@ struct Streams {
     retire: Notify,
 }
 
+enum End {
+    /// Everything is written, but some of it may still be in the kernel.
+    Finished,
+    Dropped,
+}
+
 pub async fn serve(connection: &mut Connection) {
+    if let End::Finished = drive(connection).await {
+        // A client sends window updates as it reads. On a closed socket the first would draw a
+        // reset, which discards the rest of the response.
+        let limit = connection.shared.timeouts.stall;
+        connection.wire.linger(QUIET, limit).await;
+    }
+}
+
+async fn drive(connection: &mut Connection) -> End {
     let Connection {
         wire, peer, shared, ..
     } = connection;
@@ -63,9 +79,10 @@ pub async fn serve(connection: &mut Connection) {
                 service_fn(|request| streams.clone().serve(request))
             )
     );
+    let end = |result: hyper::Result<()>| result.map_or(End::Dropped, |()| End::Finished);
 
     let is_evicted = select! {
-        _ = &mut hyper => return,
+        result = &mut hyper => return end(result),
         is_evicted = streams.idle_too_long() => is_evicted,
         () = streams.retire.notified() => false,
         () = shared.lifecycle.reached(Phase::Closing) => false,
@@ -73,21 +90,12 @@ pub async fn serve(connection: &mut Connection) {
     hyper.as_mut().graceful_shutdown();
     if is_evicted {
         let _goaway = hyper.now_or_never();
-        return;
+        return End::Dropped;
     }
-    // hyper would wait for ever on a peer that never acknowledges the GOAWAY.
-    let silence = async {
-        loop {
-            streams.open.closed().await;
-            sleep(QUIET).await;
-            if !writes.have_moved() && streams.open.is_closed() {
-                break;
-            }
-        }
-    };
     select! {
-        _ = hyper => {}
-        () = silence => {}
+        result = hyper => end(result),
+        // hyper would wait for ever on a peer that never acknowledges the GOAWAY.
+        () = streams.silence(&writes) => End::Dropped,
     }
 }
 
@@ -119,6 +127,17 @@ impl Streams {
             self.retire.notify_one();
         }
         response.map(|body| Sending::new(body, open))
+    }
+
+    /// Resolves when no stream has been open, and nothing written or waiting to be, for [`QUIET`].
+    async fn silence(&self, writes: &Writes) {
+        let mut since = Instant::now();
+        while since.elapsed() < QUIET {
+            sleep(QUIET_STEP).await;
+            if writes.have_moved() || writes.is_unflushed() || !self.open.is_closed() {
+                since = Instant::now();
+            }
+        }
     }
 
     /// Resolves when the connection has had no stream for too long, and says if it was evicted.
