@@ -105,6 +105,9 @@ async fn parked_polls_outlast_a_failover_from_a_dead_primary() {
     sentinel
         .tell(&["SET", "gitlab", "down-after-milliseconds", "500"])
         .await;
+    // Sentinel closes the replica's clients as it promotes it, which would hit this test's too.
+    let is_promoted = async || sentinel.process.log().contains("+promoted-slave");
+    wait::until("the promotion", is_promoted).await.unwrap();
     let has_moved = async || {
         channels(&site.redis)
             .await
