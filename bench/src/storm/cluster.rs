@@ -108,7 +108,7 @@ impl<'a> Cluster<'a> {
         let shape = self.settings.shape;
         let started = async || fleet.tally().polls.total() >= shape.runners as u64;
         wait::until("the runners' first polls", started).await?;
-        sleep(2 * shape.check_interval).await;
+        sleep(shape.warm_up()).await;
         wait::until("polls to park", async || self.census.parked().await > 0).await
     }
 

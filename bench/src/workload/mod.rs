@@ -63,7 +63,7 @@ impl Shape {
         Ok(())
     }
 
-    /// When jobs begin. Before every runner's second poll, pick-up would measure the fleet's start.
+    /// How long every runner takes to poll twice. A measure taken sooner shows the fleet's start.
     pub fn warm_up(&self) -> Duration {
         2 * self.check_interval
     }
