@@ -4,6 +4,7 @@ mod access;
 pub mod admin;
 mod line;
 pub mod log;
+mod mask;
 mod metrics;
 mod sink;
 mod throttle;
