@@ -1,5 +1,6 @@
 //! What becomes of a request, whichever version of HTTP brought it.
 
+mod hops;
 mod intake;
 mod origin;
 mod proxy;

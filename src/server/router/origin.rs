@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Write,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
 };
 
 use hyper::{
@@ -10,15 +10,19 @@ use hyper::{
     header::{HeaderName, HeaderValue},
 };
 
+use super::hops::{self, FORWARDED_FOR, Hop};
 use crate::{
     config::Network,
-    upstream::headers::{members, reads_as, remove_where},
+    upstream::headers::{reads_as, remove_where},
 };
 
-const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const LONGEST_ID: usize = 128;
+
+/// Stands for a client that has no address. Left out, it would be taken for the next hop,
+/// which is often loopback.
+const UNKNOWN_CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
 /// The other end of a connection.
 #[derive(Clone, Copy)]
@@ -71,9 +75,15 @@ impl Trust {
         // What stands to its left is the client's own claim, and is not passed on.
         let mut hops = Vec::new();
         if peer.is_trusted {
-            for ip in members(headers, FORWARDED_FOR).rev().map_while(parse_hop) {
+            let mut named = hops::read(headers, peer.ip).peekable();
+            while let Some(hop) = named.next() {
+                let ip = match hop {
+                    Hop::Ip(ip) => ip,
+                    Hop::Socket if named.peek().is_some() => continue,
+                    Hop::Socket | Hop::Unreadable => UNKNOWN_CLIENT,
+                };
                 hops.push(ip);
-                if !self.includes(ip) {
+                if ip == UNKNOWN_CLIENT || !self.includes(ip) {
                     break;
                 }
             }
@@ -119,15 +129,6 @@ impl Origin {
         headers.insert(FORWARDED_PROTO, self.proto);
         headers.insert(REQUEST_ID, self.id);
     }
-}
-
-/// Some balancers add the port.
-fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
-    let hop = str::from_utf8(hop).ok()?;
-    let ip = hop
-        .parse()
-        .or_else(|_| hop.parse().map(|addr: SocketAddr| addr.ip()));
-    ip.ok().map(|ip| ip.to_canonical())
 }
 
 fn list(hops: impl Iterator<Item = IpAddr>) -> Option<HeaderValue> {
@@ -198,8 +199,63 @@ mod tests {
         );
     }
 
+    fn chain_from_loopback(sent: &[(&'static str, &str)]) -> HeaderValue {
+        forwarded(Some("127.0.0.1:5"), sent).1["x-forwarded-for"].clone()
+    }
+
+    #[test]
+    fn every_spelling_of_a_hop_is_read_and_none_becomes_loopback() {
+        for (sent, believed) in [
+            ("198.51.100.7, 127.0.0.1, unix:", "198.51.100.7, 127.0.0.1"),
+            ("198.51.100.7, unix:/run/a.sock, @", "198.51.100.7"),
+            ("198.51.100.7:51234,,10.0.0.2,", "198.51.100.7, 10.0.0.2"),
+            ("198.51.100.7 10.0.0.2", "198.51.100.7, 10.0.0.2"),
+            ("\"198.51.100.7\"", "198.51.100.7"),
+            ("::ffff:198.51.100.7", "198.51.100.7"),
+            ("::ffff:198.51.100.7:443", "198.51.100.7"),
+            ("[2001:DB8::7]", "2001:db8::7"),
+            ("[2001:db8::7]:443", "2001:db8::7"),
+            ("2001:db8::7:51234", "2001:db8::7"),
+            ("fe80::7%eth0", "fe80::7"),
+            ("[fe80::7%eth0]:443", "fe80::7"),
+            ("unix:", "0.0.0.0"),
+            ("unknown, 127.0.0.1", "0.0.0.0, 127.0.0.1"),
+            ("127.0.0.1, _hidden", "0.0.0.0"),
+            ("127.0.0.1, runner.example.com", "0.0.0.0"),
+            ("127.0.0.1, -", "0.0.0.0"),
+            ("127.0.0.1%x", "0.0.0.0"),
+            ("", "0.0.0.0"),
+        ] {
+            let chain = chain_from_loopback(&[("x-forwarded-for", sent)]);
+            assert_eq!(chain, format!("{believed}, 127.0.0.1"), "{sent}");
+        }
+    }
+
+    #[test]
+    fn a_local_balancer_may_name_the_client_in_another_header() {
+        let standard = "for=127.0.0.1, proto=https;For=\"[2001:db8::7]:443\"";
+        for (sent, believed) in [
+            (("x-real-ip", "198.51.100.7"), "198.51.100.7"),
+            (("forwarded", standard), "2001:db8::7"),
+            (("forwarded", "for=127.0.0.1, proto=https"), "0.0.0.0"),
+        ] {
+            let chain = chain_from_loopback(&[sent]);
+            assert_eq!(chain, format!("{believed}, 127.0.0.1"));
+            let both = [sent, ("x-forwarded-for", "192.0.2.1")];
+            assert_eq!(chain_from_loopback(&both), "192.0.2.1, 127.0.0.1");
+            let (client, _) = forwarded(Some("10.0.0.1:5"), &[sent]);
+            assert_eq!(client, "10.0.0.1".parse().ok());
+        }
+    }
+
     proptest! {
         #![proptest_config(crate::seeded(128))]
+
+        #[test]
+        fn no_text_makes_a_client_loopback_unless_it_says_so(hops in "(unix:|[ -02-~]){0,12}") {
+            let (client, _) = forwarded(Some("127.0.0.1:5"), &[("x-forwarded-for", &hops)]);
+            prop_assert!(client.is_some_and(|ip| !ip.is_loopback()));
+        }
 
         #[test]
         fn the_client_is_the_rightmost_stranger_whatever_it_claims(claim in "[ -~]{0,24}") {
