@@ -15,6 +15,8 @@ check_config() {
   done
   query "$1" ConfigMap '.data["paddock.toml"] | values' | sed "s|/etc/paddock|$volume|" >"$volume/paddock.toml"
   succeeds "$1: paddock check" paddock check --config "$volume/paddock.toml"
+  query "$1" ConfigMap '.data["jobs-pool.toml"] | values' >"$volume/jobs-pool.toml"
+  succeeds "$1: the start-up probe's file" paddock check --config "$volume/jobs-pool.toml"
 }
 
 # The drain's delay and timeout, and the grace period.
@@ -34,6 +36,26 @@ done
 
 render paddock --set drain.delaySeconds=3600,drain.workSeconds=82800,poll.durationSeconds=240 >"$scratch/longest.json"
 check_config longest
+
+# Chart 0.1.0's values, as files and as the only defaults, which is what --reuse-values leaves.
+released=deploy/checks/released
+cp -r "$chart" "$scratch/reused"
+cp "$released/values.yaml" "$scratch/reused"
+for file in "$released"/*.yaml; do
+  name=released-$(basename "$file" .yaml)
+  render paddock --values "$file" >"$scratch/$name.json"
+  check_config "$name"
+  expect "$name: the same under --reuse-values" "$(chart=$scratch/reused render paddock --values "$file")" "$(<"$scratch/$name.json")"
+done
+expect "the defaults are those of 0.1.0" "$(<"$scratch/released-values.json")" "$(<"$scratch/default.json")"
+expect "a new preset needs no new default" \
+  "$(chart=$scratch/reused render paddock --values "$chart/values-envoy-gateway.yaml")" "$(<"$scratch/envoy-gateway.json")"
+
+# rendered VALUES KIND FILTER
+rendered() {
+  render paddock --set "$1" >"$scratch/latest.json"
+  query latest "$2" "$3"
+}
 
 expect "the default grace period is 15 s" "$(drain default)" "5s 13s 15"
 expect "a slow balancer lengthens all three" "$(drain slow-balancer)" "70s 78s 80"
@@ -66,6 +88,71 @@ expect "it replaces the Ingress" "$(query gateway Ingress .kind)" ""
 expect "replicas are set only without an autoscaler" \
   "$(query gateway Deployment .spec.replicas) $(query default Deployment .spec.replicas)" "2 null"
 
+expect "Envoy holds more than 1,024 polls, closes first, and hashes" \
+  "$(query envoy-gateway BackendTrafficPolicy '.spec | [.targetRefs[].name, ([.circuitBreaker[]] | length, min),
+    .timeout.http.connectionIdleTimeout, .loadBalancer.consistentHash.headers[].name]')" \
+  '["paddock",3,1000000,"60s","Runner-Token","Private-Token"]'
+expect "GitLab's Prometheus finds the admin port, under the alerts' job" \
+  "$(query envoy-gateway Deployment '.spec.template.metadata | [.labels.job, .annotations["gitlab.com/prometheus_" + ("scrape", "port")]]')" \
+  '["paddock","true","9292"]'
+
+trial=route.kind=httproute,route.httproute.envoy.enabled=true,route.weight
+backends='[.spec.rules[].backendRefs[] | "\(.name):\(.port)=\(.weight)"] | join(" ")'
+expect "an HTTPRoute splits by weight" "$(rendered $trial=10 HTTPRoute "$backends")" "paddock:8282=10 gitlab-webservice-default:8181=90"
+expect "and no hash undoes the split" "$(query latest BackendTrafficPolicy .spec.loadBalancer)" null
+expect "a weight of 0 is not the default" "$(rendered $trial=0 HTTPRoute "$backends")" "paddock:8282=0 gitlab-webservice-default:8181=100"
+expect "a canary Ingress has a main one, on a Service that no other route uses" \
+  "$(query canary Ingress '[.spec.rules[].http.paths[] | .path, .backend.service.name]
+    + [.metadata.annotations["nginx.ingress.kubernetes.io/" + ("canary", "canary-weight", "upstream-hash-by")]]' | sort)" \
+  '["/api/v4/jobs/request","paddock","true","10","$http_runner_token"]
+["/api/v4/jobs/request","paddock-rest","false",null,null]'
+expect "a new weight restarts no pod" "$(query canary Deployment .spec)" "$(query default Deployment .spec)"
+
+pod=.spec.template.spec
+expect "only the start-up probe depends on GitLab" \
+  "$(query default Deployment "$pod.containers[0] | [.startupProbe.exec.command[-1], (.readinessProbe, .livenessProbe).httpGet.path]")" \
+  '["/etc/paddock/jobs-pool.toml","/readyz","/livez"]'
+expect "it tries the jobs pool with its own settings, and no Redis" \
+  "$(cut -d ' ' -f 1 "$scratch/options/jobs-pool.toml" | xargs)" "jobs_upstream.urls relative_url_root jobs_upstream.connect_timeout"
+expect "it can be turned off" "$(rendered gitlab.checkAtStart=false Deployment "$pod.containers[0].startupProbe.httpGet.path")" /livez
+
+while read -r polls values; do
+  expect "$values parks $polls" \
+    "$(rendered "$values" ConfigMap '[.data["paddock.toml"] | scan("parked_polls = (.*)")[]] | join(",")')" "${polls#default}"
+done <<'END'
+51200   replicas=2
+153600  resources.limits.memory=1.5Gi
+95367   resources.limits.memory=1G
+25600   resources.limits.memory=268435456
+7       settings.limits.parked_polls=7
+default resources.limits=null
+END
+
+digest=sha256:$(printf %064d 0)
+while read -r image values; do
+  expect "the image is $image" "$(rendered "$values" Deployment "$pod.containers[0].image")" "$image"
+done <<END
+paddock@$digest                  image.digest=$digest,image.tag=old
+mirror.test/team/paddock:v1      global.imageRegistry=mirror.test,image.repository=team/paddock,image.tag=v1
+mirror.test/hub/team/paddock:v1  global.imageRegistry=mirror.test/hub/,image.repository=origin.test:5000/team/paddock,image.tag=v1
+END
+
+expect "the pod takes its account, sidecars and environment" \
+  "$(query options Deployment "$pod | [.serviceAccountName, (.initContainers, .containers, .containers[0].env)[].name]")" \
+  '["paddock","mesh","paddock","logs","SSL_CERT_FILE"]'
+expect "an account is made only on request" \
+  "$(rendered serviceAccount.name=own Deployment "$pod.serviceAccountName") $(query latest ServiceAccount .kind)$(query options ServiceAccount .metadata.name)" \
+  "own paddock"
+expect "pod labels reach the pod alone" \
+  "$(query options Deployment '[.spec.template.metadata.labels, .metadata.labels, .spec.selector.matchLabels | .team]')" '["ci",null,null]'
+expect "a spread is hard only where required" \
+  "$(query options Deployment "[$pod.topologySpreadConstraints[].whenUnsatisfiable]")" '["DoNotSchedule","ScheduleAnyway"]'
+ports='.spec | [.ingress, .egress | map([.ports[]?.port])]'
+expect "the network policy opens DNS, Puma and what it is told" \
+  "$(query options NetworkPolicy "$ports")" '[[[8282],[9292]],[[53,53],[8080],[6379,26379]]]'
+expect "by default it closes the admin port, and does not cut Redis off" \
+  "$(rendered 'networkPolicy.enabled=true,networkPolicy.from[0].ipBlock.cidr=10.0.0.0/8' NetworkPolicy "$ports")" '[[[8282]],[[]]]'
+
 render paddock --set route.kind=none >"$scratch/unrouted.json"
 expect "moving the route restarts no pod" "$(query unrouted Deployment .spec)" "$(query default Deployment .spec)"
 checksum='.spec.template.metadata.annotations["checksum/config"]'
@@ -96,4 +183,11 @@ HTTPRoute                     route.kind=httproute,route.ingress.hashByRunnerTok
 Runner-Token                  route.traffic=all,route.ingress.hashByRunnerToken=true
 parentRefs                    route.kind=httproute,route.traffic=all
 maxReplicas                   replicas=11
+together                      sharedLabels.app=webservice,podLabels.release=gitlab
+podLabels                     podLabels.app\.kubernetes\.io/name=other
+onWake=recall                 poll.shareSearchesSeconds=300
+weight                        route.weight=101
+digest                        image.digest=latest
+networkPolicy.from            networkPolicy.enabled=true
+matchLabels                   networkPolicy.from[0].matchLabels.app=nginx
 END

@@ -39,7 +39,7 @@ END
 # Reads rendered objects. Pod Security judges only pods, so each Deployment is joined by one.
 with_pod() {
   jq '{apiVersion: "v1", kind: "List", items: (
-    map(select(.apiVersion | test("coreos") | not))
+    map(select(.apiVersion | test("coreos|gateway") | not))
     + map(select(.kind == "Deployment")
         | .spec.template * {apiVersion: "v1", kind: "Pod", metadata: {name: .metadata.name}})
   )}'
@@ -91,7 +91,11 @@ expect "a shared label finds them all" "$(selected pods stage=main)" "blue-paddo
 
 # The move and the way back, as docs/moving-from-workhorse.md gives them.
 succeeds "helm installs without a route" helm install paddock "$chart" --set route.kind=none
-succeeds "helm adds the route" helm upgrade paddock "$chart" --reuse-values --set route.kind=ingress
+succeeds "helm starts a trial" helm upgrade paddock "$chart" --reuse-values --set route.kind=ingress,route.weight=10
+expect "Workhorse keeps the rest" "$(selected ingresses app.kubernetes.io/instance=paddock)" "paddock paddock-rest"
+expect "through a Service that selects its pods" "$(selected pods "$(kubectl get service paddock-rest --output json |
+  jq --raw-output '.spec.selector | to_entries | map("\(.key)=\(.value)") | join(",")')")" gitlab-webservice-default
+succeeds "helm adds the route" helm upgrade paddock "$chart" --reuse-values --set route.weight=100
 expect "the Ingress exists" "$(selected ingresses app.kubernetes.io/instance=paddock)" paddock
 succeeds "helm takes the route away" helm upgrade paddock "$chart" --reuse-values --set route.kind=none
 expect "only the Ingress is gone" \

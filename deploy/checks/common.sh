@@ -22,6 +22,8 @@ declare -A presets=(
   [all-traffic]="--values $chart/values-all-traffic.yaml"
   [slow-balancer]="--values $chart/values-slow-balancer.yaml"
   [combined]="--values $chart/values-all-traffic.yaml --values $chart/values-slow-balancer.yaml"
+  [envoy-gateway]="--values $chart/values-envoy-gateway.yaml"
+  [canary]="--set route.weight=10,route.ingress.hashByRunnerToken=true"
   [options]="--values deploy/checks/values-options.yaml"
 )
 

@@ -1,6 +1,7 @@
 # Turns on every option that the presets leave off.
 image: {repository: team/paddock, tag: "1.0", pullSecrets: [pull]}
-gitlab: {release: main, relativeUrlRoot: /gitlab, pumaUrl: "http://main-webservice-api:8080"}
+global: {imageRegistry: registry.example.com}
+gitlab: {release: main, webservice: api, relativeUrlRoot: /gitlab, pumaUrl: "http://main-webservice-api:8080"}
 redis:
   password: {secret: own-redis, key: password}
   sentinel:
@@ -15,10 +16,13 @@ route:
 sharedLabels: {app: webservice, stage: main}
 autoscaling: {parkedPolls: 20000}
 disruptionBudget: {maxUnavailable: 25%}
+podLabels: {team: ci}
+requireSpreadOver: [topology.kubernetes.io/zone]
 monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}
 settings:
   gate: {concurrency: 32, wait: 5s}
   limits: {parked_polls: 2000000}
+  jobs_upstream: {connect_timeout: 1s}
   log: {access: false}
   redis: {db: 2, username: 'quoted "name"', sentinel: {username: watcher}}
 ipv6: true
@@ -28,3 +32,14 @@ nodeSelector: {kubernetes.io/os: linux}
 tolerations: [{key: dedicated, operator: Exists}]
 extraVolumes: [{name: tls, secret: {secretName: redis-tls}}]
 extraVolumeMounts: [{name: tls, mountPath: /etc/redis-tls}]
+serviceAccount: {create: true, annotations: {example.com/role: paddock}}
+networkPolicy:
+  enabled: true
+  from: [{podSelector: {matchLabels: {app: nginx-ingress}}}]
+  adminFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+  egress: [{to: [{ipBlock: {cidr: 192.0.2.0/24}}], ports: [{port: 6379}, {port: 26379}]}]
+extraEnv: [{name: SSL_CERT_FILE, value: /etc/redis-tls/ca.crt}]
+extraContainers:
+  - {name: logs, image: logs, securityContext: &restricted {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}}
+extraInitContainers:
+  - {name: mesh, image: mesh, restartPolicy: Always, securityContext: *restricted}

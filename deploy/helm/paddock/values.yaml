@@ -6,21 +6,33 @@ image:
   repository: paddock
   # Empty: the chart's appVersion.
   tag: ""
+  # sha256:..., which wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
   pullSecrets: []
 
+global:
+  # Takes the place of the registry in image.repository, or goes before it.
+  imageRegistry: ""
+
 gitlab:
   release: gitlab
+  # Which of GitLab's webservice.deployments serves /api.
+  webservice: default
   # GitLab's global.appConfig.relativeUrlRoot, such as /gitlab.
   relativeUrlRoot: ""
-  # Takes the polls. Empty: http://<release>-webservice-default:8080
+  # Takes the polls. Empty: http://<release>-webservice-<webservice>:8080
   pumaUrl: ""
-  # Takes everything else when route.traffic is "all". Empty: http://<release>-webservice-default:8181
+  # Takes everything else when route.traffic is "all". Empty: the same Service, on 8181.
   workhorseUrl: ""
+  # A new pod takes no traffic until it has reached Puma once. Later outages make no pod unready.
+  checkAtStart: true
 
-# The Redis that GitLab gives to Workhorse: global.redis.workhorse, or else global.redis.
+# The Redis to which Rails writes runners' keys: the first that GitLab's values have of
+# global.redis.workhorse, global.redis.sharedState and global.redis.
 redis:
-  # Empty: redis://<release>-redis-master:6379. May name a user and a database, but no password.
+  # May name a user and a database, but no password.
+  # Empty: redis://<release>-redis-master:6379, which GitLab's chart bundles only before version 10.
   url: ""
   password:
     enabled: true
@@ -44,8 +56,12 @@ trustedProxies: []
 poll:
   # At most 240: the hold, the gate and GitLab's answer must fit in the 10 minutes that a runner waits.
   durationSeconds: 50
-  # "release" answers a woken poll with 204; "dispatch" forwards it.
+  # A woken poll gets 204 ("release"), is told to ask again at once ("recall"), or is forwarded
+  # ("dispatch").
   onWake: release
+  # Above 0, the managers of one token share a search of GitLab's queue, and each still reaches
+  # GitLab this often. Needs onWake: recall.
+  shareSearchesSeconds: 0
 
 # Paddock's drain timeout is the sum of these two, and the pod's grace period is 2 s more.
 drain:
@@ -60,6 +76,9 @@ route:
   # "polls": the exact poll path on GitLab's own host. "all": every path, on a host of its own.
   traffic: polls
   host: gitlab.example.com
+  # The percentage of polls that go to Paddock; Workhorse keeps the rest. Below 100, an Ingress
+  # needs ingress-nginx, whose canary annotations it uses.
+  weight: 100
   # Laid over the chart's own, which are for ingress-nginx.
   annotations: {}
   ingress:
@@ -68,15 +87,24 @@ route:
     # Not needed on GitLab's host under ingress-nginx, which takes it from GitLab's Ingress.
     tlsSecret: ""
     # Sends a runner's polls to one pod, which saves Redis a subscription on each of the others.
-    # Runners before 16.10 send no Runner-Token, so they all land on one pod, as does a shared token.
+    # Runners before 17.11 send no Runner-Token, so they all land on one pod.
     hashByRunnerToken: false
   httproute:
     # Empty: the listener gitlab-web of the Gateway <release>-gw. That listener takes only GitLab's
     # own host, so all traffic needs another.
     parentRefs: []
+    # A BackendTrafficPolicy for Envoy Gateway 1.6 or later; see values-envoy-gateway.yaml.
+    envoy:
+      enabled: false
+      # For each Envoy pod. Envoy answers 503 past it, so keep it above what Paddock's pods can park.
+      maxConnections: 1000000
+      # Applies at weight 100. Runners that send no token in a header are spread at random.
+      hashByRunnerToken: true
 
 # Put on every object, pod and scraped series, and never in a selector.
 sharedLabels: {}
+# Put on the pods alone.
+podLabels: {}
 
 # With autoscaling, the least number of pods.
 replicas: 2
@@ -98,6 +126,8 @@ disruptionBudget:
 spreadOver:
   - topology.kubernetes.io/zone
   - kubernetes.io/hostname
+# Over these, a pod stays pending rather than make the spread uneven.
+requireSpreadOver: []
 
 monitoring:
   # These two need the Prometheus Operator.
@@ -105,6 +135,8 @@ monitoring:
   alerts: false
   # A ConfigMap for Grafana's dashboard sidecar.
   dashboard: false
+  # Annotates the pods for the Prometheus that GitLab's chart bundles, as the job "paddock".
+  gitlabPrometheus: false
   scrapeInterval: 15s
   # What your Prometheus selects ServiceMonitors and rules by.
   labels: {}
@@ -120,6 +152,24 @@ ipv6: false
 service:
   annotations: {}
 
+serviceAccount:
+  create: false
+  # Empty: the release's name if it is created, and otherwise the namespace's default.
+  name: ""
+  annotations: {}
+
+# from and adminFrom hold NetworkPolicy peers, and egress holds whole rules.
+networkPolicy:
+  enabled: false
+  # Who may send polls: the ingress controller or gateway. Required.
+  from: []
+  # Who may read metrics and the list of runners. Empty: nobody. The kubelet needs no rule.
+  adminFrom: []
+  # Where Redis is. If set, Paddock reaches only this, DNS and GitLab's webservice pods.
+  egress: []
+
+# Paddock keeps within the memory limit, and parks up to 100 polls for each MiB of it unless
+# settings.limits.parked_polls says otherwise.
 resources:
   requests:
     cpu: 250m
@@ -144,3 +194,9 @@ affinity: {}
 # For the certificates that `settings` names.
 extraVolumes: []
 extraVolumeMounts: []
+
+# As in a pod's spec. A sidecar that the drain needs goes in extraInitContainers, with
+# restartPolicy: Always, since Kubernetes stops those after Paddock.
+extraEnv: []
+extraContainers: []
+extraInitContainers: []

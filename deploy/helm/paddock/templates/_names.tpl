@@ -1,3 +1,8 @@
+{{/*
+`helm upgrade --reuse-values` keeps the defaults of the chart that was first installed, so any value
+that chart 0.1.0 lacked may be absent. Templates read those with a default of their own.
+*/}}
+
 {{- define "paddock.name" -}}
 {{- if contains "paddock" .Release.Name -}}
 {{ .Release.Name }}
@@ -12,7 +17,7 @@ app.kubernetes.io/name: paddock
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
-{{- define "paddock.podLabels" -}}
+{{- define "paddock.commonLabels" -}}
 {{ include "paddock.selector" . }}
 {{- with .Values.sharedLabels }}
 {{ toYaml . }}
@@ -24,7 +29,7 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
   "app.kubernetes.io/managed-by" .Release.Service
   "app.kubernetes.io/version" .Chart.AppVersion
   "helm.sh/chart" (printf "%s-%s" .Chart.Name .Chart.Version) -}}
-{{ merge $chart (include "paddock.podLabels" . | fromYaml) | toYaml }}
+{{ merge $chart (include "paddock.commonLabels" . | fromYaml) | toYaml }}
 {{- end -}}
 
 {{- define "paddock.metadata" -}}
@@ -37,6 +42,41 @@ labels:
 {{- define "paddock.monitoringMetadata" -}}
 {{- $metadata := include "paddock.metadata" . | fromYaml -}}
 {{ mergeOverwrite $metadata (dict "labels" .Values.monitoring.labels) | toYaml }}
+{{- end -}}
+
+{{- define "paddock.image" -}}
+{{- $repository := .Values.image.repository -}}
+{{- with (.Values.global).imageRegistry -}}
+{{- /* Docker's rule: the first part is a registry if it has a dot or a port, or is localhost. */ -}}
+{{- $path := regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "" -}}
+{{- $repository = printf "%s/%s" (trimSuffix "/" .) $path -}}
+{{- end -}}
+{{- with .Values.image.digest -}}
+{{ $repository }}@{{ . }}
+{{- else -}}
+{{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end -}}
+{{- end -}}
+
+{{- define "paddock.serviceAccount" -}}
+{{- with .Values.serviceAccount -}}
+{{ .name | default (and .create (include "paddock.name" $)) | default "" }}
+{{- end -}}
+{{- end -}}
+
+{{/* GitLab's Service, and the labels of the pods behind it. */}}
+{{- define "paddock.webservice" -}}
+{{ .Values.gitlab.release }}-webservice-{{ .Values.gitlab.webservice | default "default" }}
+{{- end -}}
+
+{{- define "paddock.webserviceSelector" -}}
+app: webservice
+release: {{ quote .Values.gitlab.release }}
+gitlab.com/webservice-name: {{ .Values.gitlab.webservice | default "default" | quote }}
+{{- end -}}
+
+{{- define "paddock.weight" -}}
+{{ dig "weight" 100 .Values.route | int }}
 {{- end -}}
 
 {{- define "paddock.path" -}}

@@ -1,7 +1,18 @@
+{{/*
+A parked poll takes about 6 KiB with its socket, so 100 to the MiB leave two fifths of the memory
+limit for all else. Empty if there is no limit, or if it is in a unit that nobody uses for memory.
+*/}}
+{{- define "paddock.parkedPolls" -}}
+{{- $limit := dig "limits" "memory" "" (.Values.resources | default dict) | toString -}}
+{{- $unit := regexFind "[A-Za-z]*$" $limit -}}
+{{- $bytes := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 -}}
+{{- with divf (mulf (trimSuffix $unit $limit) (get $bytes $unit) 100) 1048576 | int }}{{ . }}{{ end -}}
+{{- end -}}
+
 {{/* The settings that follow from the chart's own values. */}}
 {{- define "paddock.derivedSettings" -}}
 {{- $gitlab := .Values.gitlab -}}
-{{- $webservice := printf "http://%s-webservice-default" $gitlab.release -}}
+{{- $webservice := printf "http://%s" (include "paddock.webservice" .) -}}
 {{- with $gitlab.relativeUrlRoot }}
 relative_url_root: {{ quote . }}
 {{- end }}
@@ -9,6 +20,15 @@ trusted_proxies: {{ toJson .Values.trustedProxies }}
 poll:
   duration: {{ int .Values.poll.durationSeconds }}s
   on_wake: {{ .Values.poll.onWake }}
+  {{- with int .Values.poll.shareSearchesSeconds }}
+  share_searches: {{ . }}s
+  {{- end }}
+{{- if not (hasKey ((.Values.settings).limits | default dict) "parked_polls") }}
+{{- with include "paddock.parkedPolls" . }}
+limits:
+  parked_polls: {{ . }}
+{{- end }}
+{{- end }}
 drain:
   delay: {{ int .Values.drain.delaySeconds }}s
   timeout: {{ include "paddock.drainTimeoutSeconds" . }}s
@@ -58,4 +78,11 @@ listeners = [{ addr = "{{ $any }}:8282" }]
 admin_listeners = [{ addr = "{{ $any }}:9292" }]
 {{- include "paddock.dottedKeys" (dict "prefix" "" "table" $derived) }}
 {{- include "paddock.dottedKeys" (dict "prefix" "" "table" .Values.settings) }}
+{{- end -}}
+
+{{/* What the start-up probe tries: the jobs pool alone, since a pod can serve without Redis. */}}
+{{- define "paddock.jobsPoolToml" -}}
+{{- range list (include "paddock.derivedSettings" . | fromYaml) (.Values.settings | default dict) }}
+{{- include "paddock.dottedKeys" (dict "prefix" "" "table" (pick . "relative_url_root" "jobs_upstream")) }}
+{{- end }}
 {{- end -}}

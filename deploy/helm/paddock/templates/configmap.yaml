@@ -5,3 +5,5 @@ metadata:
 data:
   paddock.toml: |
     {{- include "paddock.toml" . | nindent 4 }}
+  jobs-pool.toml: |
+    {{- include "paddock.jobsPoolToml" . | trim | nindent 4 }}

@@ -17,33 +17,65 @@ spec:
       {{- include "paddock.selector" . | nindent 6 }}
   template:
     metadata:
+      {{- $labels := merge dict (.Values.podLabels | default dict) (include "paddock.commonLabels" . | fromYaml) }}
+      {{- $annotations := merge (dict "checksum/config" (include "paddock.toml" . | sha256sum)) .Values.podAnnotations }}
+      {{- if .Values.monitoring.gitlabPrometheus }}
+      {{- /* That Prometheus copies a pod's labels onto its series, so this one names the job. */}}
+      {{- $labels = merge $labels (dict "job" "paddock") }}
+      {{- $annotations = merge $annotations (dict
+        "gitlab.com/prometheus_scrape" "true"
+        "gitlab.com/prometheus_port" "9292"
+        "gitlab.com/prometheus_path" "/metrics") }}
+      {{- end }}
       labels:
-        {{- include "paddock.podLabels" . | nindent 8 }}
+        {{- toYaml $labels | nindent 8 }}
       annotations:
-        {{- $checksum := dict "checksum/config" (include "paddock.toml" . | sha256sum) }}
-        {{- merge $checksum .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- toYaml $annotations | nindent 8 }}
     spec:
       {{- /* No preStop sleep: it would keep polls parked. Paddock's drain delay does its job. */}}
       terminationGracePeriodSeconds: {{ include "paddock.graceSeconds" . }}
+      {{- with include "paddock.serviceAccount" . }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       automountServiceAccountToken: false
       {{- /* Service links would add variables that start with PADDOCK_, as its settings do. */}}
       enableServiceLinks: false
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- with .Values.extraInitContainers }}
+      initContainers:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       containers:
         - name: paddock
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "paddock.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [serve, --config, /etc/paddock/paddock.toml]
+          {{- with .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           ports:
             - name: http
               containerPort: 8282
             - name: admin
               containerPort: 9292
           startupProbe:
+            {{- if dig "checkAtStart" true .Values.gitlab }}
+            {{- /*
+            The kubelet never repeats this probe once it has passed, so an outage leaves running pods
+            ready. It tries for an hour, or a pod born in one would come back only after a back-off.
+            */}}
+            exec:
+              command: [paddock, check, --connect, --config, /etc/paddock/jobs-pool.toml]
+            periodSeconds: 2
+            timeoutSeconds: 15
+            failureThreshold: 1800
+            {{- else }}
             httpGet: {path: /livez, port: admin}
             periodSeconds: 1
             failureThreshold: 30
+            {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
             periodSeconds: 2
@@ -70,6 +102,9 @@ spec:
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
       volumes:
         - name: config
           projected:
@@ -96,12 +131,13 @@ spec:
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-      {{- with .Values.spreadOver }}
+      {{- $required := .Values.requireSpreadOver | default list }}
+      {{- with concat (.Values.spreadOver | default list) $required | uniq }}
       topologySpreadConstraints:
         {{- range . }}
         - topologyKey: {{ quote . }}
           maxSkew: 1
-          whenUnsatisfiable: ScheduleAnyway
+          whenUnsatisfiable: {{ has . $required | ternary "DoNotSchedule" "ScheduleAnyway" }}
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:

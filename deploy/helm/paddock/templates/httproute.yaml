@@ -1,5 +1,6 @@
 {{- if eq .Values.route.kind "httproute" }}
 {{- $all := eq .Values.route.traffic "all" }}
+{{- $weight := include "paddock.weight" . | int }}
 apiVersion: gateway.networking.k8s.io/v1
 kind: HTTPRoute
 metadata:
@@ -24,4 +25,10 @@ spec:
       backendRefs:
         - name: {{ include "paddock.name" . }}
           port: 8282
+          {{- if lt $weight 100 }}
+          weight: {{ $weight }}
+        - name: {{ include "paddock.webservice" . }}
+          port: 8181
+          weight: {{ sub 100 $weight }}
+          {{- end }}
 {{- end }}

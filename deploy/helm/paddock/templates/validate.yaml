@@ -1,16 +1,19 @@
 {{- /* Refusals that need a reason, or that span several values. The schema has the rest. */ -}}
 
-{{- $shared := .Values.sharedLabels }}
-{{- range $key := include "paddock.selector" . | fromYaml | keys }}
-{{- if hasKey $shared $key }}
-{{- fail (printf "sharedLabels: %s is how this chart tells its own pods from others; share another label" $key) }}
+{{- range $value := list "sharedLabels" "podLabels" }}
+{{- $labels := get $.Values $value | default dict }}
+{{- range $key := include "paddock.selector" $ | fromYaml | keys }}
+{{- if hasKey $labels $key }}
+{{- fail (printf "%s: %s is how this chart tells its own pods from others; use another label" $value $key) }}
 {{- end }}
 {{- end }}
-{{- if hasKey $shared "gitlab.com/webservice-name" }}
-{{- fail "sharedLabels: GitLab's Service selects by gitlab.com/webservice-name; share another label" }}
+{{- if hasKey $labels "gitlab.com/webservice-name" }}
+{{- fail (printf "%s: GitLab's Service selects by gitlab.com/webservice-name; use another label" $value) }}
 {{- end }}
-{{- if and (hasKey $shared "app") (hasKey $shared "release") }}
-{{- fail "sharedLabels: GitLab's Services and network policies select by app and release together; share only one of them" }}
+{{- end }}
+{{- $labels := merge dict (.Values.podLabels | default dict) (.Values.sharedLabels | default dict) }}
+{{- if and (hasKey $labels "app") (hasKey $labels "release") }}
+{{- fail "sharedLabels and podLabels: GitLab's Services and network policies select by app and release together; use only one of them" }}
 {{- end }}
 
 {{- $owners := dict
@@ -20,6 +23,7 @@
   "trusted_proxies" "trustedProxies"
   "poll.duration" "poll.durationSeconds"
   "poll.on_wake" "poll.onWake"
+  "poll.share_searches" "poll.shareSearchesSeconds"
   "drain.delay" "drain.delaySeconds"
   "drain.timeout" "drain.workSeconds"
   "jobs_upstream.urls" "gitlab.pumaUrl"
@@ -36,6 +40,10 @@
 {{- if contains (printf "\n%s = " $key) $settings }}
 {{- fail (printf "settings.%s is the chart's to set; use the value %s" $key $owner) }}
 {{- end }}
+{{- end }}
+
+{{- if and .Values.poll.shareSearchesSeconds (ne .Values.poll.onWake "recall") }}
+{{- fail "poll.shareSearchesSeconds needs poll.onWake=recall" }}
 {{- end }}
 
 {{- with .Values.redis }}
@@ -57,11 +65,15 @@
 {{- fail "route.httproute.parentRefs: GitLab's listener takes only GitLab's own host; name a listener for route.host" }}
 {{- end }}
 {{- if and .ingress.hashByRunnerToken (eq .kind "httproute") }}
-{{- fail "route.ingress.hashByRunnerToken: an HTTPRoute cannot hash; attach your gateway's own policy to it" }}
+{{- fail "route.ingress.hashByRunnerToken: an HTTPRoute cannot hash; use route.httproute.envoy, or attach your gateway's own policy" }}
 {{- end }}
 {{- if and .ingress.hashByRunnerToken (eq .traffic "all") }}
 {{- fail "route.ingress.hashByRunnerToken: uploads and clones carry no Runner-Token and would all land on one pod; it needs route.traffic=polls" }}
 {{- end }}
+{{- end }}
+
+{{- if and (.Values.networkPolicy).enabled (not .Values.networkPolicy.from) }}
+{{- fail "networkPolicy.from: name the pods of your ingress controller or gateway, or no poll could reach Paddock" }}
 {{- end }}
 
 {{- if and .Values.autoscaling.enabled (gt (int .Values.replicas) (int .Values.autoscaling.maxReplicas)) }}
