@@ -1,34 +1,90 @@
-//! Keeps a pool's list of endpoints, and their health, up to date.
+//! A pool's list of endpoints, kept up to date by lookups and checks.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures_util::{StreamExt, future::join_all, stream};
+use parking_lot::RwLock;
 use tokio::{
     join,
     net::lookup_host,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tracing::{info, warn};
 
 use super::{
-    Pool,
     endpoint::Endpoint,
-    health::{Sign, Standing},
+    health::{self, Event},
 };
-use crate::config::{Address, Service};
+use crate::{
+    config::{Address, PoolSettings, Service},
+    net::TlsClient,
+    telemetry::{PoolMetrics, Throttle},
+};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 const CHECKS_AT_ONCE: usize = 16;
 
 /// What trying one address showed.
-pub struct Trial {
+pub struct Finding {
     pub address: Address,
     pub result: io::Result<()>,
 }
 
-impl Pool {
+pub struct Endpoints {
+    pool: &'static str,
+    settings: PoolSettings,
+    tls: Option<TlsClient>,
+    current: RwLock<Vec<Arc<Endpoint>>>,
+    turn: AtomicUsize,
+    metrics: PoolMetrics,
+    complaints: Throttle,
+}
+
+impl Endpoints {
+    pub fn new(
+        pool: &'static str,
+        settings: &PoolSettings,
+        tls: Option<TlsClient>,
+        metrics: PoolMetrics,
+    ) -> Self {
+        Self {
+            pool,
+            settings: settings.clone(),
+            tls,
+            current: RwLock::default(),
+            turn: AtomicUsize::new(0),
+            metrics,
+            complaints: Throttle::default(),
+        }
+    }
+
+    /// The endpoint for the next request. Ties go round.
+    pub fn choose(&self, except: &[Arc<Endpoint>]) -> Option<Arc<Endpoint>> {
+        let endpoints = self.current.read();
+        let turn = self.turn.fetch_add(1, Relaxed);
+        let (before, from_turn) = endpoints.split_at(turn.checked_rem(endpoints.len())?);
+        let now = Instant::now();
+        let candidates = (from_turn.iter().chain(before))
+            .filter(|endpoint| !except.iter().any(|other| Arc::ptr_eq(other, endpoint)))
+            .map(|endpoint| (endpoint.rank(now), endpoint));
+        health::choose(candidates).cloned()
+    }
+
+    pub fn usable(&self) -> usize {
+        let (endpoints, now) = (self.current.read(), Instant::now());
+        let ranks = endpoints.iter().map(|endpoint| endpoint.rank(now));
+        ranks.filter(|rank| rank.health.is_usable()).count()
+    }
+
     /// Runs until dropped.
-    pub async fn maintain(self: Arc<Self>) {
+    pub async fn maintain(&self) {
         let resolve = async {
             loop {
                 sleep(self.settings.resolve_interval).await;
@@ -51,33 +107,32 @@ impl Pool {
     }
 
     pub async fn resolve(&self) {
-        for Trial { address, result } in self.resolve_with(lookup).await {
+        for Finding { address, result } in self.resolve_with(lookup).await {
             if let Err(error) = result
                 && let Some(suppressed) = self.complaints.admit("resolve")
             {
-                let pool = self.name;
+                let pool = self.pool;
                 warn!(pool, %address, %error, suppressed, "cannot resolve; keeping the last answer");
             }
         }
     }
 
-    /// Resolves every name and checks every endpoint once, for `paddock check --connect`.
-    pub async fn survey(&self) -> Vec<Trial> {
-        let mut trials = self.resolve_with(lookup).await;
-        trials.extend(
+    pub async fn survey(&self) -> Vec<Finding> {
+        let mut findings = self.resolve_with(lookup).await;
+        findings.extend(
             self.try_each()
                 .await
                 .into_iter()
-                .map(|(endpoint, result)| Trial {
+                .map(|(endpoint, result)| Finding {
                     address: endpoint.address.clone(),
                     result,
                 }),
         );
-        trials
+        findings
     }
 
     /// Returns the names that failed. Those keep the endpoints that they had.
-    async fn resolve_with<F>(&self, lookup: impl Fn(Address) -> F) -> Vec<Trial>
+    async fn resolve_with<F>(&self, lookup: impl Fn(Address) -> F) -> Vec<Finding>
     where
         F: Future<Output = io::Result<Vec<Address>>>,
     {
@@ -104,14 +159,14 @@ impl Pool {
                             .filter(|known| known.service == *service)
                             .cloned(),
                     );
-                    failures.push(Trial {
+                    failures.push(Finding {
                         address: service.address.clone(),
                         result: Err(error),
                     });
                 }
             }
         }
-        *self.endpoints.write() = endpoints;
+        *self.current.write() = endpoints;
         self.tidy();
         failures
     }
@@ -133,10 +188,10 @@ impl Pool {
     async fn check(&self) {
         // With one endpoint there is nothing to choose, and a bare connection tells nothing new.
         if let ([only], None) = (&self.snapshot()[..], &self.settings.health_path) {
-            return only.note(Sign::Checked { passed: true });
+            return only.record(Event::Checked { passed: true });
         }
         for (endpoint, result) in self.try_each().await {
-            let (pool, address) = (self.name, &endpoint.address);
+            let (pool, address) = (self.pool, &endpoint.address);
             match (&result, endpoint.has_failed_check()) {
                 (Err(error), false) => {
                     warn!(pool, %address, %error, "an endpoint fails its health check")
@@ -146,7 +201,7 @@ impl Pool {
                 }
                 _ => {}
             }
-            endpoint.note(Sign::Checked {
+            endpoint.record(Event::Checked {
                 passed: result.is_ok(),
             });
         }
@@ -166,18 +221,14 @@ impl Pool {
         endpoints
             .iter()
             .for_each(|endpoint| endpoint.close_expired(self.settings.idle_timeout));
-        let unhealthy = endpoints
-            .iter()
-            .filter(|e| e.standing() == Standing::Unhealthy)
-            .count();
-        self.metrics
-            .healthy
-            .set((endpoints.len() - unhealthy) as i64);
-        self.metrics.unhealthy.set(unhealthy as i64);
+        let usable = self.usable();
+        let others = endpoints.len().saturating_sub(usable);
+        self.metrics.healthy.set(usable as i64);
+        self.metrics.unhealthy.set(others as i64);
     }
 
     fn snapshot(&self) -> Vec<Arc<Endpoint>> {
-        self.endpoints.read().clone()
+        self.current.read().clone()
     }
 }
 
@@ -205,7 +256,7 @@ mod tests {
     use super::*;
     use crate::{Config, telemetry::Metrics};
 
-    async fn resolve_to(pool: &Pool, hosts: Option<&[&str]>) -> Vec<Arc<Endpoint>> {
+    async fn resolve_to(pool: &Endpoints, hosts: Option<&[&str]>) -> Vec<Arc<Endpoint>> {
         let address = |host: &&str| Address::Tcp {
             host: host.to_string(),
             port: 80,
@@ -227,8 +278,8 @@ mod tests {
     #[tokio::test]
     async fn a_pool_follows_its_name_and_keeps_the_last_good_answer() {
         let config = Config::from_toml("upstream.urls = ['http://puma']").unwrap();
-        let pool = Pool::new("default", "upstream", &config.upstream, &Metrics::default());
-        let pool = pool.unwrap().unwrap();
+        let metrics = Metrics::default().upstream.pool("default");
+        let pool = Endpoints::new("default", &config.upstream, None, metrics);
 
         let first = resolve_to(&pool, Some(&["127.0.0.1", "127.0.0.2"])).await;
         let second = resolve_to(&pool, Some(&["127.0.0.2", "127.0.0.3"])).await;

@@ -3,22 +3,24 @@
 use std::{
     collections::VecDeque,
     io,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use hyper::{
     Request, Uri,
-    client::conn::http1::{self, SendRequest},
     header::{CONNECTION, HOST, HeaderValue, USER_AGENT},
 };
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Outgoing,
-    health::{Health, Sign, Standing},
+    connection::{self, Sender},
+    health::{Event, History, Rank},
+    upload::Outgoing,
 };
 use crate::{
     config::{Address, PoolSettings, Service},
@@ -28,21 +30,19 @@ use crate::{
 /// Keeps a past burst from holding on to the descriptors that clients need.
 const MOST_IDLE: usize = 512;
 
-pub type Sender = SendRequest<Outgoing>;
-
 pub struct Endpoint {
     /// Where to connect: one of the addresses that `service` resolves to.
     pub address: Address,
     pub service: Service,
     /// Requests in flight.
-    pub load: AtomicUsize,
+    load: AtomicUsize,
     tls: Option<TlsClient>,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    health: Health,
+    history: History,
     /// Oldest first.
     idle: VecDeque<Idle>,
 }
@@ -63,21 +63,19 @@ impl Endpoint {
         }
     }
 
-    pub fn standing(&self) -> Standing {
-        self.state.lock().health.standing()
-    }
-
     pub fn has_failed_check(&self) -> bool {
-        self.state.lock().health.has_failed_check
+        self.state.lock().history.has_failed_check
     }
 
-    /// Lower is better.
-    pub fn rank(&self) -> (Standing, usize) {
-        (self.standing(), self.load.load(Relaxed))
+    pub fn rank(&self, now: Instant) -> Rank {
+        Rank {
+            health: self.state.lock().history.health(now),
+            load: self.load.load(Relaxed),
+        }
     }
 
-    pub fn note(&self, sign: Sign) {
-        self.state.lock().health.note(sign);
+    pub fn record(&self, event: Event) {
+        self.state.lock().history.record(event, Instant::now());
     }
 
     /// For a request that came without a `Host`.
@@ -124,12 +122,7 @@ impl Endpoint {
             }
         });
         let stream = stream.await.map_err(|_| io::ErrorKind::TimedOut)??;
-        let (sender, connection) = http1::handshake(TokioIo::new(stream))
-            .await
-            .map_err(io::Error::other)?;
-        // Its errors reach whoever holds the request or the response's body.
-        tokio::spawn(connection.with_upgrades());
-        Ok(sender)
+        connection::start(stream).await
     }
 
     /// An active health check, on a connection of its own.
@@ -165,5 +158,41 @@ impl Endpoint {
             (USER_AGENT, HeaderValue::from_static("paddock-health-check")),
         ]);
         request
+    }
+}
+
+/// One request that an endpoint was chosen for. It counts in the load until it is dropped.
+pub struct Assignment {
+    pub endpoint: Arc<Endpoint>,
+    is_waiting: bool,
+}
+
+impl Assignment {
+    pub fn new(endpoint: Arc<Endpoint>) -> Self {
+        endpoint.load.fetch_add(1, Relaxed);
+        Self {
+            endpoint,
+            is_waiting: false,
+        }
+    }
+
+    /// From now on the endpoint owes an answer, and is silent if it gives none to any request.
+    pub fn begin_wait(&mut self) {
+        self.is_waiting = true;
+        let history = &mut self.endpoint.state.lock().history;
+        history.begin_wait(Instant::now());
+    }
+
+    pub fn end_wait(&mut self) {
+        if std::mem::take(&mut self.is_waiting) {
+            self.endpoint.state.lock().history.end_wait();
+        }
+    }
+}
+
+impl Drop for Assignment {
+    fn drop(&mut self) {
+        self.end_wait();
+        self.endpoint.load.fetch_sub(1, Relaxed);
     }
 }

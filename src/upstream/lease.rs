@@ -2,45 +2,31 @@
 
 use std::{
     pin::{Pin, pin},
-    sync::{Arc, atomic::Ordering::Relaxed},
-    task::{Context, Poll, ready},
     time::Duration,
 };
 
-use bytes::Bytes;
 use hyper::{
     Request, Response, StatusCode, Version,
-    body::{Body, Frame, Incoming, SizeHint},
+    body::Incoming,
     header::{CONNECTION, HOST, UPGRADE},
+    http::response,
 };
 use tokio::time::{Instant, timeout_at};
 
 use super::{
-    Error, Outgoing, Progress,
-    endpoint::{Endpoint, Sender},
+    connection::Sender,
+    download::Download,
+    endpoint::Assignment,
+    error::Error,
     headers,
-    health::Sign,
+    health::Event,
+    upload::{Outgoing, Progress},
 };
-
-/// Counts one request in an endpoint's load, until it is dropped.
-pub(super) struct Load(pub Arc<Endpoint>);
-
-impl Load {
-    pub fn new(endpoint: Arc<Endpoint>) -> Self {
-        endpoint.load.fetch_add(1, Relaxed);
-        Self(endpoint)
-    }
-}
-
-impl Drop for Load {
-    fn drop(&mut self) {
-        self.0.load.fetch_sub(1, Relaxed);
-    }
-}
+use crate::config::Address;
 
 /// A connection on which nothing is written yet. Dropping it costs only the connection.
 pub struct Lease {
-    pub(super) load: Load,
+    pub(super) assignment: Assignment,
     pub(super) sender: Sender,
     pub(super) header_timeout: Duration,
 }
@@ -53,6 +39,11 @@ pub enum Failure {
 }
 
 impl Lease {
+    #[allow(dead_code, reason = "the gate is about to use it")]
+    pub fn endpoint(&self) -> &Address {
+        &self.assignment.endpoint.address
+    }
+
     pub fn send(
         mut self,
         mut request: Request<Outgoing>,
@@ -60,9 +51,13 @@ impl Lease {
         request
             .headers_mut()
             .entry(HOST)
-            .or_insert_with(|| self.load.0.host());
+            .or_insert_with(|| self.assignment.endpoint.host());
         let may_switch = request.headers().contains_key(UPGRADE);
         let progress = request.body().progress();
+        // An upload is rightly unanswered for as long as it takes to send.
+        if progress.is_none() {
+            self.assignment.begin_wait();
+        }
         let answer = self.sender.try_send_request(request);
         async move {
             let error = match before_timeout(pin!(answer), self.header_timeout, progress).await {
@@ -76,42 +71,51 @@ impl Lease {
                 None => Error::Timeout,
             };
             if error.status().is_server_error() {
-                self.load.0.note(Sign::Failed);
+                self.assignment.endpoint.record(Event::Broke);
             }
             Err(Failure::Sent(error))
         }
     }
 
     fn accept(
-        self,
+        mut self,
         response: Response<Incoming>,
         may_switch: bool,
     ) -> Result<Response<Download>, Error> {
         let (mut head, body) = response.into_parts();
-        if let Some(mark) = headers::meant_for_workhorse(&head.headers) {
-            return Err(Error::Misrouted(mark));
-        }
         let keeps_alive = !headers::lists(&head.headers, CONNECTION, "close");
-        let is_switching = head.status == StatusCode::SWITCHING_PROTOCOLS;
-        let is_websocket = headers::prepare_response(&mut head.headers, is_switching);
-        if is_switching && !(may_switch && is_websocket) {
-            return Err(Error::Unusable(
-                "it switches to a protocol that was not asked for",
-            ));
-        }
-        head.version = Version::HTTP_11;
-        self.load.0.note(Sign::Answered { keeps_alive });
-        let sender = (keeps_alive && !is_switching).then_some(self.sender);
-        Ok(Response::from_parts(
-            head,
-            Download {
-                body,
-                sender,
-                has_ended: false,
-                load: self.load,
-            },
-        ))
+        let prepared = prepare(&mut head, may_switch);
+        self.assignment.endpoint.record(Event::Answered {
+            is_error: prepared.is_err() || is_servers_fault(head.status),
+            keeps_alive,
+        });
+        self.assignment.end_wait();
+        prepared?;
+        let is_reusable = keeps_alive && head.status != StatusCode::SWITCHING_PROTOCOLS;
+        let download = Download::new(body, is_reusable.then_some(self.sender), self.assignment);
+        Ok(Response::from_parts(head, download))
     }
+}
+
+/// Turns the upstream's head into the client's.
+fn prepare(head: &mut response::Parts, may_switch: bool) -> Result<(), Error> {
+    if let Some(mark) = headers::meant_for_workhorse(&head.headers) {
+        return Err(Error::Misrouted(mark));
+    }
+    let is_switching = head.status == StatusCode::SWITCHING_PROTOCOLS;
+    let is_websocket = headers::prepare_response(&mut head.headers, is_switching);
+    if is_switching && !(may_switch && is_websocket) {
+        return Err(Error::Unusable(
+            "it switches to a protocol that was not asked for",
+        ));
+    }
+    head.version = Version::HTTP_11;
+    Ok(())
+}
+
+/// Not 429, which GitLab says of one token or user, nor 501, which it says of a method.
+fn is_servers_fault(status: StatusCode) -> bool {
+    status.is_server_error() && status != StatusCode::NOT_IMPLEMENTED
 }
 
 /// The limit runs from the last byte of the request, so that a long upload is not cut.
@@ -126,49 +130,5 @@ async fn before_timeout<F: Future>(
             return Some(answer);
         }
         since = Some(progress.as_ref()?.last_moved()).filter(|moved| *moved > since)?;
-    }
-}
-
-/// The body of an upstream's response. Once it is read, its connection returns to the pool.
-pub struct Download {
-    body: Incoming,
-    sender: Option<Sender>,
-    has_ended: bool,
-    load: Load,
-}
-
-impl Body for Download {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        match &frame {
-            Some(Ok(frame)) => self.has_ended = frame.is_trailers(),
-            Some(Err(_)) => self.sender = None,
-            None => self.has_ended = true,
-        }
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
-}
-
-impl Drop for Download {
-    fn drop(&mut self) {
-        if (self.has_ended || self.body.is_end_stream())
-            && let Some(sender) = self.sender.take()
-        {
-            self.load.0.put_idle(sender);
-        }
     }
 }

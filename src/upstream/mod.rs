@@ -1,6 +1,12 @@
 //! Pools of upstream endpoints, and the rules for sending a request to one.
+//!
+//! Imports run one way: [`pool`] → [`discovery`] and [`lease`] → [`download`] → [`endpoint`] →
+//! [`connection`], [`health`] and [`upload`] → [`buffers`].
 
+mod buffers;
+mod connection;
 mod discovery;
+mod download;
 mod endpoint;
 mod error;
 pub mod headers;
@@ -10,8 +16,9 @@ mod pool;
 mod upload;
 
 pub use self::{
+    download::Download,
     error::Error,
-    lease::{Download, Failure, Lease},
+    lease::{Failure, Lease},
     pool::{Attempts, Pool},
     upload::{Outgoing, Progress},
 };

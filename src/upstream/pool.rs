@@ -1,18 +1,20 @@
-//! Choosing an endpoint, and deciding when a request may be tried again.
+//! Finding a connection for a request, and deciding when it may be tried again.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
-};
+use std::{sync::Arc, time::Duration};
 
 use hyper::{Request, Response, body::Body};
-use parking_lot::RwLock;
 use rustix::io::Errno;
 use tokio::time::Instant;
 use tracing::warn;
 
 use super::{
-    Download, Error, Failure, Lease, Outgoing, endpoint::Endpoint, health::Sign, lease::Load,
+    discovery::{Endpoints, Finding},
+    download::Download,
+    endpoint::{Assignment, Endpoint},
+    error::Error,
+    health::Event,
+    lease::{Failure, Lease},
+    upload::Outgoing,
 };
 use crate::{
     config::{ConfigError, PoolSettings},
@@ -26,13 +28,11 @@ const SLOW_ATTEMPTS: u32 = 3;
 const MOST_LOST: u32 = 8;
 
 pub struct Pool {
-    pub(super) name: &'static str,
-    pub(super) settings: PoolSettings,
-    pub(super) tls: Option<TlsClient>,
-    pub(super) endpoints: RwLock<Vec<Arc<Endpoint>>>,
-    pub(super) metrics: PoolMetrics,
-    pub(super) complaints: Throttle,
-    turn: AtomicUsize,
+    name: &'static str,
+    settings: PoolSettings,
+    endpoints: Endpoints,
+    metrics: PoolMetrics,
+    complaints: Throttle,
 }
 
 /// What one request has been through so far.
@@ -60,24 +60,44 @@ impl Pool {
             .iter()
             .any(|url| url.tls)
             .then(|| TlsClient::new(settings.tls.as_ref()));
+        let tls = tls
+            .transpose()
+            .map_err(ConfigError::on(format_args!("{table}.tls")))?;
         Ok(Some(Self {
             name,
             settings: settings.clone(),
-            tls: tls
-                .transpose()
-                .map_err(ConfigError::on(format_args!("{table}.tls")))?,
-            endpoints: RwLock::default(),
+            endpoints: Endpoints::new(name, settings, tls, metrics.upstream.pool(name)),
             metrics: metrics.upstream.pool(name),
             complaints: Throttle::default(),
-            turn: AtomicUsize::new(0),
         }))
+    }
+
+    pub async fn resolve(&self) {
+        self.endpoints.resolve().await;
+    }
+
+    /// Resolves names, checks endpoints and closes idle connections, until it is dropped.
+    pub async fn maintain(self: Arc<Self>) {
+        self.endpoints.maintain().await;
+    }
+
+    /// Resolves every name and checks every endpoint once, for `paddock check --connect`.
+    pub async fn survey(&self) -> Vec<Finding> {
+        self.endpoints.survey().await
+    }
+
+    /// Whether a new request would go to an endpoint that is likely to serve it: one that is not
+    /// down, not failing, and not sitting on old requests with no recent answer.
+    #[allow(dead_code, reason = "the gate is about to use it")]
+    pub fn has_responsive_endpoint(&self) -> bool {
+        self.endpoints.usable() > 0
     }
 
     pub fn name(&self) -> &'static str {
         self.name
     }
 
-    pub fn header_timeout(&self) -> std::time::Duration {
+    pub fn header_timeout(&self) -> Duration {
         self.settings.header_timeout
     }
 
@@ -119,16 +139,16 @@ impl Pool {
         let mut cause = None;
         let mut give_up = None;
         while attempts.lost < MOST_LOST
-            && let Some(endpoint) = self.pick(&attempts.refused)
+            && let Some(endpoint) = self.endpoints.choose(&attempts.refused)
         {
-            let load = Load::new(endpoint);
-            let endpoint = &load.0;
+            let assignment = Assignment::new(endpoint);
+            let endpoint = &assignment.endpoint;
             // Once a connection is lost, its idle siblings may be as dead.
             if attempts.lost == 0
                 && let Some(sender) = endpoint.take_idle(idle_timeout)
             {
                 return Ok(Lease {
-                    load,
+                    assignment,
                     sender,
                     header_timeout,
                 });
@@ -142,7 +162,7 @@ impl Pool {
                 Ok(sender) => {
                     self.metrics.connections.inc();
                     return Ok(Lease {
-                        load,
+                        assignment,
                         sender,
                         header_timeout,
                     });
@@ -156,27 +176,13 @@ impl Pool {
             ) {
                 break;
             }
-            endpoint.note(Sign::Refused);
+            endpoint.record(Event::Refused);
             self.metrics.retries.inc();
             attempts.refused.push(endpoint.clone());
         }
         let cause =
             cause.unwrap_or_else(|| "no name resolves, or connections close at once".into());
         Err(self.report(Error::Unreachable(cause)))
-    }
-
-    /// The least loaded among the healthiest. Ties go round.
-    fn pick(&self, refused: &[Arc<Endpoint>]) -> Option<Arc<Endpoint>> {
-        let endpoints = self.endpoints.read();
-        let start = self
-            .turn
-            .fetch_add(1, Relaxed)
-            .checked_rem(endpoints.len())?;
-        let in_turn = endpoints[start..].iter().chain(&endpoints[..start]);
-        in_turn
-            .filter(|endpoint| !refused.iter().any(|refused| Arc::ptr_eq(refused, endpoint)))
-            .min_by_key(|endpoint| endpoint.rank())
-            .cloned()
     }
 
     /// Counts and logs an error that ends a request.

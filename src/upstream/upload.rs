@@ -14,12 +14,15 @@ use tokio::time::Instant;
 use tower::BoxError;
 use tower_http::timeout::TimeoutBody;
 
+use super::buffers::OneChunk;
+
 pub enum Outgoing {
     /// Empty once it is sent, or if there is no body.
     Whole(Bytes),
     Streamed {
         body: Pin<Box<TimeoutBody<Incoming>>>,
         progress: Progress,
+        chunks: OneChunk,
     },
 }
 
@@ -63,6 +66,7 @@ impl Outgoing {
         Self::Streamed {
             body: Box::pin(TimeoutBody::new(stall, body)),
             progress,
+            chunks: OneChunk::default(),
         }
     }
 
@@ -85,12 +89,17 @@ impl Body for Outgoing {
         Poll::Ready(match self.get_mut() {
             Self::Whole(bytes) if bytes.is_empty() => None,
             Self::Whole(bytes) => Some(Ok(Frame::data(std::mem::take(bytes)))),
-            Self::Streamed { body, progress } => {
+            Self::Streamed {
+                body,
+                progress,
+                chunks,
+            } => {
+                ready!(chunks.poll_written(cx));
                 let frame = ready!(body.as_mut().poll_frame(cx));
                 if let Some(Ok(frame)) = &frame {
                     progress.advance(frame.data_ref().map_or(0, Bytes::len));
                 }
-                frame
+                frame.map(|frame| Ok(chunks.track(frame?)))
             }
         })
     }

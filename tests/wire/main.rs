@@ -3,6 +3,7 @@
 mod answers;
 mod clients;
 mod drain;
+mod failing_endpoints;
 mod gate;
 mod http2;
 mod jobs;

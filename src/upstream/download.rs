@@ -1,0 +1,72 @@
+//! The body of an upstream's response.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+
+use super::{connection::Sender, endpoint::Assignment, health::Event};
+
+/// Once it is read, its connection returns to the pool.
+pub struct Download {
+    body: Incoming,
+    /// `None` if the connection cannot be used again.
+    sender: Option<Sender>,
+    has_ended: bool,
+    assignment: Assignment,
+}
+
+impl Download {
+    pub(super) fn new(body: Incoming, sender: Option<Sender>, assignment: Assignment) -> Self {
+        Self {
+            body,
+            sender,
+            has_ended: false,
+            assignment,
+        }
+    }
+
+    fn break_off(&mut self) {
+        self.sender = None;
+        self.assignment.endpoint.record(Event::Broke);
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        match &frame {
+            Some(Ok(frame)) => self.has_ended = frame.is_trailers(),
+            Some(Err(_)) => self.break_off(),
+            None => self.has_ended = true,
+        }
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+impl Drop for Download {
+    fn drop(&mut self) {
+        if (self.has_ended || self.body.is_end_stream())
+            && let Some(sender) = self.sender.take()
+        {
+            self.assignment.endpoint.put_idle(sender);
+        }
+    }
+}

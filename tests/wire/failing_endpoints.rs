@@ -1,0 +1,147 @@
+//! Endpoints that take connections and still do not serve. All on the default settings.
+
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures_util::future::{join_all, select_all};
+use paddock_bench::Token;
+use tokio::{select, time::sleep};
+
+use crate::support::{Call, Site, Upstream, get, poll_request, soon};
+
+async fn site_with<const N: usize>() -> (Site, [Upstream; N]) {
+    let upstreams = join_all((0..N).map(|_| Upstream::start())).await;
+    let urls: Vec<_> = upstreams.iter().map(|upstream| &*upstream.url).collect();
+    let urls = urls.join(",");
+    let args = ["--upstream", &urls, "--jobs-upstream", &urls];
+    let site = Site::setup().args(args).start().await;
+    (site, upstreams.try_into().ok().unwrap())
+}
+
+/// The next request to any of them, and the index of the one that got it.
+async fn next_of(upstreams: &[Upstream]) -> (usize, Call) {
+    let heads = upstreams.iter().map(|one| Box::pin(one.next_head()));
+    let (mut call, index, _) = select_all(heads).await;
+    call.socket.read_body(&mut call.request).await;
+    (index, call)
+}
+
+/// One request for each pool.
+fn requests() -> [(&'static str, String); 2] {
+    let poll = poll_request(&Token::numbered(1));
+    [("default", get("/", &[])), ("jobs", poll)]
+}
+
+async fn wait_for_unhealthy(site: &Site, pool: &str, count: u64) {
+    let labels = [("pool", pool), ("state", "unhealthy")];
+    site.wait_for_metric("paddock_upstream_endpoints", &labels, count)
+        .await;
+}
+
+#[tokio::test]
+async fn an_endpoint_that_fails_fast_is_passed_over_and_tried_again_later() {
+    let check = async |(pool, request): (&str, String)| {
+        let (site, upstreams) = site_with::<3>().await;
+        let (errors, mended) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let serve = async |is_mended: bool| loop {
+            match next_of(&upstreams).await {
+                (0, call) if !is_mended => drop(call.answer(502, &[], "").await),
+                (index, call) => {
+                    mended.fetch_add(usize::from(is_mended && index == 0), Relaxed);
+                    tokio::spawn(async {
+                        sleep(Duration::from_millis(30)).await;
+                        call.ok().await
+                    });
+                }
+            }
+        };
+        let client = async || {
+            let mut client = site.connect().await;
+            for _ in 0..25 {
+                let status = client.ask(&request).await.status();
+                errors.fetch_add(usize::from(status != 200), Relaxed);
+            }
+        };
+        select! {
+            () = serve(false) => {}
+            _ = join_all((0..8).map(|_| client())) => {}
+        }
+        let failed = errors.swap(0, Relaxed);
+        assert!((6..25).contains(&failed), "{failed} of 200 failed");
+        wait_for_unhealthy(&site, pool, 1).await;
+
+        let until_tried = async {
+            while mended.load(Relaxed) < 3 {
+                client().await;
+            }
+        };
+        select! {
+            () = serve(true) => {}
+            () = soon("the endpoint to be used again", until_tried) => {}
+        }
+        assert_eq!(errors.into_inner(), 0);
+    };
+    join_all(requests().map(check)).await;
+}
+
+#[tokio::test]
+async fn errors_from_every_endpoint_do_not_empty_the_pool() {
+    let (site, upstreams) = site_with::<3>().await;
+    let mut client = site.connect().await;
+    let mut served = [0; 3];
+    for status in [[503; 60].as_slice(), &[200; 9]].concat() {
+        client.send(get("/", &[])).await;
+        let (index, call) = next_of(&upstreams).await;
+        call.answer(status, &[], "from GitLab").await;
+        let response = client.read().await;
+        assert_eq!(
+            (response.status(), response.text()),
+            (status, "from GitLab")
+        );
+        served[index] += 1;
+    }
+    assert!(served.iter().all(|count| *count > 12), "{served:?}");
+}
+
+#[tokio::test]
+async fn a_silent_endpoint_is_the_last_choice_although_it_is_the_least_loaded() {
+    let check = async |(pool, request): (&str, String)| {
+        let (site, upstreams) = site_with::<2>().await;
+        let mut first = site.send(&request).await;
+        let (silent, unanswered) = next_of(&upstreams).await;
+        wait_for_unhealthy(&site, pool, 1).await;
+
+        let mut held = Vec::new();
+        for _ in 0..5 {
+            let client = site.send(&request).await;
+            let (index, call) = next_of(&upstreams).await;
+            assert_ne!(index, silent);
+            held.push((client, call));
+        }
+        for (_client, call) in held {
+            call.ok().await;
+        }
+        unanswered.ok().await;
+        assert_eq!(first.read().await.status(), 200);
+        wait_for_unhealthy(&site, pool, 0).await;
+    };
+    join_all(requests().map(check)).await;
+}
+
+#[tokio::test]
+async fn a_job_with_many_header_fields_is_passed_on() {
+    let site = Site::start().await;
+    // One more field states the length.
+    for (fields, status) in [(120, 201), (999, 201), (1000, 502)] {
+        let fields: Vec<_> = (0..fields).map(|n| format!("X-Field-{n}: {n}")).collect();
+        let fields: Vec<_> = fields.iter().map(String::as_str).collect();
+        let mut runner = site.send(poll_request(&Token::numbered(1))).await;
+        let call = site.puma.next().await;
+        call.answer(201, &fields, r#"{"id":7}"#).await;
+        let answer = runner.read().await;
+        answer.assert_poll_answer(status);
+        assert_eq!(answer.header("x-field-119").is_some(), status == 201);
+    }
+}
