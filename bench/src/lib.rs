@@ -33,6 +33,7 @@ pub mod fleet;
 pub mod gitlab;
 pub mod herd;
 pub mod interrupt;
+mod ledger;
 pub mod load;
 mod measure;
 pub mod metrics;
@@ -44,4 +45,4 @@ mod token;
 pub mod wait;
 pub mod workload;
 
-pub use token::{Token, runner_tokens};
+pub use token::{Manager, SystemId, Token, runner_tokens};

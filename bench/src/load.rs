@@ -5,9 +5,12 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::builder::RangedU64ValueParser;
 use humantime::{format_duration, parse_duration};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::sleep;
 
+use crate::fleet::Habits;
 use crate::gitlab::Stats;
 use crate::net::{self, LoopbackGuard, Target};
 use crate::process::require_descriptors;
@@ -22,12 +25,15 @@ pub struct Args {
     /// A URL that leads, through whatever is under test, to `paddock-bench gitlab`
     #[arg(long, value_name = "URL")]
     target: Target,
-    /// How long to keep the load up, at most 6h
+    /// How long to keep the load up, at most 6h. SIGUSR1 ends it sooner
     #[arg(long, value_parser = parse_duration, default_value = "2m")]
     duration: Duration,
     /// Simulated runners, at most as many as the GitLab was started with
     #[arg(long, default_value_t = Shape::default().runners)]
     runners: usize,
+    /// Processes that poll with each runner's token
+    #[arg(long, default_value_t = 1, value_parser = RangedU64ValueParser::<usize>::from(1..))]
+    managers: usize,
     /// Each job wakes ten runners
     #[arg(long, value_name = "N", default_value_t = Shape::default().jobs_per_second)]
     jobs_per_second: u32,
@@ -46,6 +52,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         target,
         duration,
         runners,
+        managers,
         jobs_per_second,
         check_interval,
         out,
@@ -69,22 +76,26 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         "--duration must be above {}, the two check intervals after which jobs begin",
         format_duration(shape.warm_up())
     );
-    require_descriptors(runners, 1)?;
+    require_descriptors(runners.saturating_mul(managers), 1)?;
+    let mut enough = signal(SignalKind::user_defined1())?;
     report::prepare_directory(&out)?;
     require_simulated_gitlab(&target).await?;
 
     let environment = report::environment();
     let title = format!("{runners} runners against {target}");
     let progress = report::progress(&title, duration.as_secs());
-    let workload = Workload::start(target.clone(), target, shape);
+    let workload = Workload::start_with(target.clone(), target, shape, managers, Habits::default());
     let hold = async {
         while let Some(left) = duration.checked_sub(workload.elapsed()) {
-            sleep(left.min(Duration::from_secs(1))).await;
+            tokio::select! {
+                () = sleep(left.min(Duration::from_secs(1))) => {}
+                _ = enough.recv() => return Ok(Duration::from_secs(workload.elapsed().as_secs())),
+            }
             progress.set_position(workload.elapsed().as_secs());
         }
-        Ok(())
+        Ok(duration)
     };
-    let ((), observed) = workload.observe(&progress, async || None, hold).await?;
+    let (duration, observed) = workload.observe(&progress, async || None, hold).await?;
     drop((workload, progress));
 
     let mut problems = observed.faults();

@@ -1,4 +1,4 @@
-//! Runner tokens.
+//! Who a runner is: its token, and the processes that share it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -34,6 +34,41 @@ impl From<&str> for Token {
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
+    }
+}
+
+/// Tells apart the processes that poll with one token.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct SystemId(Arc<str>);
+
+impl SystemId {
+    pub fn random(rng: &mut fastrand::Rng) -> Self {
+        Self(format!("s_{:012x}", rng.u64(..1 << 48)).into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for SystemId {
+    fn from(id: &str) -> Self {
+        Self(id.into())
+    }
+}
+
+/// One gitlab-runner process. GitLab calls the token a runner, and each such process its manager.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Manager {
+    pub token: Token,
+    pub system_id: SystemId,
+}
+
+impl From<Token> for Manager {
+    /// The manager of a runner that has only one.
+    fn from(token: Token) -> Self {
+        let system_id = "s_000000000000".into();
+        Self { token, system_id }
     }
 }
 

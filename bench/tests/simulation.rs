@@ -160,23 +160,22 @@ async fn a_poll_never_extends_the_key_and_a_job_replaces_and_publishes_it() -> R
 }
 
 #[tokio::test]
-async fn gitlab_hands_out_jobs_without_redis_and_ticks_when_it_returns() -> Result<()> {
+async fn polls_fail_without_redis_and_a_job_queued_meanwhile_is_ticked_when_it_returns()
+-> Result<()> {
     let mut site = Site::start(Default::default()).await?;
     let value = site.gitlab.last_update(&site.token).await;
     site.redis.stop().await?;
-    assert_eq!(
-        site.poll(POLL_PATH, Some(&value)).await?.headers()["x-gitlab-last-update"],
-        value
-    );
+    assert_eq!(site.poll(POLL_PATH, Some(&value)).await?.status(), 500);
     site.gitlab.queue_job(Tag::default()).await;
-    assert_eq!(site.poll(POLL_PATH, Some(&value)).await?.status(), 201);
 
     site.redis.restart().await?;
     let mut redis = site.redis.connect().await?;
     until("the retried tick", async || {
         redis.exists(site.token.queue_key()).await == Ok(true)
     })
-    .await
+    .await?;
+    assert_eq!(site.poll(POLL_PATH, Some(&value)).await?.status(), 201);
+    Ok(())
 }
 
 #[tokio::test]

@@ -67,6 +67,18 @@ async fn load_reaches_gitlab_through_paddock_over_tls_under_a_root() -> Result<(
 }
 
 #[tokio::test]
+async fn sigusr1_ends_a_load_as_its_duration_would() -> Result<()> {
+    let redis = Redis::start().await?;
+    let (_gitlab, url) = start_gitlab(&redis, &[]).await?;
+    let args = "load --runners=5 --managers=3 --duration=1h --check-interval=200ms --target";
+    let load = start(bench(args.split(' ').chain([url.as_str()])))?;
+    text_after(&load, "5 runners against").await?;
+    load.signal(Signal::USR1);
+    expect_exit(&load, 0).await?;
+    Report::open(&load.dir().join("load-report/results.json")).map(drop)
+}
+
+#[tokio::test]
 async fn load_fails_when_requests_do() -> Result<()> {
     let redis = Redis::start().await?;
     let (_gitlab, url) = start_gitlab(&redis, &["--runners=19"]).await?;

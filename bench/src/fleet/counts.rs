@@ -36,9 +36,16 @@ impl Counts {
         self.transport_errors.values().sum()
     }
 
-    /// Requests that got anything but a 2xx.
+    /// Requests that got no answer, or one that [is an error](Self::is_error).
     pub fn failed(&self) -> u64 {
-        self.total() - self.statuses_in(200..300)
+        let errors = self.statuses.iter();
+        let errors = errors.filter(|(status, _)| Self::is_error(**status));
+        errors.map(|(_, count)| count).sum::<u64>() + self.unanswered()
+    }
+
+    /// A 307 recalls a runner, and a 409 tells it that another got the job. Neither is an error.
+    pub fn is_error(status: u16) -> bool {
+        !matches!(status, 200..300 | 307 | 409)
     }
 
     pub fn total(&self) -> u64 {

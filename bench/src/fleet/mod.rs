@@ -1,71 +1,35 @@
-//! Simulated runners, which poll, retry and give up as gitlab-runner does.
+//! Simulated runners, which poll, follow redirects, retry and give up as gitlab-runner does.
 
+mod caller;
 mod counts;
+mod job;
+mod options;
 mod runner;
+mod tally;
 mod wire;
 
 pub use counts::Counts;
-pub(crate) use wire::request as runner_request;
-pub use wire::{JOB_ROUTER_POLL_PATH, POLL_PATH, poll_body};
+pub use options::{Habits, Options};
+pub use tally::{HangUp, Receipt, Tally};
+pub(crate) use wire::poll as poll_request;
+pub use wire::{JOB_ROUTER_POLL_PATH, POLL_PATH, manager_poll_body, poll_body};
 
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::Token;
-use crate::gitlab::JobId;
 use crate::net::Target;
-
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// After a poll without a job, a runner waits for the next multiple of this.
-    /// Runners start at random moments within the first one.
-    pub check_interval: Duration,
-    /// How long a job runs before the runner sends its trace and reports success.
-    pub job_duration: Duration,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            check_interval: Duration::from_secs(3),
-            job_duration: Duration::from_secs(1),
-        }
-    }
-}
-
-/// What the runners saw. Every attempt counts, because a runner's retries hide errors.
-#[derive(Clone, Debug, Default)]
-pub struct Tally {
-    pub polls: Counts,
-    /// State updates and traces of running jobs.
-    pub job_calls: Counts,
-    /// Polls that are waiting for an answer.
-    pub open_polls: u64,
-    /// Runners that have stopped polling after three 403s in a row.
-    pub disabled_runners: u64,
-}
-
-/// A 201 that reached a runner whole.
-#[derive(Clone, Copy, Debug)]
-pub struct Receipt {
-    pub job: JobId,
-    pub at: Instant,
-}
+use crate::{Manager, SystemId, Token};
+use runner::Shared;
 
 /// Dropping the fleet stops every runner, which hangs up on its open poll.
 pub struct Fleet {
     shared: Arc<Shared>,
+    managers: Vec<Manager>,
+    vanished: watch::Sender<bool>,
     _runners: JoinSet<()>,
-}
-
-struct Shared {
-    target: Target,
-    options: Options,
-    tally: Mutex<Tally>,
-    receipts: Mutex<Vec<Receipt>>,
 }
 
 impl Fleet {
@@ -75,27 +39,69 @@ impl Fleet {
         tokens: impl IntoIterator<Item = Token>,
         options: Options,
     ) -> Self {
+        Self::start_with(target, tokens, options, Habits::default())
+    }
+
+    pub fn start_with(
+        target: Target,
+        tokens: impl IntoIterator<Item = Token>,
+        options: Options,
+        habits: Habits,
+    ) -> Self {
         let shared = Arc::new(Shared {
             target,
             options,
-            tally: Mutex::default(),
-            receipts: Mutex::default(),
+            habits,
+            record: Arc::default(),
         });
-        let runners = tokens
-            .into_iter()
-            .map(|token| runner::run(shared.clone(), token))
-            .collect();
+        let mut rng = fastrand::Rng::with_seed(habits.seed);
+        let manager = |token| Manager {
+            token,
+            system_id: SystemId::random(&mut rng),
+        };
+        let managers: Vec<_> = tokens.into_iter().map(manager).collect();
+        let vanished = watch::Sender::new(false);
+        let runner = |manager: &Manager| {
+            let (shared, manager, rng) = (shared.clone(), manager.clone(), rng.fork());
+            let mut vanished = vanished.subscribe();
+            async move {
+                // Kept but no longer polled once it has vanished, so that its sockets stay open.
+                let mut runner = pin!(runner::run(&shared, &manager, rng));
+                tokio::select! {
+                    biased;
+                    _ = vanished.changed() => {}
+                    () = &mut runner => {}
+                }
+                std::future::pending().await
+            }
+        };
         Self {
+            _runners: managers.iter().map(runner).collect(),
             shared,
-            _runners: runners,
+            managers,
+            vanished,
         }
     }
 
+    /// In the order of the tokens, each with a `system_id` of its own.
+    pub fn managers(&self) -> &[Manager] {
+        &self.managers
+    }
+
+    /// Every runner falls silent with its sockets still open, as when its machine loses power.
+    pub fn vanish(&self) {
+        self.vanished.send_replace(true);
+    }
+
     pub fn tally(&self) -> Tally {
-        self.shared.tally.lock().clone()
+        self.shared.record.tally.lock().clone()
     }
 
     pub fn receipts(&self) -> Vec<Receipt> {
-        self.shared.receipts.lock().clone()
+        self.shared.record.receipts.lock().clone()
+    }
+
+    pub fn hang_ups(&self) -> Vec<HangUp> {
+        self.shared.record.hang_ups.lock().clone()
     }
 }

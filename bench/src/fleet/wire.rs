@@ -2,18 +2,20 @@
 
 use std::sync::LazyLock;
 
-use hyper::http::request;
-use hyper::{Method, header};
+use bytes::Bytes;
+use hyper::http::{self, request};
+use hyper::{Method, Request, header};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::Token;
 use crate::net::Client;
+use crate::{Manager, Token};
 
 pub const POLL_PATH: &str = "/api/v4/jobs/request";
 pub const JOB_ROUTER_POLL_PATH: &str = "/api/v4/internal/ci/job_router/jobs/request";
 
+pub(super) const JSON: &str = "application/json";
 const USER_AGENT: &str = "gitlab-runner 19.4.0 (simulated by paddock-bench; linux/amd64)";
 
 /// The shell executor's features. They are most of a poll, and a proxy has to parse past them.
@@ -44,6 +46,11 @@ static INFO: LazyLock<Box<RawValue>> = LazyLock::new(|| {
 
 /// A poll of about 1 KB, with the token near its end. A runner's first has no `last_update`.
 pub fn poll_body(token: &Token, last_update: Option<&str>) -> String {
+    manager_poll_body(&token.clone().into(), last_update)
+}
+
+/// Like [`poll_body`], for one of several managers of a token.
+pub fn manager_poll_body(manager: &Manager, last_update: Option<&str>) -> String {
     #[derive(Serialize)]
     struct Poll<'a> {
         info: &'a RawValue,
@@ -54,15 +61,25 @@ pub fn poll_body(token: &Token, last_update: Option<&str>) -> String {
     }
     let poll = Poll {
         info: &INFO,
-        token: token.as_str(),
-        system_id: "s_000000000000",
+        token: manager.token.as_str(),
+        system_id: manager.system_id.as_str(),
         last_update,
     };
     serde_json::to_string(&poll).expect("strings serialise")
 }
 
+pub(crate) fn poll(
+    client: &Client,
+    manager: &Manager,
+    last_update: Option<&str>,
+) -> http::Result<Request<Bytes>> {
+    request(client, Method::POST, POLL_PATH, JSON)
+        .header("runner-token", manager.token.as_str())
+        .body(manager_poll_body(manager, last_update).into())
+}
+
 /// Starts a request with the headers that every call of a runner has.
-pub(crate) fn request(
+pub(super) fn request(
     client: &Client,
     method: Method,
     path: &str,

@@ -1,5 +1,7 @@
 //! GitLab's HTTP routes.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
@@ -10,10 +12,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Answer, GitLab, Job, JobId, JobState, Tag};
+use super::poll::Answer;
+use super::{GitLab, Job, JobId, JobState, Tag};
+use crate::Manager;
 
 /// A runner sends at most 1 MiB of trace at a time. Uploads are streamed, and have no limit.
 const LARGEST_BODY: usize = 2 << 20;
+const SLOWEST_PAGE: Duration = Duration::from_secs(10);
+/// The one reason for which GitLab retries a job whose pipeline does not ask for it.
+const RETRIED_FAILURE: &str = "scheduler_failure";
 
 pub(super) type Response = hyper::Response<Full<Bytes>>;
 
@@ -22,6 +29,11 @@ type Reply = Result<Response, StatusCode>;
 
 pub(super) async fn serve(gitlab: GitLab, request: Request<Incoming>) -> Response {
     route(&gitlab, request).await.unwrap_or_else(empty)
+}
+
+pub(super) fn is_upload(request: &Request<Incoming>) -> bool {
+    let path = request.uri().path();
+    path.ends_with("/uploads") || path.ends_with("/artifacts")
 }
 
 async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
@@ -51,12 +63,7 @@ async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
     }
     gitlab.0.stats.lock().other_requests += 1;
     match call {
-        ("PUT", ["api", "v4", "jobs", id]) => {
-            let Update { token, state } = read_json(body).await?;
-            // Older runners send the token only in the body.
-            let token = token.as_deref().or(job_token(&head));
-            with_running_job(gitlab, id, token, |job| Ok(update_job(job, state)))
-        }
+        ("PUT", ["api", "v4", "jobs", id]) => update_job(gitlab, id, &head, body).await,
         ("PATCH", ["api", "v4", "jobs", id, "trace"]) => {
             let chunk = read(body).await?;
             with_running_job(gitlab, id, job_token(&head), |job| {
@@ -107,6 +114,11 @@ async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
                 "text/plain",
             )
         }
+        ("GET", ["-", "sim", "page", millis]) => {
+            let millis = millis.parse().map_err(|_| StatusCode::NOT_FOUND)?;
+            tokio::time::sleep(Duration::from_millis(millis).min(SLOWEST_PAGE)).await;
+            Ok(empty(StatusCode::OK))
+        }
         ("GET", ["-", "sim", "stats"]) => json(StatusCode::OK, &gitlab.stats()),
         _ => Err(StatusCode::NOT_FOUND),
     }
@@ -115,17 +127,27 @@ async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
 #[derive(Deserialize)]
 struct Credentials {
     token: String,
+    system_id: Option<String>,
     last_update: Option<String>,
 }
 
 async fn poll(gitlab: &GitLab, body: Incoming) -> Reply {
     let _in_flight = PollInFlight::count(gitlab);
-    let Credentials { token, last_update } = read_json(body).await?;
-    match gitlab
-        .poll(&token.as_str().into(), last_update.as_deref())
-        .await
-    {
+    let poll: Credentials = read_json(body).await?;
+    let manager = Manager {
+        token: poll.token.as_str().into(),
+        // Rails' name for a runner too old to send one.
+        system_id: poll.system_id.as_deref().unwrap_or("<legacy>").into(),
+    };
+    match gitlab.poll(&manager, poll.last_update.as_deref()).await {
         Answer::UnknownToken => Err(StatusCode::FORBIDDEN),
+        Answer::RateLimited { retry_after } => with_header(
+            empty(StatusCode::TOO_MANY_REQUESTS),
+            header::RETRY_AFTER,
+            &retry_after.as_secs().max(1).to_string(),
+        ),
+        Answer::RedisIsDown => Err(StatusCode::INTERNAL_SERVER_ERROR),
+        Answer::Conflict => Err(StatusCode::CONFLICT),
         Answer::NoJob { last_update } => {
             let name = HeaderName::from_static("x-gitlab-last-update");
             with_header(empty(StatusCode::NO_CONTENT), name, &last_update)
@@ -164,6 +186,7 @@ fn assignment(job: &Job) -> serde_json::Value {
             "ref_type": "branch",
             "sha": format!("{:040x}", job.id.0),
         },
+        "features": { "failure_reasons": ["script_failure", "runner_system_failure", RETRIED_FAILURE] },
         "runner_info": { "timeout": 600 },
         "variables": [{ "key": "GIT_STRATEGY", "value": "none", "public": true }],
         "steps": [{
@@ -197,13 +220,28 @@ fn with_running_job(
 struct Update {
     token: Option<String>,
     state: Option<JobState>,
+    failure_reason: Option<String>,
 }
 
-fn update_job(job: &mut Job, state: Option<JobState>) -> Response {
-    if let Some(state @ (JobState::Success | JobState::Failed)) = state {
-        job.state = state;
+async fn update_job(gitlab: &GitLab, id: &str, head: &Parts, body: Incoming) -> Reply {
+    let update: Update = read_json(body).await?;
+    // Older runners send the token only in the body.
+    let token = update.token.as_deref().or(job_token(head));
+    let response = with_running_job(gitlab, id, token, |job| {
+        if let Some(state @ (JobState::Success | JobState::Failed)) = update.state {
+            job.state = state;
+        }
+        Ok(empty(StatusCode::OK))
+    })?;
+    if update.state == Some(JobState::Failed)
+        && update.failure_reason.as_deref() == Some(RETRIED_FAILURE)
+    {
+        let retried = gitlab.0.database.lock().retry(job_id(id)?);
+        if let Some(tag) = retried {
+            gitlab.announce(tag).await;
+        }
     }
-    empty(StatusCode::OK)
+    Ok(response)
 }
 
 /// A chunk that does not start where the trace ends gets 416, which makes the runner rewind.

@@ -1,30 +1,57 @@
-//! One listening GitLab process, which can leave gracefully or abruptly.
+//! One simulated Puma, which can leave gracefully or abruptly.
+//!
+//! It works as Puma does under GitLab's `queue_requests false`: a connection is accepted only when
+//! a thread is free, and is closed after one answer. The queue is the kernel's own listen queue.
 
-use std::io;
 use std::pin::pin;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use hyper::body::Incoming;
-use hyper::header::{CONNECTION, HeaderValue};
+use hyper::header::HeaderValue;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, StatusCode};
-use hyper_util::rt::TokioIo;
-use tokio::net::{TcpListener, TcpSocket, UnixListener};
-use tokio::sync::watch;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::sleep;
 
+use super::listener::{Accepted, Listener};
 use super::{GitLab, api};
 use crate::net::{Address, Io};
 
-const BACKLOG: u32 = 4096;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Clone, Copy, Debug)]
+pub struct PumaOptions {
+    /// Requests served at once. GitLab's chart has 16 in all.
+    pub threads: usize,
+    /// Connections that may wait for a thread. The kernel makes any more try again later.
+    pub backlog: u32,
+    /// Whether answers carry `X-Runtime`, the time for which the request had its thread.
+    pub states_runtime: bool,
+    /// A round trip of the network, which delays each answer and holds no thread.
+    pub distance: Duration,
+}
+
+impl Default for PumaOptions {
+    fn default() -> Self {
+        Self {
+            threads: 16,
+            backlog: 1024,
+            states_runtime: true,
+            distance: Duration::ZERO,
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Serving,
+    Failing(StatusCode),
     Draining,
     Closing,
 }
@@ -40,12 +67,17 @@ impl Endpoint {
     /// Answers 200 while the endpoint serves and 503 once it drains.
     pub const READINESS: &str = "/-/readiness";
 
-    pub(super) fn start(gitlab: GitLab, address: &Address) -> Result<Self> {
-        let (listener, address) = Listener::bind(address)
+    pub(super) fn start(gitlab: GitLab, address: &Address, options: PumaOptions) -> Result<Self> {
+        let (listener, address) = Listener::bind(address, options.backlog)
             .with_context(|| format!("cannot listen on {}", address.url()))?;
         let phase = watch::Sender::new(Phase::Serving);
+        let puma = Puma {
+            gitlab,
+            options,
+            phase: phase.subscribe(),
+        };
         let mut server = JoinSet::new();
-        server.spawn(accept(listener, gitlab, phase.subscribe()));
+        server.spawn(puma.accept(listener));
         Ok(Self {
             address,
             phase,
@@ -62,8 +94,17 @@ impl Endpoint {
         self.address.url()
     }
 
-    /// Leaves as Paddock does. For `delay` it fails readiness and serves on with
-    /// `Connection: close`; then it stops listening, and returns when its last request is done.
+    /// Answers every request with `status` at once, until [`Self::recover`].
+    pub fn fail_with(&self, status: StatusCode) {
+        self.phase.send_replace(Phase::Failing(status));
+    }
+
+    pub fn recover(&self) {
+        self.phase.send_replace(Phase::Serving);
+    }
+
+    /// Fails readiness and serves on for `delay`. Then it stops listening, which resets the
+    /// connections still queued, and returns when its last request is done.
     pub async fn drain(mut self, delay: Duration) {
         self.phase.send_replace(Phase::Draining);
         sleep(delay).await;
@@ -72,99 +113,101 @@ impl Endpoint {
     }
 }
 
-async fn accept(listener: Listener, gitlab: GitLab, phase: watch::Receiver<Phase>) {
-    let mut connections = JoinSet::new();
-    let mut closing = pin!(closing(phase.clone()));
-    loop {
-        tokio::select! {
-            biased;
-            accepted = listener.accept() => match accepted {
-                Ok(stream) => {
-                    gitlab.0.stats.lock().connections += 1;
-                    connections.spawn(serve(stream, gitlab.clone(), phase.clone()));
-                }
-                Err(_) => sleep(ACCEPT_PAUSE).await,
-            },
-            Some(_) = connections.join_next() => {}
-            () = &mut closing => break,
-        }
-    }
-    drop(listener);
-    connections.join_all().await;
-}
+type Thread = OwnedSemaphorePermit;
 
-async fn serve(stream: Box<dyn Io>, gitlab: GitLab, phase: watch::Receiver<Phase>) {
-    let service = service_fn(|request| answer(request, gitlab.clone(), phase.clone()));
-    let mut connection =
-        pin!(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-    tokio::select! {
-        biased;
-        _ = &mut connection => return,
-        () = closing(phase.clone()) => connection.as_mut().graceful_shutdown(),
-    }
-    // A broken connection is the client's to count.
-    let _ = connection.await;
-}
-
-async fn answer(
-    request: Request<Incoming>,
+#[derive(Clone)]
+struct Puma {
     gitlab: GitLab,
+    options: PumaOptions,
     phase: watch::Receiver<Phase>,
-) -> Result<api::Response, JoinError> {
-    let serving = || *phase.borrow() == Phase::Serving;
-    let mut response = if request.uri().path().ends_with(Endpoint::READINESS) {
-        api::empty(if serving() {
-            StatusCode::OK
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        })
-    } else {
-        // Puma finishes a request whose client has left, which is how jobs get lost. hyper would
-        // cancel it, so it runs in a task of its own.
-        tokio::spawn(api::serve(gitlab, request)).await?
-    };
-    if !serving() {
-        response
-            .headers_mut()
-            .insert(CONNECTION, HeaderValue::from_static("close"));
-    }
-    Ok(response)
 }
 
-async fn closing(mut phase: watch::Receiver<Phase>) {
-    // An error means that the endpoint was dropped, which is closing too.
-    let _ = phase.wait_for(|phase| *phase == Phase::Closing).await;
-}
-
-enum Listener {
-    Tcp(TcpListener),
-    Unix(UnixListener),
-}
-
-impl Listener {
-    fn bind(address: &Address) -> io::Result<(Self, Address)> {
-        match address {
-            Address::Unix(path) => Ok((Self::Unix(UnixListener::bind(path)?), address.clone())),
-            Address::Tcp(addr) => {
-                let socket = if addr.is_ipv4() {
-                    TcpSocket::new_v4()
-                } else {
-                    TcpSocket::new_v6()
-                }?;
-                socket.set_reuseaddr(true)?;
-                // Accepted sockets inherit it.
-                socket.set_nodelay(true)?;
-                socket.bind(*addr)?;
-                let bound = socket.local_addr()?.into();
-                Ok((Self::Tcp(socket.listen(BACKLOG)?), bound))
+impl Puma {
+    async fn accept(self, listener: Listener) {
+        let threads = Arc::new(Semaphore::new(self.options.threads));
+        let mut connections = JoinSet::new();
+        let mut closing = pin!(self.closing());
+        loop {
+            while connections.try_join_next().is_some() {}
+            let next = async {
+                let thread = threads.clone().acquire_owned().await.ok();
+                (thread, listener.accept().await)
+            };
+            let (thread, accepted) = tokio::select! {
+                biased;
+                () = &mut closing => break,
+                next = next => next,
+            };
+            let Ok(accepted) = accepted else {
+                sleep(ACCEPT_PAUSE).await;
+                continue;
+            };
+            let mut stats = self.gitlab.0.stats.lock();
+            stats.connections += 1;
+            match accepted {
+                Accepted::Open(stream) => {
+                    drop(connections.spawn(self.clone().serve(stream, thread)))
+                }
+                Accepted::PeerClosed => stats.skipped += 1,
             }
         }
+        drop(listener);
+        connections.join_all().await;
     }
 
-    async fn accept(&self) -> io::Result<Box<dyn Io>> {
-        Ok(match self {
-            Self::Tcp(listener) => Box::new(listener.accept().await?.0),
-            Self::Unix(listener) => Box::new(listener.accept().await?.0),
-        })
+    async fn serve(self, stream: Box<dyn Io>, thread: Option<Thread>) {
+        let thread = Mutex::new(thread);
+        let service = service_fn(|request| self.answer(request, thread.lock().take()));
+        let mut http = http1::Builder::new();
+        http.keep_alive(false).timer(TokioTimer::new());
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = self.closing() => connection.as_mut().graceful_shutdown(),
+        }
+        // A broken connection is the client's to count.
+        let _ = connection.await;
+    }
+
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        thread: Option<Thread>,
+    ) -> Result<api::Response, JoinError> {
+        let phase = *self.phase.borrow();
+        let is_probe = request.uri().path().ends_with(Endpoint::READINESS);
+        match phase {
+            Phase::Failing(status) => return Ok(api::empty(status)),
+            Phase::Serving if is_probe => return Ok(api::empty(StatusCode::OK)),
+            _ if is_probe => return Ok(api::empty(StatusCode::SERVICE_UNAVAILABLE)),
+            _ => {}
+        }
+
+        // Workhorse receives an upload, so a slow one keeps no thread of Puma's waiting.
+        let thread = thread.filter(|_| !api::is_upload(&request));
+        let gitlab = self.gitlab.clone();
+        // Puma finishes a request whose client has left, which is how jobs get lost. hyper would
+        // cancel it, so it runs in a task of its own.
+        let rails = tokio::spawn(async move {
+            let (_thread, started) = (thread, Instant::now());
+            (api::serve(gitlab, request).await, started.elapsed())
+        });
+        let (mut response, runtime) = rails.await?;
+        if self.options.states_runtime
+            && let Ok(runtime) = HeaderValue::try_from(format!("{:.6}", runtime.as_secs_f64()))
+        {
+            response.headers_mut().insert("x-runtime", runtime);
+        }
+        if !self.options.distance.is_zero() {
+            sleep(self.options.distance).await;
+        }
+        Ok(response)
+    }
+
+    async fn closing(&self) {
+        // An error means that the endpoint was dropped, which is closing too.
+        let mut phase = self.phase.clone();
+        let _ = phase.wait_for(|phase| *phase == Phase::Closing).await;
     }
 }

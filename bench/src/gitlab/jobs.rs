@@ -1,12 +1,11 @@
-//! GitLab's database: runners, jobs and the queues between them.
+//! Jobs, as GitLab records them.
 
-use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Token;
+use crate::{Manager, SystemId};
 
 /// Matches jobs to runners: a job ticks, and can be taken by, the runners with the same tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -41,18 +40,47 @@ pub struct Job {
     pub trace: Vec<u8>,
     /// The size of the artifact uploads, multipart framing included.
     pub artifact_bytes: u64,
+    pub tag: Tag,
+    /// The only manager that is offered the job.
+    pub pinned_to: Option<SystemId>,
+    pub assigned_to: Option<Manager>,
+    /// When Rails had the 201 ready.
+    pub answered_at: Option<Instant>,
+    /// How many attempts came before this one.
+    pub retries: u8,
+    /// The job that GitLab queued in place of this one, after a `scheduler_failure`.
+    pub retried_as: Option<JobId>,
 }
 
 impl Job {
+    pub(super) fn new(id: JobId, tag: Tag, script: &str, pinned_to: Option<SystemId>) -> Self {
+        Self {
+            id,
+            state: JobState::Pending,
+            script: script.to_owned(),
+            queued_at: Instant::now(),
+            assigned_at: None,
+            trace: Vec::new(),
+            artifact_bytes: 0,
+            tag,
+            pinned_to,
+            assigned_to: None,
+            answered_at: None,
+            retries: 0,
+            retried_as: None,
+        }
+    }
+
     /// What the runner sends as `Job-Token`.
     pub fn token(&self) -> String {
         format!("simulated-job-{}", self.id)
     }
 
-    pub(super) fn summary(&self) -> JobSummary {
+    pub(crate) fn summary(&self) -> JobSummary {
         JobSummary {
             id: self.id,
             state: self.state,
+            retried_as: self.retried_as,
         }
     }
 }
@@ -62,64 +90,6 @@ impl Job {
 pub struct JobSummary {
     pub id: JobId,
     pub state: JobState,
-}
-
-#[derive(Default)]
-pub(super) struct Database {
-    tags: HashMap<Token, Tag>,
-    runners: HashMap<Tag, Vec<Token>>,
-    pending: HashMap<Tag, VecDeque<JobId>>,
-    /// In order of id, from 1.
-    jobs: Vec<Job>,
-}
-
-impl Database {
-    pub fn register(&mut self, token: Token, tag: Tag) {
-        self.tags.insert(token.clone(), tag);
-        self.runners.entry(tag).or_default().push(token);
-    }
-
-    pub fn tag_of(&self, token: &Token) -> Option<Tag> {
-        self.tags.get(token).copied()
-    }
-
-    pub fn runners(&self, tag: Tag) -> Vec<Token> {
-        self.runners.get(&tag).cloned().unwrap_or_default()
-    }
-
-    pub fn queue(&mut self, tag: Tag, script: &str) -> JobId {
-        let id = JobId(self.jobs.len() + 1);
-        self.jobs.push(Job {
-            id,
-            state: JobState::Pending,
-            script: script.to_owned(),
-            queued_at: Instant::now(),
-            assigned_at: None,
-            trace: Vec::new(),
-            artifact_bytes: 0,
-        });
-        self.pending.entry(tag).or_default().push_back(id);
-        id
-    }
-
-    /// Marks the oldest pending job as running. As in GitLab, nothing ever queues it again.
-    pub fn assign(&mut self, tag: Tag) -> Option<Job> {
-        let id = self.pending.get_mut(&tag)?.pop_front()?;
-        let job = self.job_mut(id)?;
-        job.state = JobState::Running;
-        job.assigned_at = Some(Instant::now());
-        Some(job.clone())
-    }
-
-    pub fn job(&self, id: JobId) -> Option<&Job> {
-        self.jobs.get(id.0.checked_sub(1)?)
-    }
-
-    pub fn job_mut(&mut self, id: JobId) -> Option<&mut Job> {
-        self.jobs.get_mut(id.0.checked_sub(1)?)
-    }
-
-    pub fn jobs(&self) -> &[Job] {
-        &self.jobs
-    }
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retried_as: Option<JobId>,
 }

@@ -8,30 +8,36 @@
 //! | `POST /-/sim/jobs?tag=N` | queues a job; the body, if any, is its shell script |
 //! | `GET /-/sim/jobs` | lists every job and its state |
 //! | `GET /-/sim/jobs/ID/trace` | shows a job's log |
+//! | `GET /-/sim/page/MS` | keeps a thread busy for MS milliseconds, as a web request does |
 //! | `GET /-/sim/stats` | shows [`Stats`] |
 
 mod api;
 pub mod command;
+mod database;
 mod endpoint;
 mod jobs;
+mod listener;
+mod poll;
 mod redis_keys;
 mod store;
 
-pub use endpoint::Endpoint;
+pub use endpoint::{Endpoint, PumaOptions};
 pub use jobs::{Job, JobId, JobState, JobSummary, Tag};
+pub use poll::RateLimit;
 pub use store::Store;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::Token;
 use crate::net::Address;
-use jobs::Database;
+use crate::token::random_hex;
+use crate::{Manager, SystemId, Token};
+use database::Database;
 
 const DEFAULT_SCRIPT: &str = "echo Hello from the simulated GitLab";
 const TICK_RETRY: Duration = Duration::from_millis(500);
@@ -42,7 +48,8 @@ pub struct Options {
     pub root: String,
     /// How long a poll that searches the job queue takes.
     ///
-    /// The job is assigned first, so this is also the time during which a 201 can be lost.
+    /// The job is assigned first, so this is also the time during which a 201 can be lost. For
+    /// the first half of it, another search that finds nothing else gets 409.
     pub query_latency: Duration,
 }
 
@@ -58,13 +65,18 @@ pub struct Stats {
     pub peak_polls_in_flight: u64,
     /// Requests on every other route, probes aside.
     pub other_requests: u64,
-}
-
-/// What GitLab tells a polling runner.
-enum Answer {
-    UnknownToken,
-    NoJob { last_update: String },
-    Job(Job),
+    /// Searches that lost a race for a job, and got 409.
+    #[serde(default)]
+    pub conflicts: u64,
+    /// Polls past their token's limit, which got 429.
+    #[serde(default)]
+    pub rate_limited: u64,
+    /// Polls that got 500 because Redis was away.
+    #[serde(default)]
+    pub redis_errors: u64,
+    /// Connections whose client gave up while they waited for a thread.
+    #[serde(default)]
+    pub skipped: u64,
 }
 
 #[derive(Clone)]
@@ -74,6 +86,7 @@ struct Shared {
     options: Options,
     store: Store,
     database: Mutex<Database>,
+    rate_limit: Mutex<RateLimit>,
     stats: Mutex<Stats>,
 }
 
@@ -83,13 +96,27 @@ impl GitLab {
             options,
             store,
             database: Mutex::default(),
+            rate_limit: Mutex::default(),
             stats: Mutex::default(),
         }))
     }
 
-    /// Serves on `address` until the endpoint is drained or dropped.
+    /// Serves on `address` with 16 threads, until the endpoint is drained or dropped.
     pub fn listen(&self, address: &Address) -> Result<Endpoint> {
-        Endpoint::start(self.clone(), address)
+        self.listen_with(address, PumaOptions::default())
+    }
+
+    pub fn listen_with(&self, address: &Address, puma: PumaOptions) -> Result<Endpoint> {
+        Endpoint::start(self.clone(), address, puma)
+    }
+
+    pub fn set_rate_limit(&self, limit: RateLimit) {
+        *self.0.rate_limit.lock() = limit;
+    }
+
+    /// Moves to the Redis at `url`, as Rails does when Sentinel names a new primary.
+    pub async fn follow_redis(&self, url: &str) -> Result<()> {
+        self.0.store.follow(url).await
     }
 
     /// Lets these runners take the jobs that have `tag`. Any other token gets 403.
@@ -107,7 +134,25 @@ impl GitLab {
 
     /// Like [`Self::queue_job`], with the shell script for a real runner to run.
     pub async fn queue_script(&self, tag: Tag, script: &str) -> JobId {
-        let id = self.0.database.lock().queue(tag, script);
+        let id = self.0.database.lock().queue(tag, script, None).id;
+        self.announce(tag).await;
+        id
+    }
+
+    /// Queues a job that only one manager is offered. Every runner that has `tag` is ticked.
+    pub async fn queue_pinned(&self, tag: Tag, manager: &SystemId) -> JobId {
+        let pinned_to = Some(manager.clone());
+        let id = self
+            .0
+            .database
+            .lock()
+            .queue(tag, DEFAULT_SCRIPT, pinned_to)
+            .id;
+        self.announce(tag).await;
+        id
+    }
+
+    async fn announce(&self, tag: Tag) {
         let tokens = self.0.database.lock().runners(tag);
         if self.tick(&tokens).await.is_err() {
             // GitLab ticks from a Sidekiq job, which is retried until Redis is back.
@@ -120,7 +165,6 @@ impl GitLab {
                 }
             });
         }
-        id
     }
 
     /// Gives each runner's key a new value and publishes it, without queueing anything.
@@ -129,8 +173,16 @@ impl GitLab {
     }
 
     /// The `last_update` with which this runner's next poll would park. Creates the key if need be.
+    ///
+    /// While Redis is away there is none, and this gives a value that matches nothing.
     pub async fn last_update(&self, token: &Token) -> String {
-        self.0.store.ensure(token).await
+        let value = self.0.store.ensure(token).await;
+        value.unwrap_or_else(|_| random_hex())
+    }
+
+    /// When a poll of this manager last reached Rails, which is what keeps it online.
+    pub fn last_contact(&self, manager: &Manager) -> Option<Instant> {
+        self.0.database.lock().last_contact(manager)
     }
 
     pub fn job(&self, id: JobId) -> Option<Job> {
@@ -149,29 +201,5 @@ impl GitLab {
     pub fn forget_peak(&self) {
         let mut stats = self.0.stats.lock();
         stats.peak_polls_in_flight = stats.polls_in_flight;
-    }
-
-    async fn poll(&self, token: &Token, last_update: Option<&str>) -> Answer {
-        let Some(tag) = self.0.database.lock().tag_of(token) else {
-            return Answer::UnknownToken;
-        };
-        // Read before the search: a job queued in between then leaves the runner out of date.
-        let current = self.0.store.ensure(token).await;
-        if last_update == Some(&current) {
-            return Answer::NoJob {
-                last_update: current,
-            };
-        }
-        self.0.stats.lock().queue_queries += 1;
-        let job = self.0.database.lock().assign(tag);
-        if !self.0.options.query_latency.is_zero() {
-            sleep(self.0.options.query_latency).await;
-        }
-        job.map_or(
-            Answer::NoJob {
-                last_update: current,
-            },
-            Answer::Job,
-        )
     }
 }

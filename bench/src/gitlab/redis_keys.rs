@@ -18,7 +18,7 @@ const REDIS_TIMEOUT: Duration = Duration::from_secs(2);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct RedisKeys {
-    client: redis::Client,
+    client: parking_lot::Mutex<redis::Client>,
     link: Mutex<Link>,
     pub single_channel: bool,
 }
@@ -31,12 +31,20 @@ enum Link {
 impl RedisKeys {
     pub fn new(url: &str) -> Result<Self> {
         Ok(Self {
-            client: redis::Client::open(url).context("not a Redis URL")?,
+            client: client(url)?.into(),
             link: Mutex::new(Link::Down {
                 retry_at: Instant::now(),
             }),
             single_channel: false,
         })
+    }
+
+    pub async fn follow(&self, url: &str) -> Result<()> {
+        *self.client.lock() = client(url)?;
+        *self.link.lock().await = Link::Down {
+            retry_at: Instant::now(),
+        };
+        Ok(())
     }
 
     pub async fn replace(&self, values: &[(Token, String)]) -> Result<()> {
@@ -82,7 +90,15 @@ impl RedisKeys {
         }
     }
 
+    /// Rails' client reconnects once, so a connection that died while idle costs no request.
     async fn run<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
+        if let Ok(reply) = self.attempt(commands).await {
+            return Ok(reply);
+        }
+        self.attempt(commands).await
+    }
+
+    async fn attempt<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
         let reply = commands.query_async(&mut self.connection().await?).await;
         if reply.is_err() {
             let mut link = self.link.lock().await;
@@ -104,8 +120,8 @@ impl RedisKeys {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(REDIS_TIMEOUT))
             .set_response_timeout(Some(REDIS_TIMEOUT));
-        let connected = self
-            .client
+        let client = self.client.lock().clone();
+        let connected = client
             .get_multiplexed_async_connection_with_config(&config)
             .await;
         *link = match &connected {
@@ -116,4 +132,8 @@ impl RedisKeys {
         };
         connected.context("cannot connect to Redis")
     }
+}
+
+fn client(url: &str) -> Result<redis::Client> {
+    redis::Client::open(url).context("not a Redis URL")
 }

@@ -19,6 +19,8 @@ const RECOVERY: Range<usize> = OUTAGE.end..110;
 
 struct Trace {
     polls_each_second: Vec<f64>,
+    /// Rails cannot answer a poll without its Redis, whatever is in front of it.
+    gitlabs_errors: u64,
     errors: u64,
 }
 
@@ -43,6 +45,7 @@ pub async fn run(args: &Args) -> Result<Readings> {
             ("Peak in the outage", peak(OUTAGE)),
             ("Mean of its last 20 s", late),
             ("Peak once Redis is back", peak(RECOVERY)),
+            ("GitLab's 500s", trace.gitlabs_errors as f64),
             ("Errors", trace.errors as f64),
         ];
         readings.record(proxy, &figures);
@@ -86,12 +89,15 @@ async fn trace(args: &Args, proxy: &Proxy, runners: usize) -> Result<Trace> {
     }
 
     let polls = fleet.tally().polls;
+    let gitlabs_errors = polls.status(500);
+    let errors = polls.failed() - gitlabs_errors;
     if !matches!(proxy, Proxy::Workhorse(_)) {
-        ensure!(polls.failed() == 0, "{proxy}: polls got {polls}");
+        ensure!(errors == 0, "{proxy}: polls got {polls}");
         site.wait_for_parked(runners).await?;
     }
     Ok(Trace {
         polls_each_second,
-        errors: polls.failed(),
+        gitlabs_errors,
+        errors,
     })
 }

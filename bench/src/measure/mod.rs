@@ -21,10 +21,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
-use hyper::{Method, Request};
+use hyper::Request;
 
 use crate::Token;
-use crate::fleet::{POLL_PATH, poll_body, runner_request};
+use crate::fleet::poll_request;
 use crate::net::Client;
 use crate::wait::PATIENCE;
 
@@ -34,10 +34,7 @@ pub const UNTIL_WOKEN: Duration = Duration::from_secs(600);
 /// The poll that a runner would send to `addr`.
 pub fn poll(addr: SocketAddr, token: &Token, last_update: Option<&str>) -> Result<Request<Bytes>> {
     let client = Client::new(addr.into(), PATIENCE);
-    let head = runner_request(&client, Method::POST, POLL_PATH, "application/json");
-    Ok(head
-        .header("runner-token", token.as_str())
-        .body(poll_body(token, last_update).into())?)
+    Ok(poll_request(&client, &token.clone().into(), last_update)?)
 }
 
 /// The value in GitLab's 204. A 204 that a proxy made up has none.

@@ -12,6 +12,7 @@ use hyper::http::request;
 use hyper::{Method, Request, Response, header};
 use hyper_util::rt::TokioIo;
 use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::Target;
@@ -34,6 +35,8 @@ pub enum Failure {
     /// The connection was closed or reset after the request was written.
     Closed,
     Timeout,
+    /// A redirect led off the target, or was the tenth in a row.
+    Redirect,
 }
 
 impl fmt::Display for Failure {
@@ -42,6 +45,7 @@ impl fmt::Display for Failure {
             Self::Connect => "could not connect",
             Self::Closed => "connection closed",
             Self::Timeout => "timed out",
+            Self::Redirect => "redirect not followed",
         })
     }
 }
@@ -53,6 +57,7 @@ pub struct Client {
     target: Target,
     timeout: Duration,
     idle: Option<SendRequest<Body>>,
+    connection: Option<JoinHandle<hyper::Result<()>>>,
 }
 
 impl Client {
@@ -62,6 +67,20 @@ impl Client {
             target,
             timeout,
             idle: None,
+            connection: None,
+        }
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// Returns once the connection is closed, whatever was under way on it.
+    pub async fn hang_up(&mut self) {
+        self.idle = None;
+        if let Some(connection) = self.connection.take() {
+            connection.abort();
+            let _ = connection.await;
         }
     }
 
@@ -100,7 +119,7 @@ impl Client {
         let (mut sender, connection) = http1::handshake(TokioIo::new(stream))
             .await
             .map_err(|_| Failure::Connect)?;
-        tokio::spawn(connection);
+        self.connection = Some(tokio::spawn(connection));
         let response = sender
             .send_request(request)
             .await

@@ -57,6 +57,12 @@ impl Target {
         }
     }
 
+    /// The scheme and authority of its URLs.
+    pub(crate) fn origin(&self) -> String {
+        let tls = matches!(self.transport, Transport::Tcp { tls: true, .. });
+        format!("http{}://{}", if tls { "s" } else { "" }, self.authority)
+    }
+
     pub(super) fn authority(&self) -> &str {
         &self.authority
     }

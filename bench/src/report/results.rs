@@ -100,12 +100,19 @@ pub struct Ledger {
     pub received: u64,
     /// Whose success reached GitLab.
     pub finished: u64,
-    /// Assigned, but never received.
+    /// Stuck: assigned, but never received.
     pub lost: u64,
-    /// Received more than once.
+    /// Run twice: received more than once, in any of their attempts.
     pub duplicated: u64,
+    /// Handed back to GitLab, and received in a later attempt.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub recovered: u64,
     /// From queueing to receipt.
     pub pick_up: Option<Percentiles>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

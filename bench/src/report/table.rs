@@ -6,6 +6,7 @@ use std::fmt;
 use indicatif::HumanCount;
 
 use super::{Case, Ending, Percentiles, Replacement, Seconds};
+use crate::fleet::Counts;
 
 const NONE: &str = "-";
 
@@ -79,7 +80,7 @@ fn requests(cases: &[Case]) -> Section {
     let by_status = statuses.into_iter().map(|status| {
         row(cases, status, |case| {
             match case.observed.requests().status(status) {
-                count if status < 300 => Cell::count(count),
+                count if !Counts::is_error(status) => Cell::count(count),
                 count => Cell::fault(count),
             }
         })
@@ -172,6 +173,9 @@ fn jobs(cases: &[Case]) -> Section {
         }),
         row(cases, "finished", |case| {
             Cell::count(case.observed.jobs.finished)
+        }),
+        row(cases, "recovered by a retry", |case| {
+            Cell::count(case.observed.jobs.recovered)
         }),
         row(cases, "lost", |case| Cell::fault(case.observed.jobs.lost)),
         row(cases, "duplicated", |case| {

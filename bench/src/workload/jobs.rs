@@ -1,6 +1,5 @@
 //! Queueing jobs, and accounting for each of them afterwards.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,10 +9,11 @@ use tokio::time::{interval, sleep};
 
 use super::Shared;
 use crate::Token;
-use crate::fleet::{Fleet, Receipt};
-use crate::gitlab::{GitLab, JobId, JobState, JobSummary, Tag};
+use crate::fleet::Fleet;
+use crate::gitlab::{GitLab, JobSummary, Tag};
+use crate::ledger::account;
 use crate::net::{self, Client, full};
-use crate::report::{Ledger, Percentiles};
+use crate::report::Ledger;
 use crate::wait::PATIENCE;
 
 /// How many runners one job wakes.
@@ -77,86 +77,13 @@ pub(super) async fn settle(workload: &Shared, fleet: &Fleet) -> Result<Ledger> {
     }
 }
 
-async fn job_states(workload: &Shared) -> Result<HashMap<JobId, JobState>> {
+async fn job_states(workload: &Shared) -> Result<Vec<JobSummary>> {
     let response = net::get(workload.control.clone(), "/-/sim/jobs").await?;
-    let jobs: Vec<JobSummary> = serde_json::from_slice(response.body()).with_context(|| {
+    serde_json::from_slice(response.body()).with_context(|| {
         format!(
             "asked for its jobs, {} answered {}",
             workload.control,
             response.status()
         )
-    })?;
-    Ok(jobs.into_iter().map(|job| (job.id, job.state)).collect())
-}
-
-/// Sets what GitLab believes against what the runners received.
-fn account(
-    queued: &[(JobId, Instant)],
-    states: &HashMap<JobId, JobState>,
-    receipts: &[Receipt],
-) -> Ledger {
-    let mut arrivals: HashMap<JobId, Vec<Instant>> = HashMap::new();
-    for receipt in receipts {
-        arrivals.entry(receipt.job).or_default().push(receipt.at);
-    }
-
-    let mut ledger = Ledger::default();
-    let mut waits = Vec::new();
-    for (id, queued_at) in queued {
-        let state = states.get(id).copied().unwrap_or(JobState::Pending);
-        let assigned = state != JobState::Pending;
-        ledger.queued += 1;
-        ledger.assigned += u64::from(assigned);
-        ledger.finished += u64::from(state == JobState::Success);
-        match arrivals.get(id).and_then(|times| times.split_first()) {
-            Some((first, again)) => {
-                ledger.received += 1;
-                ledger.duplicated += u64::from(!again.is_empty());
-                waits.push(first.saturating_duration_since(*queued_at));
-            }
-            None => ledger.lost += u64::from(assigned),
-        }
-    }
-    Ledger {
-        pick_up: Percentiles::of(waits),
-        ..ledger
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_ledger_tells_lost_from_duplicated_from_waiting() {
-        let start = Instant::now();
-        let [waiting, lost, twice, done, foreign] = [1, 2, 3, 4, 5].map(JobId);
-        let queued = [waiting, lost, twice, done].map(|id| (id, start));
-        let states = HashMap::from([
-            (waiting, JobState::Pending),
-            (lost, JobState::Running),
-            (twice, JobState::Running),
-            (done, JobState::Success),
-            (foreign, JobState::Success),
-        ]);
-        let receipts =
-            [(twice, 1), (done, 2), (twice, 9), (foreign, 9)].map(|(job, seconds)| Receipt {
-                job,
-                at: start + Duration::from_secs(seconds),
-            });
-
-        let pick_up = Percentiles::of([1, 2].map(Duration::from_secs).into());
-        assert_eq!(
-            account(&queued, &states, &receipts),
-            Ledger {
-                queued: 4,
-                assigned: 3,
-                received: 2,
-                finished: 1,
-                lost: 1,
-                duplicated: 1,
-                pick_up
-            }
-        );
-    }
+    })
 }

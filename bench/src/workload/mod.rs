@@ -5,6 +5,7 @@ mod jobs;
 
 pub use jobs::register_runners;
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,7 +17,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::fleet::{self, Counts, Fleet};
+use crate::fleet::{self, Counts, Fleet, Habits};
 use crate::gitlab::JobId;
 use crate::net::Target;
 use crate::report::{Facts, Observed, Sample};
@@ -113,11 +114,23 @@ impl Workload {
     ///
     /// Jobs are queued through `control`, and all else goes to `target`.
     pub fn start(target: Target, control: Target, shape: Shape) -> Self {
+        Self::start_with(target, control, shape, 1, Habits::default())
+    }
+
+    /// Gives each runner's token to this many `managers`.
+    pub fn start_with(
+        target: Target,
+        control: Target,
+        shape: Shape,
+        managers: usize,
+        habits: Habits,
+    ) -> Self {
         let options = fleet::Options {
             check_interval: shape.check_interval,
             job_duration: shape.check_interval / 3,
         };
-        let fleet = Fleet::start(target.clone(), runner_tokens(shape.runners), options);
+        let tokens = runner_tokens(shape.runners).flat_map(|token| repeat_n(token, managers));
+        let fleet = Fleet::start_with(target.clone(), tokens, options, habits);
         let shared = Arc::new(Shared {
             shape,
             target,

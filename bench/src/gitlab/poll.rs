@@ -1,0 +1,86 @@
+//! Rails' answer to a poll, with its checks in Rails' order.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+
+use super::GitLab;
+use super::database::Found;
+use super::jobs::Job;
+use crate::Manager;
+
+/// How many polls one token may send in a window, over all its managers.
+#[derive(Clone, Copy, Debug)]
+pub struct RateLimit {
+    pub polls: u32,
+    pub window: Duration,
+}
+
+impl Default for RateLimit {
+    /// GitLab's, since 18.5.
+    fn default() -> Self {
+        Self {
+            polls: 2_000,
+            window: Duration::from_secs(60),
+        }
+    }
+}
+
+pub(super) enum Answer {
+    UnknownToken,
+    RateLimited { retry_after: Duration },
+    RedisIsDown,
+    Conflict,
+    NoJob { last_update: String },
+    Job(Box<Job>),
+}
+
+impl GitLab {
+    pub(super) async fn poll(&self, manager: &Manager, last_update: Option<&str>) -> Answer {
+        let shared = &*self.0;
+        let Some(tag) = shared.database.lock().tag_of(&manager.token) else {
+            return Answer::UnknownToken;
+        };
+        let limit = *shared.rate_limit.lock();
+        if shared.database.lock().count_poll(manager, limit.window) > limit.polls {
+            shared.stats.lock().rate_limited += 1;
+            return Answer::RateLimited {
+                retry_after: limit.window,
+            };
+        }
+        // Read before the search: a job queued in between then leaves the runner out of date.
+        let Ok(current) = shared.store.ensure(&manager.token).await else {
+            shared.stats.lock().redis_errors += 1;
+            return Answer::RedisIsDown;
+        };
+        shared.database.lock().heard_from(manager);
+        if last_update == Some(&current) {
+            return Answer::NoJob {
+                last_update: current,
+            };
+        }
+
+        shared.stats.lock().queue_queries += 1;
+        let latency = shared.options.query_latency;
+        // Rails commits an assignment partway through the request, and then builds the payload.
+        let found = shared.database.lock().assign(tag, manager, latency / 2);
+        if !latency.is_zero() {
+            sleep(latency).await;
+        }
+        match found {
+            Found::Job(job) => {
+                if let Some(job) = shared.database.lock().job_mut(job.id) {
+                    job.answered_at = Some(Instant::now());
+                }
+                Answer::Job(job)
+            }
+            Found::JustTaken => {
+                shared.stats.lock().conflicts += 1;
+                Answer::Conflict
+            }
+            Found::Nothing => Answer::NoJob {
+                last_update: current,
+            },
+        }
+    }
+}
