@@ -1,73 +1,30 @@
 //! What the nginx and HAProxy snippets do with a poll. Each scenario runs under both.
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc};
+use std::net::SocketAddr;
 
-use http_body_util::BodyExt;
-use hyper::{
-    HeaderMap, Request, Response, body::Incoming, server::conn::http1, service::service_fn,
-};
-use hyper_util::rt::TokioIo;
 use paddock_bench::{
     Token,
     fleet::{POLL_PATH, poll_body},
     gitlab::{self, GitLab, Store},
-    net::{Body, full},
     process::{BalancerKind, Process, Redis, Signal},
     wait::{PATIENCE, until},
 };
-use parking_lot::Mutex;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
-    net::{TcpListener, TcpSocket, TcpStream},
+    net::{TcpSocket, TcpStream},
     time::timeout,
 };
 
-use crate::{PADDOCK, instance::Ports, isolated, snippets::Front};
+use crate::{
+    PADDOCK,
+    instance::Ports,
+    isolated,
+    snippets::{Front, under_both},
+    witness::{HANG, Witness},
+};
 
 /// A loopback address that no proxy has.
 const RUNNER_IP: &str = "127.0.0.7";
-/// A request with this header is never answered.
-const HANG: &str = "x-hang";
-
-/// An upstream that keeps the headers of each request and answers 204.
-#[derive(Clone)]
-struct Witness {
-    addr: SocketAddr,
-    seen: Arc<Mutex<Vec<HeaderMap>>>,
-}
-
-impl Witness {
-    async fn start() -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let witness = Self {
-            addr: listener.local_addr().unwrap(),
-            seen: Arc::default(),
-        };
-        let server = witness.clone();
-        tokio::spawn(async move {
-            while let Ok((stream, _)) = listener.accept().await {
-                let server = server.clone();
-                let service = service_fn(move |request| server.clone().answer(request));
-                tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-            }
-        });
-        witness
-    }
-
-    async fn answer(self, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
-        let (head, body) = request.into_parts();
-        body.collect().await.unwrap();
-        self.seen.lock().push(head.headers.clone());
-        if head.headers.contains_key(HANG) {
-            std::future::pending::<()>().await;
-        }
-        Ok(Response::builder().status(204).body(full("")).unwrap())
-    }
-
-    fn count(&self) -> usize {
-        self.seen.lock().len()
-    }
-}
 
 struct Site {
     front: Front,
@@ -77,7 +34,7 @@ struct Site {
     workhorse: Witness,
 }
 
-async fn start_paddock(ports: &Ports, puma: &Witness, args: &[&str]) -> Process {
+pub async fn start_paddock(ports: &Ports, puma: &Witness, args: &[&str]) -> Process {
     let mut command = isolated(PADDOCK);
     command
         .args(["serve", "--listen", &ports.proxy().to_string()])
@@ -232,22 +189,6 @@ async fn a_parked_poll_ends_when_its_runner_or_paddock_leaves(kind: BalancerKind
     site.paddock.signal(Signal::TERM);
     assert_eq!(status(staying).await, 204);
     assert_eq!(site.counts(), (0, 0));
-}
-
-macro_rules! under_both {
-    ($($scenario:ident),* $(,)?) => {$(
-        mod $scenario {
-            #[tokio::test]
-            async fn nginx() {
-                super::$scenario(super::BalancerKind::Nginx).await;
-            }
-
-            #[tokio::test]
-            async fn haproxy() {
-                super::$scenario(super::BalancerKind::Haproxy).await;
-            }
-        }
-    )*};
 }
 
 under_both!(

@@ -8,6 +8,8 @@ mod instance;
 mod monitoring;
 mod snippets;
 mod systemd;
+mod trials;
+mod witness;
 mod workhorse;
 
 use std::{
