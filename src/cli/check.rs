@@ -6,12 +6,24 @@ use std::{
     process::ExitCode,
 };
 
+use clap::Args;
 use tokio::runtime::Builder;
 
 use crate::{Config, server::Parts, upstream::Pool, watch::Redis};
 
-#[derive(Default)]
+/// How far a check goes.
+#[derive(Args)]
+pub struct Options {
+    /// Also try Redis and each upstream
+    #[arg(long)]
+    connect: bool,
+    /// Fail on a warning too, such as a Redis that holds no runner keys
+    #[arg(long)]
+    strict: bool,
+}
+
 struct Report {
+    is_strict: bool,
     has_failed: bool,
 }
 
@@ -20,8 +32,9 @@ impl Report {
         say("ok", subject, finding);
     }
 
-    fn warn(&self, subject: impl Display, finding: impl Display) {
+    fn warn(&mut self, subject: impl Display, finding: impl Display) {
         say("warning", subject, finding);
+        self.has_failed |= self.is_strict;
     }
 
     fn fail(&mut self, subject: impl Display, finding: impl Display) {
@@ -35,14 +48,17 @@ fn say(verdict: &str, subject: impl Display, finding: impl Display) {
     let _ = writeln!(io::stdout(), "{verdict:8} {subject}: {finding}");
 }
 
-pub fn run(config: &Config, connect: bool) -> anyhow::Result<ExitCode> {
+pub fn run(config: &Config, options: Options) -> anyhow::Result<ExitCode> {
     let parts = Parts::new(config)?;
-    let mut report = Report::default();
+    let mut report = Report {
+        is_strict: options.strict,
+        has_failed: false,
+    };
     report.pass("settings", "valid");
     if parts.redis.is_none() {
         report.warn("redis", "none is set, so polls are only forwarded");
     }
-    if connect {
+    if options.connect {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
             if let Some(redis) = &parts.redis {

@@ -11,7 +11,10 @@ use clap::{
     error::{ContextKind, ContextValue},
 };
 
-use crate::{config::Flags, telemetry::log};
+use crate::{
+    config::Flags,
+    telemetry::{log, mask_logins},
+};
 
 /// The status for settings that cannot be used, which is also clap's.
 const BAD_SETTINGS: u8 = 2;
@@ -26,9 +29,8 @@ enum Command {
     Check {
         #[command(flatten)]
         flags: Flags,
-        /// Also try Redis and each upstream
-        #[arg(long)]
-        connect: bool,
+        #[command(flatten)]
+        options: check::Options,
     },
     /// Serve the polls alone, from Workhorse's own flags and config.toml
     #[command(disable_help_flag = true, override_help = workhorse::HELP)]
@@ -41,7 +43,17 @@ enum Command {
 
 /// The whole of the `paddock` command.
 pub fn main() -> ExitCode {
-    let command = Command::try_parse().unwrap_or_else(|error| name_the_variable(error).exit());
+    let command = match Command::try_parse().map_err(name_the_variable) {
+        Ok(command) => command,
+        // clap quotes what it refuses, which may be a URL with a password.
+        Err(error) if error.use_stderr() => {
+            let message = error.to_string();
+            let words = message.split_inclusive(' ').map(mask_logins);
+            eprint!("{}", words.collect::<String>());
+            return ExitCode::from(BAD_SETTINGS);
+        }
+        Err(help) => help.exit(),
+    };
     run(command).unwrap_or_else(|error| {
         eprintln!("paddock: {error}");
         ExitCode::from(BAD_SETTINGS)
@@ -71,7 +83,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             log::start(&config.log)?;
             serve::run(config)
         }
-        Command::Check { flags, connect } => check::run(&flags.load()?, connect),
+        Command::Check { flags, options } => check::run(&flags.load()?, options),
         Command::Workhorse { flags } => workhorse::run(flags),
     }
 }

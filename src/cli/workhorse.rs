@@ -6,11 +6,11 @@ use std::{
 };
 
 use anyhow::anyhow;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::serve;
 use crate::{
-    config::{Translation, WorkhorseFlags},
+    config::{Translation, WorkhorseFlags, in_workhorses_words},
     telemetry::log,
 };
 
@@ -43,6 +43,10 @@ Workhorse's other flags are accepted and have no effect.
 ";
 
 pub fn run(args: Vec<String>) -> anyhow::Result<ExitCode> {
+    start(args).map_err(|error| anyhow!(in_workhorses_words(&error.to_string())))
+}
+
+fn start(args: Vec<String>) -> anyhow::Result<ExitCode> {
     let mut flags = WorkhorseFlags::parse(args)?;
     if flags.switch("h") || flags.switch("help") {
         return print(HELP);
@@ -59,6 +63,9 @@ pub fn run(args: Vec<String>) -> anyhow::Result<ExitCode> {
     if !translation.unused.is_empty() {
         info!(settings = translation.unused.join(", "), "{UNUSED}");
     }
+    if let Some(warning) = translation.warning() {
+        warn!("{warning}");
+    }
     serve::run(translation.config)
 }
 
@@ -67,6 +74,9 @@ fn remarks(translation: &Translation) -> String {
     let mut remarks = String::new();
     if translation.config.redis.target().is_none() {
         remarks += "# Warning: -config gave no [redis] table, so polls would only be forwarded.\n";
+    }
+    if let Some(warning) = translation.warning() {
+        remarks += &format!("# Warning: {warning}.\n");
     }
     if !translation.unused.is_empty() {
         remarks += &format!("# {UNUSED}: {}\n", translation.unused.join(", "));

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, fs::File, io::Read, path::Path};
 
-use super::{Config, wording};
+use super::{Config, wording, workhorse::is_workhorses_file};
 
 const LARGEST_FILE: u64 = 1024 * 1024;
 
@@ -39,7 +39,13 @@ impl Config {
     /// Unchecked, since flags may yet fill in what the file lacks.
     pub(super) fn read(path: &Path) -> Result<Self, ConfigError> {
         let text = read_text(path).map_err(ConfigError::on("--config"))?;
-        Self::parse(&text).map_err(ConfigError::on(path.display()))
+        Self::parse(&text).map_err(|error| {
+            let advice = match is_workhorses_file(&text) {
+                true => "; this looks like Workhorse's file, for `paddock workhorse -config`",
+                false => "",
+            };
+            ConfigError::new(path.display(), format_args!("{error}{advice}"))
+        })
     }
 
     fn parse(text: &str) -> Result<Self, ConfigError> {
@@ -51,9 +57,17 @@ impl Config {
 
 /// Reads a small text file, such as settings or a password.
 pub fn read_text(path: &Path) -> Result<String, String> {
-    let mut text = String::new();
+    String::from_utf8(read_bytes(path)?)
+        .map_err(|_| format!("{} is not UTF-8 text; save it as UTF-8", path.display()))
+}
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
+    if path.as_os_str().is_empty() {
+        return Err("a file name is empty; give one, or leave the setting out".into());
+    }
+    let mut bytes = Vec::new();
     let read = File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_string(&mut text))
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     if read as u64 > LARGEST_FILE {
         return Err(format!(
@@ -61,7 +75,7 @@ pub fn read_text(path: &Path) -> Result<String, String> {
             path.display()
         ));
     }
-    Ok(text)
+    Ok(bytes)
 }
 
 #[cfg(test)]

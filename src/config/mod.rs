@@ -5,6 +5,7 @@
 mod address;
 mod flags;
 mod load;
+mod login;
 mod redis;
 mod schema;
 mod validate;
@@ -15,10 +16,11 @@ mod workhorse;
 pub(crate) use self::{
     address::{Address, ListenAddr, Service},
     flags::Flags,
-    load::read_text,
-    redis::{Login, RedisSettings, RedisTarget, SentinelSettings},
+    load::{read_bytes, read_text},
+    login::{Credentials, Login, Source},
+    redis::{RedisSettings, RedisTarget, SentinelSettings},
     schema::*,
     values::{Network, SocketMode, UrlRoot},
-    workhorse::{Translation, WorkhorseFlags},
+    workhorse::{Translation, WorkhorseFlags, in_workhorses_words},
 };
 pub use self::{load::ConfigError, schema::Config};

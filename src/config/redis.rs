@@ -1,22 +1,17 @@
 //! The `[redis]` table: where Redis is, and how to log in.
 
-use std::{
-    path::{Path, PathBuf},
-    str::FromStr,
-    time::Duration,
-};
+use std::{path::PathBuf, str::FromStr, time::Duration};
 
-use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use url::Url;
 
 use super::{
     Address, ClientTls, Service,
-    load::read_text,
+    login::{Login, UrlLogin},
     values::{Secret, duration, positive_duration},
 };
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct RedisSettings {
     pub url: Option<RedisUrl>,
@@ -57,7 +52,7 @@ impl Default for RedisSettings {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct SentinelSettings {
     pub master: String,
@@ -85,7 +80,7 @@ impl RedisSettings {
             &self.username,
             &self.password,
             &self.password_file,
-            self.url.as_ref(),
+            self.url.as_ref().map(|url| &url.login),
         )
     }
 
@@ -102,63 +97,19 @@ impl SentinelSettings {
             &self.username,
             &self.password,
             &self.password_file,
-            Some(url),
+            Some(&url.login),
         )
     }
 }
 
-/// Credentials, with the settings laid over those in the URL. An empty one counts as unset.
-#[derive(Clone, Debug)]
-pub struct Login {
-    pub username: Option<String>,
-    password: Option<Secret>,
-    password_file: Option<PathBuf>,
-}
-
-impl Login {
-    fn new(
-        username: &Option<String>,
-        password: &Option<Secret>,
-        password_file: &Option<PathBuf>,
-        url: Option<&RedisUrl>,
-    ) -> Self {
-        let username = username.clone().filter(|name| !name.is_empty());
-        let password = password
-            .clone()
-            .filter(|secret| !secret.expose().is_empty());
-        Self {
-            username: username.or_else(|| url?.username.clone()),
-            password: password.or_else(|| url?.password.clone()),
-            password_file: password_file.clone(),
-        }
-    }
-
-    /// Reads the file anew on each call, so that a rotated password needs no restart.
-    pub fn password(&self) -> Result<Option<Secret>, String> {
-        let from_file = self
-            .password_file
-            .as_deref()
-            .map(read_password)
-            .transpose()?;
-        Ok(from_file.flatten().or_else(|| self.password.clone()))
-    }
-}
-
-fn read_password(path: &Path) -> Result<Option<Secret>, String> {
-    let text = read_text(path)?;
-    let password = text.trim_start_matches('\u{feff}').trim();
-    Ok((!password.is_empty()).then(|| password.into()))
-}
-
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(try_from = "Secret")]
 pub struct RedisUrl {
     address: Address,
     /// A URL without a port means Redis's or Sentinel's, depending on where it stands.
     has_port: bool,
     tls: bool,
-    username: Option<String>,
-    password: Option<Secret>,
+    login: UrlLogin,
     db: Option<u32>,
 }
 
@@ -185,8 +136,19 @@ impl FromStr for RedisUrl {
     /// The errors do not quote the URL, which may hold a password.
     fn from_str(text: &str) -> Result<Self, String> {
         const ACCEPTED: &str = "write redis://[user:password@]host:port[/db], rediss://... or \
-                                unix:/path, and percent-encode / ? # in a password";
+                                unix:/path";
         let bad = |what: &str| format!("the URL {what}; {ACCEPTED}");
+        let text = text.trim();
+        if text.is_empty() {
+            return Err(format!("the URL is empty; leave it out, or {ACCEPTED}"));
+        }
+        let after_scheme = text.split_once("://").map_or(text, |(_, rest)| rest);
+        let login = after_scheme.rsplit_once('@').map_or("", |(login, _)| login);
+        if login.contains(['/', '?', '#']) && !text.starts_with("unix:") {
+            return Err(
+                "the URL has / ? or # in its password; write these as %2F %3F and %23".into(),
+            );
+        }
         if text.contains(['?', '#']) {
             return Err(bad("has a query or a fragment"));
         }
@@ -199,18 +161,17 @@ impl FromStr for RedisUrl {
                 address,
                 has_port: false,
                 tls: false,
-                username: None,
-                password: None,
+                login: UrlLogin::default(),
                 db: None,
             });
         }
         let url = Url::parse(text).map_err(|error| bad(&format!("does not parse ({error})")))?;
         let tls = match url.scheme() {
-            "redis" | "tcp" => false,
-            "rediss" => true,
+            "redis" | "valkey" | "tcp" => false,
+            "rediss" | "valkeys" => true,
             _ => return Err(bad("has no known scheme")),
         };
-        let db = match url.path().trim_start_matches('/') {
+        let db = match url.path().trim_matches('/') {
             "" => None,
             number => Some(
                 number
@@ -218,21 +179,14 @@ impl FromStr for RedisUrl {
                     .map_err(|_| bad("has a bad database number"))?,
             ),
         };
-        let password = url.password().and_then(decode_login);
         Ok(Self {
             address: Address::of_url(&url, 6379).ok_or_else(|| bad("has no host"))?,
             has_port: url.port().is_some(),
             tls,
-            username: decode_login(url.username()),
-            password: password.as_deref().map(Secret::from),
+            login: UrlLogin::parse(login),
             db,
         })
     }
-}
-
-/// The user name or the password in a URL.
-pub(super) fn decode_login(part: &str) -> Option<String> {
-    (!part.is_empty()).then(|| percent_decode_str(part).decode_utf8_lossy().into_owned())
 }
 
 impl TryFrom<Secret> for RedisUrl {

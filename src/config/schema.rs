@@ -91,7 +91,7 @@ pub struct ServerTls {
     pub key_file: PathBuf,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct ClientTls {
     pub ca_file: Option<PathBuf>,

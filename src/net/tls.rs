@@ -2,22 +2,11 @@
 
 use std::{io, sync::Arc};
 
-use rustls::{
-    ClientConfig, RootCertStore, crypto::CryptoProvider, pki_types::ServerName,
-    sign::SingleCertAndKey,
-};
+use rustls::{ClientConfig, pki_types::ServerName, sign::SingleCertAndKey};
 use tokio_rustls::TlsConnector;
 
-use super::{Identity, Socket, Stream, pem};
+use super::{Identity, Socket, Stream, in_plain_words, provider, trust::Trust};
 use crate::config::{Address, ClientTls};
-
-#[allow(
-    deprecated,
-    reason = "rustls marks ring for its lack of post-quantum key exchange"
-)]
-pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}
 
 #[derive(Clone)]
 pub struct TlsClient {
@@ -31,16 +20,18 @@ impl TlsClient {
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .map_err(|error| error.to_string())?
-            .with_root_certificates(roots(&settings)?);
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(Trust::read(settings.ca_file.as_deref())?));
         let config = match (&settings.cert_file, &settings.key_file) {
             (None, None) => builder.with_no_client_auth(),
             (Some(cert), Some(key)) => {
                 let identity = SingleCertAndKey::from(Identity::read(cert, key)?.certify()?);
                 builder.with_client_cert_resolver(Arc::new(identity))
             }
-            _ => return Err("give cert_file and key_file together".into()),
+            _ => return Err("give the client certificate and its key together".into()),
         };
-        let server_name = settings.server_name.map(ServerName::try_from).transpose();
+        let server_name = settings.server_name.filter(|name| !name.is_empty());
+        let server_name = server_name.map(ServerName::try_from).transpose();
         Ok(Self {
             connector: Arc::new(config).into(),
             server_name: server_name.map_err(|_| "server_name is not a host name or an address")?,
@@ -60,20 +51,9 @@ impl TlsClient {
                 ));
             }
         };
-        let stream = self.connector.connect(name, socket).await?;
-        Ok(Stream::Tls(Box::new(stream.into())))
+        let stream = self.connector.connect(name, socket).await;
+        Ok(Stream::Tls(Box::new(
+            stream.map_err(in_plain_words)?.into(),
+        )))
     }
-}
-
-fn roots(settings: &ClientTls) -> Result<RootCertStore, String> {
-    let certificates = match &settings.ca_file {
-        Some(path) => pem::certificates(path)?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    if roots.is_empty() {
-        return Err("found no usable root certificate; name a PEM file of them in ca_file".into());
-    }
-    Ok(roots)
 }

@@ -80,7 +80,7 @@ impl RequestFields {
             port,
             texts: Texts::new([
                 id,
-                &text(&head.headers, HOST),
+                &mask(&text(&head.headers, HOST)),
                 &mask(uri),
                 &mask(&text(&head.headers, REFERER)),
                 &text(&head.headers, USER_AGENT),

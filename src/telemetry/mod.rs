@@ -11,6 +11,7 @@ mod throttle;
 
 pub use self::{
     access::{Record, RequestFields},
+    mask::mask_logins,
     metrics::{DialMetrics, Held, Metrics, PoolMetrics, Refusal, RouteLabels},
     throttle::Throttle,
 };

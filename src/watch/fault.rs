@@ -23,11 +23,26 @@ pub enum Fault {
     /// Only the code is kept, because Redis's own message may quote a key, and so a token.
     #[error("{command} was refused with {code}: {}", likely_cause(command, code))]
     Refused { command: &'static str, code: String },
-    #[error("it knows no primary named {0:?}: check redis.sentinel.master")]
+    #[error(
+        "it knows no primary named {0:?}: check redis.sentinel.master (Workhorse's SentinelMaster)"
+    )]
     UnknownPrimary(String),
+    #[error("it is a replica, and not the primary")]
+    Replica,
+    #[error(
+        "{0}; only the Sentinels are set to use TLS, so if the primary does too, add [redis.tls]"
+    )]
+    MayExpectTls(Box<Self>),
+    #[error("{address}: {fault}")]
+    At { address: String, fault: Box<Self> },
     /// Sentinels have a login and TLS of their own, so a fault must say whose it is.
-    #[error("no Sentinel names the primary; the last one asked was {address}: {fault}")]
+    #[error("the Sentinel asked was {address}: {fault}")]
     Sentinel { address: String, fault: Box<Self> },
+    #[error("Sentinel {sentinel} names a primary that cannot be used: {fault}")]
+    Named { sentinel: String, fault: Box<Self> },
+    /// One for each way to Redis that was tried.
+    #[error("{}", .0.iter().map(Self::to_string).collect::<Vec<_>>().join(" | "))]
+    Several(Vec<Self>),
     #[error("Sentinel names a new primary")]
     Failover,
 }
@@ -50,8 +65,36 @@ impl Fault {
             Self::Closed => "closed",
             Self::Auth(_) => "auth",
             Self::Refused { .. } | Self::NotRedis => "refused",
-            Self::Sentinel { fault, .. } => fault.cause(),
-            Self::Failover => "failover",
+            Self::Failover | Self::Replica => "failover",
+            Self::MayExpectTls(fault)
+            | Self::At { fault, .. }
+            | Self::Sentinel { fault, .. }
+            | Self::Named { fault, .. } => fault.cause(),
+            // A server that answered says more than one that is gone.
+            Self::Several(faults) => (faults.iter().map(Self::cause))
+                .find(|cause| !matches!(*cause, "unreachable" | "timeout"))
+                .or(faults.last().map(Self::cause))
+                .unwrap_or("unreachable"),
+        }
+    }
+
+    pub(super) fn met_replica(&self) -> bool {
+        match self {
+            Self::Replica => true,
+            Self::At { fault, .. } => fault.met_replica(),
+            Self::Several(faults) => faults.iter().any(Self::met_replica),
+            _ => false,
+        }
+    }
+
+    /// Makes sure that the message says where.
+    pub(super) fn at(self, address: impl ToString) -> Self {
+        match self {
+            Self::Unreachable { .. } => self,
+            fault => Self::At {
+                address: address.to_string(),
+                fault: fault.into(),
+            },
         }
     }
 }
@@ -72,9 +115,7 @@ fn likely_cause(command: &str, code: &str) -> &'static str {
         "BUSY" => "Redis is busy with a script",
         "MASTERDOWN" => "this is a replica that has lost its primary; name the primary",
         "DENIED" => "Redis is in protected mode; give it a password",
-        _ if command == "AUTH" => {
-            "the server may have no password, or another one, or be at maxclients"
-        }
+        _ if command == "AUTH" => "the password may be wrong, or the server may be at maxclients",
         _ if command == "SELECT" => "the database number may not exist, or Redis is at maxclients",
         _ if command == "SENTINEL" => "the address may be a Redis's and not a Sentinel's",
         _ => {

@@ -1,6 +1,7 @@
 //! The command line, and the files under `config/` and `deploy/`, tried against the real binary.
 //! What needs Helm or Kubernetes is in `deploy/check`.
 
+mod advice;
 mod balancers;
 mod command_line;
 mod image;

@@ -1,6 +1,7 @@
 //! The real binary, seen from its sockets, with a real Redis behind it.
 
 mod answers;
+mod certificates;
 mod clients;
 mod drain;
 mod failing_endpoints;

@@ -120,7 +120,8 @@ fn known(name: &str) -> Result<&'static str, ConfigError> {
         )),
         None => Err(refusal(
             name,
-            "is not a flag of Workhorse that Paddock knows; see -help",
+            "is not a flag of Workhorse that Paddock knows; see -help, or use `paddock serve` for \
+             Paddock's own flags",
         )),
     }
 }

@@ -12,13 +12,17 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod wording;
 
 use std::{path::Path, time::Duration};
 
 use url::{Position, Url};
 
-pub use self::flags::WorkhorseFlags;
 use self::{document::Section, settings::Settings};
+pub use self::{
+    flags::WorkhorseFlags,
+    wording::{in_workhorses_words, is_workhorses_file},
+};
 use super::{Config, ConfigError, DrainSettings};
 
 /// Paddock has no default upstream, so here alone Workhorse's applies.
@@ -30,6 +34,12 @@ pub struct Translation {
     pub file: String,
     /// The flags and keys that were given and have no effect.
     pub unused: Vec<String>,
+}
+
+impl Translation {
+    pub fn warning(&self) -> Option<String> {
+        wording::misplaced(&self.unused)
+    }
 }
 
 impl WorkhorseFlags {

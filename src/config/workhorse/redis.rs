@@ -1,9 +1,10 @@
 //! Workhorse's `[redis]` and `[Sentinel]` tables.
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use toml::Table;
 
 use super::{document::Section, settings::Settings, tls};
-use crate::config::{ConfigError, redis::decode_login};
+use crate::config::{ConfigError, login::decode};
 
 pub fn translate(file: &mut Section, settings: &mut Settings) -> Result<(), ConfigError> {
     let sentinel_tls = file.table("Sentinel", |sentinel| sentinel.table("tls", tls::client))?;
@@ -34,9 +35,16 @@ fn server(
             .text("URL")?
             .ok_or_else(|| redis.refusal("URL", "is missing, and so is Sentinel"))?;
         let url = SplitUrl::new(&url).map_err(|problem| redis.refusal("URL", problem))?;
-        settings.set("redis.url", Some(url.server));
-        username = username.or(url.username);
-        password = password.or(url.password);
+        settings.set("redis.url", Some(&*url.server));
+        password = password.or(url.password.clone());
+        match url.with_lone_word() {
+            Some(url) if username.is_none() && password.is_none() => {
+                settings.set_with_password("redis.url", url, "redis.password");
+            }
+            _ => {
+                username = username.or(url.username.filter(|_| password.is_some() || url.has_colon))
+            }
+        }
     }
     settings.set("redis.username", username);
     settings.set_password("redis.password", password);
@@ -65,12 +73,20 @@ fn sentinels(
     }
     let master = redis.text("SentinelMaster")?;
     let master = master.ok_or_else(|| redis.refusal("SentinelMaster", "is missing"))?;
-    let username = redis
-        .text("SentinelUsername")?
-        .or_else(|| urls.iter().find_map(|url| url.username.clone()));
     let password = redis
         .text("SentinelPassword")?
         .or_else(|| urls.iter().find_map(|url| url.password.clone()));
+    let username = redis.text("SentinelUsername")?.or_else(|| {
+        let mut named = urls
+            .iter()
+            .filter(|url| password.is_some() || url.has_colon);
+        named.find_map(|url| url.username.clone())
+    });
+    if username.is_none() && password.is_none() && urls.iter().any(|url| url.username.is_some()) {
+        let whole = |url: &SplitUrl| url.with_lone_word().unwrap_or(url.server.clone());
+        let whole: Vec<_> = urls.iter().map(whole).collect();
+        settings.set_with_password("redis.sentinel.urls", whole, "redis.sentinel.password");
+    }
 
     settings.set("redis.sentinel.master", Some(master));
     let servers: Vec<_> = urls.into_iter().map(|url| url.server).collect();
@@ -87,6 +103,8 @@ struct SplitUrl {
     server: String,
     username: Option<String>,
     password: Option<String>,
+    /// Without one, and with no password elsewhere, the user name may well be a password.
+    has_colon: bool,
 }
 
 impl SplitUrl {
@@ -110,8 +128,17 @@ impl SplitUrl {
         };
         Ok(Self {
             server,
-            username: decode_login(username),
-            password: decode_login(password),
+            username: decode(username),
+            password: decode(password),
+            has_colon: login.contains(':'),
         })
+    }
+
+    /// The URL again, if its whole login is one word. That is not to be printed.
+    fn with_lone_word(&self) -> Option<String> {
+        let word = self.username.as_ref().filter(|_| !self.has_colon)?;
+        let (scheme, host) = self.server.split_once("://")?;
+        let word = utf8_percent_encode(word, NON_ALPHANUMERIC);
+        Some(format!("{scheme}://{word}@{host}"))
     }
 }

@@ -4,12 +4,16 @@ use std::time::Duration;
 
 use toml::{Table, Value};
 
-use crate::config::{Config, ConfigError, values::Secret};
+use crate::config::{Config, ConfigError};
 
+/// No `Debug`, since it holds passwords.
 #[derive(Default)]
 pub struct Settings {
     public: Table,
-    passwords: Vec<(&'static str, Secret)>,
+    /// Laid over the public settings for a start, and never printed.
+    private: Vec<(&'static str, Value)>,
+    /// The passwords that a printed file lacks.
+    left_out: Vec<&'static str>,
 }
 
 impl Settings {
@@ -28,24 +32,35 @@ impl Settings {
     }
 
     pub fn set_password(&mut self, path: &'static str, password: Option<String>) {
-        self.passwords
-            .extend(password.map(|password| (path, password.as_str().into())));
+        if let Some(password) = password {
+            self.set_with_password(path, password, path);
+        }
+    }
+
+    /// For a value that holds what a Paddock file would give as the setting `password`.
+    pub fn set_with_password(
+        &mut self,
+        path: &'static str,
+        value: impl Into<Value>,
+        password: &'static str,
+    ) {
+        self.private.push((path, value.into()));
+        self.left_out.push(password);
     }
 
     pub fn to_config(&self) -> Result<Config, ConfigError> {
         let mut all = self.public.clone();
-        for (path, password) in &self.passwords {
-            insert(&mut all, path, password.expose().into());
+        for (path, value) in &self.private {
+            insert(&mut all, path, value.clone());
         }
         serde_path_to_error::deserialize::<_, Config>(all)
             .map_err(|error| ConfigError::new(error.path(), error.inner().message()))
             .and_then(|config| config.validate().map(|()| config))
-            .map_err(ConfigError::on("once translated"))
     }
 
     pub fn to_file(&self) -> String {
         let mut file = String::new();
-        for (path, _) in &self.passwords {
+        for path in &self.left_out {
             file +=
                 &format!("# {path} is left out. Put it in a file, and name that in {path}_file.\n");
         }

@@ -6,6 +6,16 @@ use super::{document::Section, settings::table};
 use crate::config::ConfigError;
 
 pub fn server(tls: &mut Section) -> Result<Table, ConfigError> {
+    let settings = identity(tls)?;
+    for (own, key) in [("cert_file", "certificate"), ("key_file", "key")] {
+        if !settings.contains_key(own) {
+            return Err(tls.refusal(key, "is missing; name a PEM file, or remove the table"));
+        }
+    }
+    Ok(settings)
+}
+
+fn identity(tls: &mut Section) -> Result<Table, ConfigError> {
     // Paddock speaks TLS 1.2 and 1.3, and cannot be held to either.
     let (min, max) = (tls.text("min_version")?, tls.text("max_version")?);
     if !matches!(min.as_deref(), None | Some("tls1.0" | "tls1.1" | "tls1.2")) {
@@ -23,7 +33,7 @@ pub fn server(tls: &mut Section) -> Result<Table, ConfigError> {
 }
 
 pub fn client(tls: &mut Section) -> Result<Table, ConfigError> {
-    let mut settings = server(tls)?;
+    let mut settings = identity(tls)?;
     if let Some(path) = tls.text("ca_certificate")? {
         settings.insert("ca_file".into(), path.into());
     }

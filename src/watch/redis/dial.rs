@@ -1,14 +1,17 @@
 //! Opening a connection to a Redis or a Sentinel, and logging in.
 
+use std::time::Duration;
+
 use redis::{
-    AsyncConnectionConfig, Cmd, ErrorKind, FromRedisValue, RedisConnectionInfo, RedisError,
+    AsyncConnectionConfig, Cmd, ErrorKind, FromRedisValue, RedisConnectionInfo, RedisError, Value,
     aio::{MultiplexedConnection, PubSub},
     cmd,
 };
 use tokio::task::JoinSet;
 
+use super::search::{self, Route};
 use crate::{
-    config::{Address, ClientTls, Login},
+    config::{Address, ClientTls, Credentials, Login, Source},
     net::{Socket, Stream, TlsClient},
     telemetry::DialMetrics,
     watch::Fault,
@@ -48,19 +51,22 @@ impl Dialer {
         Self { database, ..self }
     }
 
-    pub async fn commands(&self, address: &Address) -> Result<Commands, Fault> {
-        let greeting = self.greeting()?;
-        // The caller has the only deadline.
-        let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let stream = self.open(address).await?;
-        let (connection, drive) = MultiplexedConnection::new_with_config(&greeting, stream, config)
-            .await
-            .map_err(fault("AUTH"))?;
-        let mut driver = JoinSet::new();
-        driver.spawn(drive);
-        let commands = Commands {
-            connection,
-            _driver: driver,
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    pub async fn resolve(&self, name: &Address, limit: Duration) -> Result<Vec<Route>, Fault> {
+        let routes = search::resolve(name, limit).await;
+        routes.inspect_err(|_| self.metrics.errors.inc())
+    }
+
+    pub async fn commands(&self, route: &Route) -> Result<Commands, Fault> {
+        let credentials = self.login.credentials().map_err(Fault::Auth)?;
+        let commands = match credentials.source {
+            Source::Given | Source::Decoded => self.log_in(route, Some(&credentials)).await?,
+            Source::LoneWord | Source::Missing => {
+                self.try_without_password(route, &credentials).await?
+            }
         };
         // Not left to the greeting, which reports any refusal of SELECT as a plain ERR.
         if self.database != 0 {
@@ -71,30 +77,69 @@ impl Dialer {
         Ok(commands)
     }
 
-    /// Selects no database, since channels span them all.
-    pub async fn subscriber(&self, address: &Address) -> Result<PubSub, Fault> {
-        PubSub::new(&self.greeting()?, self.open(address).await?)
+    /// A second connection to where `commands` leads. It selects no database, since channels span
+    /// them all.
+    pub async fn subscriber(&self, route: &Route, commands: &Commands) -> Result<PubSub, Fault> {
+        PubSub::new(&commands.greeting, self.open(route).await?)
             .await
             .map_err(fault("AUTH"))
     }
 
-    fn greeting(&self) -> Result<RedisConnectionInfo, Fault> {
-        // CLIENT SETINFO would need a wider ACL, and some managed services log its refusal.
-        let mut greeting = RedisConnectionInfo::default().set_skip_set_lib_name();
-        if let Some(password) = self.login.password().map_err(Fault::Auth)? {
-            greeting = greeting.set_password(password.expose());
+    /// With no certain password, a server that asks for none is as good as one that takes `guess`.
+    async fn try_without_password(
+        &self,
+        route: &Route,
+        guess: &Credentials,
+    ) -> Result<Commands, Fault> {
+        if guess.password.is_some() {
+            match self.log_in(route, Some(guess)).await {
+                Err(Fault::Auth(_) | Fault::Refused { .. }) => {}
+                outcome => return outcome,
+            }
         }
-        if let Some(username) = &self.login.username {
-            greeting = greeting.set_username(username);
+        let commands = self.log_in(route, None).await?;
+        match commands.run::<Value>("PING", &cmd("PING")).await {
+            Err(Fault::Auth(_)) if guess.source == Source::LoneWord => Err(Fault::Auth(
+                "the one word before the URL's @ is not the password; if it is a user name, set \
+                 the password too, or write user:@ for a user that has none"
+                    .into(),
+            )),
+            Err(Fault::Auth(_)) => Err(Fault::Auth(format!(
+                "the server wants a password, and {}",
+                self.login.why_missing()
+            ))),
+            // A Sentinel's user need not be allowed to ping.
+            Err(Fault::Refused { code, .. }) if code == "NOPERM" => Ok(commands),
+            answer => answer.map(|_| commands),
         }
-        Ok(greeting)
     }
 
-    async fn open(&self, address: &Address) -> Result<Stream, Fault> {
+    async fn log_in(
+        &self,
+        route: &Route,
+        credentials: Option<&Credentials>,
+    ) -> Result<Commands, Fault> {
+        let greeting = greeting(credentials);
+        // The caller has the only deadline.
+        let config = AsyncConnectionConfig::new().set_response_timeout(None);
+        let stream = self.open(route).await?;
+        let (connection, drive) = MultiplexedConnection::new_with_config(&greeting, stream, config)
+            .await
+            .map_err(|error| login_fault(error, credentials))?;
+        let mut driver = JoinSet::new();
+        driver.spawn(drive);
+        Ok(Commands {
+            connection,
+            greeting,
+            _driver: driver,
+        })
+    }
+
+    async fn open(&self, route: &Route) -> Result<Stream, Fault> {
         let stream = async {
-            let socket = Socket::connect(address).await?;
+            let socket = Socket::connect(&route.address).await?;
             match &self.tls {
-                Some(tls) => tls.handshake(socket, address).await,
+                Some(tls) => tls.handshake(socket, &route.name).await,
                 None => Ok(Stream::Plain(socket)),
             }
         };
@@ -104,7 +149,7 @@ impl Dialer {
             .map_err(|error| {
                 self.metrics.errors.inc();
                 Fault::Unreachable {
-                    address: address.to_string(),
+                    address: route.to_string(),
                     error,
                 }
             })
@@ -114,6 +159,8 @@ impl Dialer {
 /// A connection for ordinary commands. Dropping it closes the socket, even to a frozen server.
 pub struct Commands {
     connection: MultiplexedConnection,
+    /// The login that the server took.
+    greeting: RedisConnectionInfo,
     _driver: JoinSet<()>,
 }
 
@@ -122,6 +169,51 @@ impl Commands {
         cmd.query_async(&mut self.connection.clone())
             .await
             .map_err(fault(name))
+    }
+
+    /// False too if the server will not say. HELLO comes first, since no ACL can forbid it.
+    pub async fn is_replica(&self) -> Result<bool, Fault> {
+        for (name, command) in [("HELLO", cmd("HELLO").arg(2)), ("ROLE", &mut cmd("ROLE"))] {
+            let words = match self.run::<Vec<Value>>(name, command).await {
+                Err(Fault::Refused { .. }) => continue,
+                words => words?,
+            };
+            let is = |word: &Value, text: &str| matches!(word, Value::BulkString(bytes) if bytes == text.as_bytes());
+            return Ok(words
+                .iter()
+                .any(|word| is(word, "replica") || is(word, "slave")));
+        }
+        Ok(false)
+    }
+}
+
+fn greeting(credentials: Option<&Credentials>) -> RedisConnectionInfo {
+    // CLIENT SETINFO would need a wider ACL, and some managed services log its refusal.
+    let mut greeting = RedisConnectionInfo::default().set_skip_set_lib_name();
+    if let Some(password) = credentials.and_then(|given| given.password.as_ref()) {
+        greeting = greeting.set_password(password.expose());
+    }
+    if let Some(username) = credentials.and_then(|given| given.username.as_ref()) {
+        greeting = greeting.set_username(username.expose());
+    }
+    greeting
+}
+
+fn login_fault(error: RedisError, credentials: Option<&Credentials>) -> Fault {
+    let says = |words| error.to_string().contains(words);
+    // As Redis says it from version 6 on, and before.
+    if says("without any password configured") || says("no password is set") {
+        return Fault::Auth(
+            "the server asks for no password, so the settings may have no password either; \
+             remove it, or give the user name that it belongs to"
+                .into(),
+        );
+    }
+    match (fault("AUTH")(error), credentials.map(|given| given.source)) {
+        (Fault::Auth(problem), Some(Source::Decoded)) => Fault::Auth(format!(
+            "{problem}; a % in the URL was read as an escape, so write %25 if it is meant as it is"
+        )),
+        (fault, _) => fault,
     }
 }
 

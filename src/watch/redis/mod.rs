@@ -1,19 +1,26 @@
 //! The link to a real Redis: one connection for reads and one for notifications.
 //!
-//! It sends only AUTH, SELECT, MGET, SUBSCRIBE, UNSUBSCRIBE and PING, and never writes.
+//! It sends only AUTH, SELECT, MGET, SUBSCRIBE, UNSUBSCRIBE and PING, and HELLO or ROLE where it
+//! has to tell a primary from a replica. It never writes.
 
 mod dial;
+mod search;
 mod sentinel;
 mod survey;
 
 use std::{future::ready, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream};
-use redis::{Value, aio::PubSubSink, cmd};
+use futures_util::{StreamExt, TryFutureExt, stream};
+use redis::{
+    Value,
+    aio::{PubSubSink, PubSubStream},
+    cmd,
+};
 use tokio::try_join;
 
 use self::{
     dial::{Commands, Dialer, fault},
+    search::Route,
     sentinel::Sentinels,
 };
 use super::{
@@ -36,6 +43,15 @@ enum Primary {
     Fixed(Address),
     Elected(Arc<Sentinels>),
 }
+
+/// What a server has to be, and to remain.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Primary,
+    Any,
+}
+
+type Opened = (RedisLink, PubSubStream);
 
 impl Redis {
     /// `None` if the settings name no Redis. Reads the files that they name, and connects nowhere.
@@ -67,30 +83,14 @@ impl Redis {
     }
 
     pub async fn connect(&self) -> Result<Connected<RedisLink>, Fault> {
-        let (address, failover) = match &self.primary {
-            Primary::Fixed(address) => (address.clone(), stream::pending().boxed()),
+        let ((link, messages), failover) = match &self.primary {
+            Primary::Fixed(name) => (self.open_fixed(name).await?, stream::pending().boxed()),
             Primary::Elected(sentinels) => {
-                let election = sentinels.clone().elect().await?;
-                (
-                    election.primary.clone(),
-                    stream::once(election.overturned()).boxed(),
-                )
+                let open = |name, sentinel_has_tls| self.open_elected(name, sentinel_has_tls);
+                let (election, opened) = sentinels.elect(open).await?;
+                (opened, stream::once(election.overturned()).boxed())
             }
         };
-        let both = async {
-            try_join!(
-                self.dialer.commands(&address),
-                self.dialer.subscriber(&address)
-            )
-        };
-        let (commands, subscriber) = within(self.timeout, both).await?;
-        let (subscriber, messages) = subscriber.split();
-        let link = RedisLink {
-            commands,
-            subscriber,
-        };
-        within(self.timeout, link.rehearse()).await?;
-
         let notifications = messages
             .filter_map(|m| {
                 ready(Notification::parse(
@@ -105,11 +105,57 @@ impl Redis {
             notifications: stream::select(notifications, failover.map(Err)).boxed(),
         })
     }
+
+    /// A name may cover the primary and its replicas, as a headless Service does. A replica then
+    /// serves only if no primary can be used.
+    async fn open_fixed(&self, name: &Address) -> Result<Opened, Fault> {
+        let routes = self.dialer.resolve(name, self.timeout).await?;
+        if routes.len() > 1 {
+            match self.open_any(&routes, Role::Primary).await {
+                Err(fault) if fault.met_replica() => {}
+                outcome => return outcome,
+            }
+        }
+        self.open_any(&routes, Role::Any).await
+    }
+
+    async fn open_elected(&self, name: Address, sentinel_has_tls: bool) -> Result<Opened, Fault> {
+        let routes = self.dialer.resolve(&name, self.timeout).await?;
+        let opened = self.open_any(&routes, Role::Primary).await;
+        opened.map_err(|fault| match fault.cause() {
+            "closed" if sentinel_has_tls && !self.dialer.has_tls() => {
+                Fault::MayExpectTls(fault.into())
+            }
+            _ => fault,
+        })
+    }
+
+    async fn open_any(&self, routes: &[Route], role: Role) -> Result<Opened, Fault> {
+        let mut attempts = Vec::new();
+        for route in routes {
+            attempts.push(self.open(route, role).map_err(move |fault| fault.at(route)));
+        }
+        search::first(attempts).await
+    }
+
+    async fn open(&self, route: &Route, role: Role) -> Result<Opened, Fault> {
+        let commands = within(self.timeout, self.dialer.commands(route)).await?;
+        let subscriber = within(self.timeout, self.dialer.subscriber(route, &commands)).await?;
+        let (subscriber, messages) = subscriber.split();
+        let link = RedisLink {
+            commands,
+            subscriber,
+            role,
+        };
+        within(self.timeout, link.rehearse()).await?;
+        Ok((link, messages))
+    }
 }
 
 pub struct RedisLink {
     commands: Commands,
     subscriber: PubSubSink,
+    role: Role,
 }
 
 impl RedisLink {
@@ -157,6 +203,10 @@ impl Link for RedisLink {
     async fn ping(&self) -> Result<(), Fault> {
         let (mut subscriber, ping) = (self.subscriber.clone(), cmd("PING"));
         let subscriber = async { subscriber.ping::<Value>().await.map_err(fault("PING")) };
-        try_join!(subscriber, self.commands.run::<Value>("PING", &ping)).map(drop)
+        try_join!(subscriber, self.commands.run::<Value>("PING", &ping))?;
+        if self.role == Role::Primary && self.commands.is_replica().await? {
+            return Err(Fault::Replica);
+        }
+        Ok(())
     }
 }

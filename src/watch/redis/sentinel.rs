@@ -1,9 +1,10 @@
 //! Finding the primary through Sentinel, and noticing when another takes its place.
 
 use std::{
+    future::ready,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -12,7 +13,10 @@ use prometheus::IntCounter;
 use redis::cmd;
 use tokio::time::sleep;
 
-use super::dial::{Commands, Dialer};
+use super::{
+    dial::{Commands, Dialer},
+    search::{self, Route},
+};
 use crate::{
     config::{Address, ConfigError, RedisSettings, SentinelSettings},
     telemetry::Metrics,
@@ -71,34 +75,68 @@ impl Sentinels {
         })
     }
 
-    /// Asks each Sentinel in turn, until one names the primary.
-    pub async fn elect(self: Arc<Self>) -> Result<Election, Fault> {
-        let mut last_fault = Fault::UnknownPrimary(self.primary_name.clone());
-        for _ in 0..self.sentinels.len() {
-            let Sentinel { address, dialer } =
-                &self.sentinels[self.preferred.load(Relaxed) % self.sentinels.len()];
-            let asked = async {
-                let witness = dialer.commands(address).await?;
-                let primary = self.ask(&witness).await?;
-                Ok(Election {
-                    primary,
-                    witness,
-                    sentinels: self.clone(),
-                })
-            };
-            match within(self.timeout, asked).await {
-                Ok(election) => return Ok(election),
-                Err(fault) => {
-                    last_fault = Fault::Sentinel {
-                        address: address.to_string(),
-                        fault: fault.into(),
-                    }
-                }
-            }
-            self.preferred.fetch_add(1, Relaxed);
+    /// Finds a Sentinel that names a primary which `open` can use. `open` is also told whether
+    /// that Sentinel is reached over TLS.
+    pub async fn elect<T, F>(
+        self: &Arc<Self>,
+        open: impl Fn(Address, bool) -> F,
+    ) -> Result<(Election, T), Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let (preferred, count) = (self.preferred.load(Relaxed), self.sentinels.len());
+        let was_named = AtomicBool::new(false);
+        let open = |primary, has_tls| {
+            was_named.store(true, Relaxed);
+            open(primary, has_tls)
+        };
+        let mut attempts = Vec::new();
+        for index in preferred..preferred + count {
+            attempts.push(self.consult(index % count, &open));
         }
-        self.unanswered.inc();
-        Err(last_fault)
+        let elected = search::first(attempts).await;
+        if !was_named.load(Relaxed) {
+            self.unanswered.inc();
+        }
+        elected
+    }
+
+    /// One URL may cover several Sentinels, as a headless Service does.
+    async fn consult<T, F>(
+        self: &Arc<Self>,
+        index: usize,
+        open: &impl Fn(Address, bool) -> F,
+    ) -> Result<(Election, T), Fault>
+    where
+        F: Future<Output = Result<T, Fault>>,
+    {
+        let Sentinel { address, dialer } = &self.sentinels[index];
+        let routes = dialer.resolve(address, self.timeout).await;
+        let mut attempts = Vec::new();
+        for route in routes.map_err(blame(address))? {
+            attempts.push(async move {
+                let asked = within(self.timeout, self.hear(dialer, &route)).await;
+                let election = asked.map_err(blame(&route))?;
+                match open(election.primary.clone(), dialer.has_tls()).await {
+                    Ok(opened) => Ok((election, opened)),
+                    Err(fault) => Err(Fault::Named {
+                        sentinel: route.to_string(),
+                        fault: fault.into(),
+                    }),
+                }
+            });
+        }
+        let elected = search::first(attempts).await;
+        elected.inspect(|_| self.preferred.store(index, Relaxed))
+    }
+
+    async fn hear(self: &Arc<Self>, dialer: &Dialer, route: &Route) -> Result<Election, Fault> {
+        let witness = dialer.commands(route).await?;
+        Ok(Election {
+            primary: self.ask(&witness).await?,
+            witness,
+            sentinels: self.clone(),
+        })
     }
 
     async fn ask(&self, sentinel: &Commands) -> Result<Address, Fault> {
@@ -110,6 +148,13 @@ impl Sentinels {
         let (host, port) =
             answer.ok_or_else(|| Fault::UnknownPrimary(self.primary_name.clone()))?;
         Ok(Address::Tcp { host, port })
+    }
+}
+
+fn blame(sentinel: impl ToString) -> impl FnOnce(Fault) -> Fault {
+    move |fault| Fault::Sentinel {
+        address: sentinel.to_string(),
+        fault: fault.into(),
     }
 }
 
@@ -129,7 +174,7 @@ impl Election {
                 Ok(named) => named,
                 Err(_) => {
                     sentinels.preferred.fetch_add(1, Relaxed);
-                    let Ok(election) = sentinels.clone().elect().await else {
+                    let Ok((election, ())) = sentinels.elect(|_, _| ready(Ok(()))).await else {
                         continue;
                     };
                     witness = election.witness;

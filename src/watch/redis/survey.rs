@@ -18,7 +18,10 @@ pub enum Doubt {
          the Redis or the database that GitLab gives to Workhorse"
     )]
     NoRunnerKeys,
-    #[error("could not look for runner keys, so whether this is GitLab's Redis is unknown")]
+    #[error(
+        "could not look for runner keys, so whether this is GitLab's Redis is unknown; \
+         the ACL user may lack +scan, or Redis may hold over a million other keys"
+    )]
     Unsearched,
 }
 
@@ -27,12 +30,7 @@ impl Redis {
     pub async fn survey(&self) -> Result<Vec<Doubt>, Fault> {
         let commands = self.connect().await?.link.commands;
         let mut doubts = Vec::new();
-        let role = within(
-            self.timeout,
-            commands.run::<Vec<Value>>("ROLE", &cmd("ROLE")),
-        )
-        .await;
-        if role.is_ok_and(|role| role.first() == Some(&Value::BulkString(b"slave".into()))) {
+        if let Ok(true) = within(self.timeout, commands.is_replica()).await {
             doubts.push(Doubt::Replica);
         }
         doubts.extend(self.look_for_runner_keys(&commands).await.err());

@@ -6,45 +6,12 @@ use paddock_bench::{
     net::{Address, Port},
     process::Redis,
 };
-use tokio::process::Command;
 
-use super::rig::{documented_acl, run};
-use crate::support::{PADDOCK, Upstream, soon};
-
-struct Findings {
-    has_passed: bool,
-    text: String,
-}
-
-impl Findings {
-    async fn of(redis_url: &str) -> Self {
-        let puma = Upstream::start().await;
-        Self::with(&["--redis", redis_url, "--jobs-upstream", &puma.url]).await
-    }
-
-    async fn with(args: &[&str]) -> Self {
-        let mut command = Command::new(PADDOCK);
-        command.env_clear().args(["check", "--connect"]).args(args);
-        let output = soon("the check", command.output()).await.unwrap();
-        Self {
-            has_passed: output.status.success(),
-            text: String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
-        }
-    }
-
-    /// Checks for a line that starts with `verdict` and says `finding`.
-    #[track_caller]
-    fn assert(&self, verdict: &str, finding: &str) {
-        let says = |line: &str| line.starts_with(verdict) && line.contains(finding);
-        assert!(
-            self.text.lines().any(says),
-            "no {finding:?} in:\n{}",
-            self.text
-        );
-        assert_eq!(self.has_passed, !self.text.contains("failed  "));
-        assert!(!self.text.contains("PASSWORD"), "{}", self.text);
-    }
-}
+use super::{
+    findings::Findings,
+    rig::{documented_acl, run},
+};
+use crate::support::Upstream;
 
 #[tokio::test]
 async fn a_redis_without_runner_keys_or_a_replica_gets_a_warning() {
@@ -129,4 +96,17 @@ async fn every_upstream_is_tried() {
     let findings = Findings::with(&["--upstream", &alive.url, "--jobs-upstream", &dead_url]).await;
     findings.assert("ok", alive.url.trim_start_matches("http://"));
     findings.assert("failed", &dead.addr().to_string());
+}
+
+#[tokio::test]
+async fn a_strict_check_fails_on_the_wrong_database() {
+    let (redis, puma) = (Redis::start().await.unwrap(), Upstream::start().await);
+    run::<()>(&redis, &format!("SET {} a", Token::numbered(1).queue_key())).await;
+    run::<()>(&redis, &format!("{} +select +scan", documented_acl())).await;
+    for (database, is_right) in [(0, true), (1, false)] {
+        let url = format!("redis://paddock:PASSWORD@{}/{database}", redis.addr());
+        let args = ["--strict", "--redis", &url, "--jobs-upstream", &puma.url];
+        let findings = Findings::with(&args).await;
+        assert_eq!(findings.has_passed, is_right, "{}", findings.text);
+    }
 }

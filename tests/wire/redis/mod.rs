@@ -1,9 +1,13 @@
 //! The fan-out against real Redis servers: what it costs, how it connects, and how it fails.
 
+mod certificates;
 mod check;
 mod connecting;
 mod cost;
 mod faults;
+mod findings;
+mod logins;
+mod names;
 mod relay;
 mod rig;
 mod sentinel;

@@ -11,23 +11,30 @@ use paddock_bench::{
 use redis::aio::MultiplexedConnection;
 
 use super::rig::{
-    FAULTS, UP, assert_parks_and_wakes, channels, connected, info, launch, run, wait_for_at_least,
-    wait_for_complaint,
+    FAULTS, UP, assert_parks_and_wakes, channels, connected, documented_acl, info, launch, run,
+    wait_for_at_least, wait_for_complaint,
 };
+use crate::support::Pki;
 
-const PASSWORD: &str = "sentinel-secret";
+pub const PASSWORD: &str = "sentinel-secret";
 
-struct Sentinel {
+pub struct Sentinel {
     process: Process,
-    port: Port,
+    pub port: Port,
     connection: MultiplexedConnection,
 }
 
 impl Sentinel {
-    async fn watching(primary: &Redis) -> Self {
+    pub async fn watching(primary: &Redis) -> Self {
+        let sentinel = Self::start("").await;
+        sentinel.monitor(primary).await;
+        sentinel
+    }
+
+    async fn start(settings: &str) -> Self {
         let (dir, port) = (Process::scratch_dir().unwrap(), Port::reserve().unwrap());
         let number = port.addr().port();
-        let config = format!("bind 127.0.0.1\nport {number}\nrequirepass {PASSWORD}\n");
+        let config = format!("bind 127.0.0.1\nport {number}\nrequirepass {PASSWORD}\n{settings}");
         fs::write(dir.path().join("sentinel.conf"), config).unwrap();
         let mut command = Program::REDIS.command().unwrap();
         command
@@ -43,13 +50,11 @@ impl Sentinel {
             connection.await.ok()
         };
         let connection = process.wait_for("a connection", connect).await.unwrap();
-        let sentinel = Self {
+        Self {
             process,
             port,
             connection,
-        };
-        sentinel.monitor(primary).await;
-        sentinel
+        }
     }
 
     async fn monitor(&self, primary: &Redis) {
@@ -173,4 +178,87 @@ async fn a_refused_login_is_laid_at_the_sentinels_door() {
     wait_for_complaint(&site, &format!("asked was {asked}: the login failed")).await;
     assert_eq!(site.metric(UP, &[]).await, 0);
     assert!(!site.pod.process().log().contains("mistaken"));
+}
+
+async fn demote(redis: &Redis, nowhere: &Port) {
+    run::<()>(
+        redis,
+        &format!("REPLICAOF 127.0.0.1 {}", nowhere.addr().port()),
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_sentinel_that_names_a_dead_server_or_a_replica_hides_no_other() {
+    let (dead, replica) = (Redis::start().await.unwrap(), Redis::start().await.unwrap());
+    let (primary, nowhere) = (Redis::start().await.unwrap(), Port::reserve().unwrap());
+    let sentinels = [
+        Sentinel::watching(&dead).await,
+        Sentinel::watching(&replica).await,
+        Sentinel::watching(&primary).await,
+    ];
+    dead.stop().await.unwrap();
+    demote(&replica, &nowhere).await;
+    let ports = sentinels.each_ref().map(|sentinel| &sentinel.port);
+    assert_parks_and_wakes(&connected(primary, &config(&ports, PASSWORD)).await).await;
+}
+
+#[tokio::test]
+async fn a_primary_that_becomes_a_replica_is_left_even_under_the_least_acl() {
+    let (redis, nowhere) = (Redis::start().await.unwrap(), Port::reserve().unwrap());
+    run::<()>(&redis, documented_acl()).await;
+    let sentinel = Sentinel::watching(&redis).await;
+    let login = "\nredis.username = 'paddock'\nredis.password = 'PASSWORD'";
+    let site = connected(redis, &(config(&[&sentinel.port], PASSWORD) + login)).await;
+
+    demote(&site.redis, &nowhere).await;
+    wait_for_complaint(&site, "it is a replica").await;
+    wait_for_at_least(&site, FAULTS, &[("cause", "failover")], 2).await;
+    assert_eq!(site.metric(UP, &[]).await, 0);
+
+    run::<()>(&site.redis, "REPLICAOF NO ONE").await;
+    site.wait_for_metric(UP, &[], 1).await;
+    assert_parks_and_wakes(&site).await;
+    let refusals: Vec<redis::Value> = run(&site.redis, "ACL LOG").await;
+    assert_eq!(refusals, []);
+}
+
+#[tokio::test]
+async fn a_replica_that_lacks_hello_is_known_by_its_role() {
+    let redis = Redis::start_with(["--rename-command", "HELLO", "GONE"]);
+    let (redis, nowhere) = (redis.await.unwrap(), Port::reserve().unwrap());
+    let sentinel = Sentinel::watching(&redis).await;
+    demote(&redis, &nowhere).await;
+    let site = launch(redis, &config(&[&sentinel.port], PASSWORD)).await;
+    wait_for_complaint(&site, "it is a replica").await;
+}
+
+#[tokio::test]
+async fn tls_for_the_sentinels_alone_is_named_when_the_primary_wants_it_too() {
+    let (pki, ports) = (Pki::new(), [(); 2].map(|()| Port::reserve().unwrap()));
+    let [primary, secure] = ports.each_ref().map(|port| port.addr().port().to_string());
+    let (pair, ca) = (pki.issue("server"), pki.ca_file());
+    let tls = |port| {
+        format!(
+            "tls-port {port}\ntls-auth-clients no\ntls-cert-file {}\ntls-key-file {}\n",
+            pair.cert.display(),
+            pair.key.display()
+        )
+    };
+    let file = ca.with_file_name("tls.conf");
+    fs::write(&file, tls(&primary)).unwrap();
+    let sentinel = Sentinel::start(&tls(&secure)).await;
+    sentinel
+        .tell(&["MONITOR", "gitlab", "127.0.0.1", &primary, "1"])
+        .await;
+    let redis = Redis::start_with(["--include", file.to_str().unwrap()]);
+    let config = format!(
+        "redis.sentinel = {{ master = 'gitlab', urls = ['redis://127.0.0.1:{secure}'], \
+         password = '{PASSWORD}', tls.ca_file = {ca:?} }}\n"
+    );
+    let site = launch(redis.await.unwrap(), &config).await;
+    wait_for_complaint(&site, "add [redis.tls]").await;
+
+    let mended = format!("{config}redis.tls.ca_file = {ca:?}");
+    assert_parks_and_wakes(&connected(site.redis, &mended).await).await;
 }

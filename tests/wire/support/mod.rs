@@ -1,12 +1,14 @@
 //! What the tests share. These helpers panic, since any failure here fails the test.
 
 mod message;
+mod openssl;
 mod pki;
 mod site;
 mod socket;
 mod upstream;
 
 pub use message::Message;
+pub use openssl::OpenSsl;
 pub use pki::{Pair, Pki};
 pub use site::{PADDOCK, Site, get, poll_request, post};
 pub use socket::Socket;

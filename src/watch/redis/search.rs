@@ -1,0 +1,122 @@
+//! Trying every way that may lead to Redis, so that a dead or wrong one hides no other.
+
+use std::{fmt, io, net::SocketAddr, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use tokio::{
+    net::lookup_host,
+    select,
+    time::{sleep, timeout},
+};
+
+use crate::{config::Address, watch::Fault};
+
+/// How long an attempt has to itself before the next one joins it (RFC 8305, section 5).
+const HEAD_START: Duration = Duration::from_millis(250);
+
+/// One address of a server's name. All connections of a link go to the same one.
+pub struct Route {
+    /// As configured, which is what a certificate must name.
+    pub name: Address,
+    pub address: Address,
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name == self.address {
+            self.name.fmt(f)
+        } else {
+            write!(f, "{} ({})", self.name, self.address)
+        }
+    }
+}
+
+pub async fn resolve(name: &Address, limit: Duration) -> Result<Vec<Route>, Fault> {
+    let route = |address| Route {
+        name: name.clone(),
+        address,
+    };
+    let Address::Tcp { host, port } = name else {
+        return Ok(vec![route(name.clone())]);
+    };
+    let lookup = timeout(limit, lookup_host((&**host, *port))).await;
+    let mut found: Vec<_> = lookup
+        .unwrap_or_else(|_| Err(io::Error::other("DNS does not answer")))
+        .map_err(|error| Fault::Unreachable {
+            address: name.to_string(),
+            error,
+        })?
+        .collect();
+    found.dedup();
+    let addresses = found.into_iter().map(|addr| Address::Tcp {
+        host: match addr {
+            SocketAddr::V6(v6) if v6.scope_id() != 0 => format!("{}%{}", v6.ip(), v6.scope_id()),
+            _ => addr.ip().to_string(),
+        },
+        port: addr.port(),
+    });
+    Ok(addresses.map(route).collect())
+}
+
+/// The first of `attempts` to succeed. Each starts when one fails, or after [`HEAD_START`].
+pub async fn first<T>(
+    mut waiting: Vec<impl Future<Output = Result<T, Fault>>>,
+) -> Result<T, Fault> {
+    waiting.reverse();
+    let mut running = FuturesUnordered::new();
+    let mut faults = Vec::new();
+    loop {
+        running.extend(waiting.pop());
+        select! {
+            biased;
+            ended = running.next() => match ended {
+                Some(Ok(found)) => return Ok(found),
+                Some(Err(fault)) => faults.push(fault),
+                None => return Err(Fault::Several(faults)),
+            },
+            () = sleep(HEAD_START), if !waiting.is_empty() => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    async fn attempt(seconds: u64, outcome: Result<u8, Fault>) -> Result<u8, Fault> {
+        sleep(Duration::from_secs(seconds)).await;
+        outcome
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_attempt_costs_a_head_start_and_a_failed_one_nothing() {
+        let started = Instant::now();
+        let attempts = vec![
+            attempt(60, Ok(1)),
+            attempt(0, Err(Fault::Closed)),
+            attempt(0, Ok(3)),
+        ];
+        assert_eq!(first(attempts).await.unwrap(), 3);
+        assert_eq!(started.elapsed(), HEAD_START);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_attempt_outlasts_the_failures_after_it() {
+        let attempts = vec![attempt(1, Ok(1)), attempt(0, Err(Fault::Closed))];
+        assert_eq!(first(attempts).await.unwrap(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn when_all_fail_each_is_named_and_the_one_that_answered_is_counted() {
+        let attempts = vec![
+            attempt(0, Err(Fault::Auth("wrong".into()).at("a:1"))),
+            attempt(2, Err(Fault::Timeout.at("b:1"))),
+        ];
+        let fault = first(attempts).await.unwrap_err();
+        assert_eq!(fault.cause(), "auth");
+        let message = fault.to_string();
+        assert!(message.contains("a:1: the login") && message.contains("b:1: no answer"));
+    }
+}
