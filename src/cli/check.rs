@@ -4,6 +4,7 @@ use std::{
     fmt::Display,
     io::{self, Write},
     process::ExitCode,
+    sync::Arc,
 };
 
 use clap::Args;
@@ -65,7 +66,9 @@ pub fn run(config: &Config, options: Options) -> anyhow::Result<ExitCode> {
                 try_redis(redis, &mut report).await;
             }
             for pool in parts.pools() {
-                try_pool(pool, &mut report).await;
+                let takes_polls = Arc::ptr_eq(pool, &parts.jobs_pool);
+                let poll_root = takes_polls.then(|| config.relative_url_root.as_str());
+                try_pool(pool, poll_root, &mut report).await;
             }
         });
         runtime.shutdown_background();
@@ -87,8 +90,8 @@ async fn try_redis(redis: &Redis, report: &mut Report) {
     }
 }
 
-async fn try_pool(pool: &Pool, report: &mut Report) {
-    for trial in pool.survey().await {
+async fn try_pool(pool: &Pool, poll_root: Option<&str>, report: &mut Report) {
+    for trial in pool.survey(poll_root).await {
         let subject = format!("{} pool, {}", pool.name(), trial.address);
         match trial.result {
             Ok(()) => report.pass(subject, "reachable"),

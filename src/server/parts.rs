@@ -12,7 +12,7 @@ pub struct Parts {
     pub redis: Option<Redis>,
     pub(super) default_pool: Option<Arc<Pool>>,
     /// The default pool itself, unless the polls have their own.
-    pub(super) jobs_pool: Arc<Pool>,
+    pub jobs_pool: Arc<Pool>,
     pub(super) doors: Vec<Arc<Door>>,
     pub(super) admin_doors: Vec<Arc<Door>>,
 }

@@ -21,6 +21,7 @@ use tracing::{info, warn};
 use super::{
     endpoint::Endpoint,
     health::{self, Event},
+    survey::try_poll,
 };
 use crate::{
     config::{Address, PoolSettings, Service},
@@ -117,17 +118,16 @@ impl Endpoints {
         }
     }
 
-    pub async fn survey(&self) -> Vec<Finding> {
+    pub async fn survey(&self, poll_root: Option<&str>) -> Vec<Finding> {
         let mut findings = self.resolve_with(lookup).await;
-        findings.extend(
-            self.try_each()
-                .await
-                .into_iter()
-                .map(|(endpoint, result)| Finding {
-                    address: endpoint.address.clone(),
-                    result,
-                }),
-        );
+        let tried = stream::iter(self.try_each().await).map(async |(endpoint, result)| Finding {
+            address: endpoint.address.clone(),
+            result: match (result, poll_root) {
+                (Ok(()), Some(root)) => try_poll(&endpoint, &self.settings, root).await,
+                (result, _) => result,
+            },
+        });
+        findings.extend(tried.buffered(CHECKS_AT_ONCE).collect::<Vec<_>>().await);
         findings
     }
 

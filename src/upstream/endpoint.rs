@@ -149,7 +149,7 @@ impl Endpoint {
         }
     }
 
-    fn probe(&self, path: Uri) -> Request<Outgoing> {
+    pub fn probe(&self, path: Uri) -> Request<Outgoing> {
         let mut request = Request::new(Outgoing::EMPTY);
         *request.uri_mut() = path;
         request.headers_mut().extend([

@@ -1,7 +1,7 @@
 //! Pools of upstream endpoints, and the rules for sending a request to one.
 //!
-//! Imports run one way: [`pool`] → [`discovery`] and [`lease`] → [`download`] → [`endpoint`] →
-//! [`connection`], [`health`] and [`upload`] → [`buffers`].
+//! Imports run one way: [`pool`] → [`discovery`] and [`lease`] → [`download`] and [`survey`] →
+//! [`endpoint`] → [`connection`], [`health`] and [`upload`] → [`buffers`].
 
 mod buffers;
 mod connection;
@@ -13,6 +13,7 @@ pub mod headers;
 mod health;
 mod lease;
 mod pool;
+mod survey;
 mod upload;
 
 pub use self::{

@@ -82,8 +82,9 @@ impl Pool {
     }
 
     /// Resolves every name and checks every endpoint once, for `paddock check --connect`.
-    pub async fn survey(&self) -> Vec<Finding> {
-        self.endpoints.survey().await
+    /// The pool that takes polls is also asked for their route, under `poll_root`.
+    pub async fn survey(&self, poll_root: Option<&str>) -> Vec<Finding> {
+        self.endpoints.survey(poll_root).await
     }
 
     /// Whether a new request would go to an endpoint that is likely to serve it: one that is not

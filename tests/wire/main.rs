@@ -15,5 +15,6 @@ mod pools;
 mod proxying;
 mod redis;
 mod support;
+mod survey;
 mod telemetry;
 mod tls;
