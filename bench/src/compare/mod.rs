@@ -9,6 +9,7 @@ mod holder;
 mod origin;
 mod parking;
 mod peers;
+mod slow_transfers;
 mod throughput;
 mod wrk;
 
@@ -83,6 +84,8 @@ enum Measure {
     Unwatched,
     /// Memory while 5 GiB passes each way
     Transfer,
+    /// Memory under 1,000 slow downloads or uploads, and afterwards
+    SlowTransfers,
 }
 
 impl Measure {
@@ -104,6 +107,7 @@ impl Measure {
             Self::MadeUpTokens => abuse::made_up_tokens(bench).await,
             Self::Unwatched => abuse::unwatched(bench).await,
             Self::Transfer => throughput::transfer(bench).await,
+            Self::SlowTransfers => slow_transfers::memory(bench).await,
         }
     }
 }
