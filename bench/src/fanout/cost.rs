@@ -13,6 +13,7 @@ pub struct Cost {
     commands: f64,
     /// Read and written.
     bytes: f64,
+    pub mib_in_use: f64,
 }
 
 impl Cost {
@@ -27,6 +28,7 @@ impl Cost {
             cpu_millis: (field("used_cpu_user")? + field("used_cpu_sys")?) * 1e3,
             commands: field("total_commands_processed")?,
             bytes: field("total_net_input_bytes")? + field("total_net_output_bytes")?,
+            mib_in_use: field("used_memory")? / f64::from(1 << 20),
         })
     }
 
@@ -47,6 +49,7 @@ impl Sub for Cost {
             cpu_millis: self.cpu_millis - other.cpu_millis,
             commands: self.commands - other.commands,
             bytes: self.bytes - other.bytes,
+            mib_in_use: self.mib_in_use - other.mib_in_use,
         }
     }
 }
@@ -59,6 +62,7 @@ impl Div<f64> for Cost {
             cpu_millis: self.cpu_millis / divisor,
             commands: self.commands / divisor,
             bytes: self.bytes / divisor,
+            ..self
         }
     }
 }

@@ -25,9 +25,11 @@ use site::{Design, Site};
 
 /// A whole number of Paddock's re-reads and pings, and more than one cycle of polls.
 const WINDOW_SECONDS: u64 = 60;
-/// How often a runner is ticked, on average, in the second window.
+/// How often a runner is ticked, on average, while there are ticks.
 const SECONDS_BETWEEN_TICKS: u64 = 100;
 const TICK_SEED: u64 = 1;
+/// Long enough for the subscriptions that ticks end to balance those that polls begin.
+const WARM_UP_WINDOWS: u32 = 6;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Args {
@@ -35,7 +37,7 @@ pub struct Args {
     #[arg(long, default_value_t = 10_000, value_parser = RangedU64ValueParser::<usize>::from(1..=1_000_000))]
     runners: usize,
     /// The pod counts to try
-    #[arg(long, value_delimiter = ',', default_value = "1,4,16", value_parser = RangedU64ValueParser::<usize>::from(1..=64))]
+    #[arg(long, value_delimiter = ',', default_value = "1,4,16,64", value_parser = RangedU64ValueParser::<usize>::from(1..=64))]
     pods: Vec<usize>,
     /// Plot Redis's CPU to this SVG file
     #[arg(long, value_name = "FILE")]
@@ -63,35 +65,34 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         }
     }
 
-    // Under round robin, subscriptions pile up until the first of them stop lingering.
-    let window = speed.seconds(WINDOW_SECONDS);
-    let warm_up = speed.linger() + window;
-    eprintln!(
-        "warming up for {warm_up:.0?}, then measuring for {:.0?}",
-        window * 2
-    );
-    let warm = Instant::now() + warm_up;
-    while Instant::now() < warm {
-        sleep(window / 4).await;
-        try_join_all(sites.iter_mut().map(Site::check)).await?;
-    }
-
     let mut stage = Stage {
         control,
         sites,
         speed,
+        tokens,
+        ticked: fastrand::Rng::with_seed(TICK_SEED),
     };
-    let steady = stage.measure("Steady re-polling", async |_| {
-        sleep(window).await;
-        Ok(())
-    });
-    let steady = steady.await?;
-    let tick_rate = runners as f64 / SECONDS_BETWEEN_TICKS as f64;
-    let title = format!("With {} ticks a second", number(tick_rate));
-    let ticking = stage.measure(&title, async |stage| stage.tick(&tokens, window).await);
-    let ticking = ticking.await?;
+    let tick_rate = number(runners as f64 / SECONDS_BETWEEN_TICKS as f64);
+    let warm_up = stage.window() * WARM_UP_WINDOWS;
+    eprintln!("ticking for {warm_up:.0?} before the first measure");
+    for _ in 0..WARM_UP_WINDOWS {
+        stage.measure("Warming up", Stage::tick).await?;
+    }
+    let title = format!("With {tick_rate} ticks a second");
+    let ticking = stage.measure(&title, Stage::tick).await?;
+    println!("{}", ticking.table());
 
-    println!("{}\n{}", steady.table(), ticking.table());
+    eprintln!("taking every runner round the pods");
+    stage.rest().await?;
+    for site in &stage.sites {
+        site.visit_every_pod(&stage.tokens).await?;
+    }
+    stage.rest().await?;
+    let steady = stage.measure("Steady re-polling", Stage::rest).await?;
+    println!("{}", steady.table());
+    let onset = stage.measure("The first minute of ticks after that", Stage::tick);
+    println!("{}", onset.await?.table());
+
     if let Some(path) = args.plot {
         plot(&path, &[steady.panel(), ticking.panel()])?;
     }
@@ -102,9 +103,16 @@ struct Stage {
     control: Backend,
     sites: Vec<Site>,
     speed: Speed,
+    tokens: Vec<Token>,
+    /// Draws the runners to tick.
+    ticked: fastrand::Rng,
 }
 
 impl Stage {
+    fn window(&self) -> Duration {
+        self.speed.seconds(WINDOW_SECONDS)
+    }
+
     fn backends(&self) -> impl Iterator<Item = &Backend> {
         [&self.control]
             .into_iter()
@@ -118,7 +126,7 @@ impl Stage {
     async fn measure(
         &mut self,
         title: &str,
-        window: impl AsyncFnOnce(&Self) -> Result<()>,
+        window: impl AsyncFnOnce(&mut Self) -> Result<()>,
     ) -> Result<Window> {
         let polls_before: Vec<_> = self.sites.iter().map(Site::polls).collect();
         let (before, started) = (self.costs().await?, Instant::now());
@@ -137,6 +145,7 @@ impl Stage {
                 pods: site.pod_count(),
                 polls: (site.polls() - polls_before[index]) as f64 / seconds,
                 cost: rate(index + 1) - rate(0),
+                mib: (after[index + 1] - after[0]).mib_in_use,
             });
         }
         Ok(Window {
@@ -146,19 +155,24 @@ impl Stage {
         })
     }
 
-    async fn tick(&self, tokens: &[Token], window: Duration) -> Result<()> {
-        let gap = self.speed.seconds(SECONDS_BETWEEN_TICKS) / tokens.len() as u32;
-        let (mut turns, mut rng) = (interval(gap), fastrand::Rng::with_seed(TICK_SEED));
-        for _ in 0..window.div_duration_f64(gap) as u64 {
+    async fn rest(&mut self) -> Result<()> {
+        sleep(self.window()).await;
+        Ok(())
+    }
+
+    async fn tick(&mut self) -> Result<()> {
+        let gap = self.speed.seconds(SECONDS_BETWEEN_TICKS) / self.tokens.len() as u32;
+        let mut turns = interval(gap);
+        for _ in 0..self.window().div_duration_f64(gap) as u64 {
             turns.tick().await;
-            let token = [tokens[rng.usize(..tokens.len())].clone()];
+            let token = [self.tokens[self.ticked.usize(..self.tokens.len())].clone()];
             try_join_all(self.backends().map(|backend| backend.gitlab.tick(&token))).await?;
         }
         Ok(())
     }
 }
 
-/// Everything in it is per second.
+/// Its costs are per second.
 struct Window {
     title: String,
     control: Cost,
@@ -170,6 +184,8 @@ struct Row {
     pods: usize,
     polls: f64,
     cost: Cost,
+    /// Redis's memory at the end of the window.
+    mib: f64,
 }
 
 impl Window {
@@ -184,6 +200,7 @@ impl Window {
                 let ratio = row.cost.cpu_millis / today.cost.cpu_millis;
                 table.record(&subject, &[("CPU ÷ per-poll replay", ratio)]);
             }
+            table.record(&subject, &[("MiB held in Redis", row.mib)]);
         }
         table.record("No pods (subtracted above)", &self.control.figures());
         table

@@ -5,18 +5,21 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::try_join_all;
 use hyper::StatusCode;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 use super::replay::{Replay, Subscription};
-use crate::Token;
 use crate::gitlab::Tag;
 use crate::measure::{self, Backend, Http2, Speed};
 use crate::process::Pod;
+use crate::{Token, wait};
+
+const SUBSCRIPTIONS: &str = "gitlab_workhorse_keywatcher_redis_subscriptions";
 
 /// A replay keeps nothing between polls, so it makes no difference how they are routed to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,6 +121,22 @@ impl Site {
         self.shared.polls.load(Ordering::Relaxed)
     }
 
+    /// Stands for the first lap of round robin, which takes nearly an hour at 64 pods. A pod's
+    /// cost depends on which runners it has seen, and a replay's does not.
+    pub async fn visit_every_pod(&self, tokens: &[Token]) -> Result<()> {
+        if self.design != Design::PaddockRoundRobin {
+            return Ok(());
+        }
+        let values = self.backend.last_updates(tokens).await;
+        let runners: Vec<_> = tokens.iter().zip(values).collect();
+        for watcher in &self.shared.watchers {
+            if let Watcher::Paddock { pod, .. } = watcher {
+                visit(pod, &runners).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Fails if a runner met an error or a pod was ever without Redis, which would look very cheap.
     pub async fn check(&mut self) -> Result<()> {
         if let Some(ended) = self.runners.try_join_next() {
@@ -136,6 +155,34 @@ impl Site {
     }
 }
 
+/// Has each runner park a poll at `pod` and hang up.
+async fn visit(pod: &Pod, runners: &[(&Token, String)]) -> Result<()> {
+    // On a busy machine, some polls of such a burst give up on Redis and are forwarded.
+    for _attempt in 0..5 {
+        let mut polls = JoinSet::new();
+        for runners in runners.chunks(Http2::STREAMS) {
+            let connection = Http2::connect(pod.addr()).await?;
+            for (token, value) in runners {
+                let poll = measure::poll(pod.addr(), token, Some(value))?;
+                polls.spawn(connection.clone().send(poll));
+            }
+            sleep(Duration::from_millis(30)).await;
+        }
+        let watches_all = async || {
+            let metrics = pod.metrics().await;
+            metrics.is_ok_and(|metrics| metrics.sum(SUBSCRIPTIONS, &[]) >= runners.len() as f64)
+        };
+        let patience = Duration::from_secs(3);
+        if wait::within(patience, "subscriptions", watches_all)
+            .await
+            .is_ok()
+        {
+            return Ok(());
+        }
+    }
+    bail!("a pod does not come to watch every runner; try fewer --runners")
+}
+
 impl Watcher {
     async fn start(
         design: Design,
@@ -149,7 +196,7 @@ impl Watcher {
             Design::PerPoll => Self::Replay(replay(Subscription::PerPoll).await?),
             Design::Broadcast => Self::Replay(replay(Subscription::Broadcast).await?),
             Design::PaddockHashed | Design::PaddockRoundRobin => {
-                let config = format!("threads = 1\nlimits.parked_polls = {runners}\n");
+                let config = format!("threads = 1\nlimits.parked_polls = {}\n", 2 * runners);
                 let paddock = backend.paddock(paddock).args(["--access-log", "off"]);
                 let pod = paddock
                     .config(config + &speed.paddock_config())
