@@ -175,6 +175,11 @@ mod tests {
     }
 
     #[test]
+    fn a_file_copied_with_its_code_fence_is_refused_with_the_cause() {
+        assert!(refusal("```toml\n[poll]\n```").starts_with("line 1: is a code fence"));
+    }
+
+    #[test]
     fn no_refusal_of_a_wrong_type_speaks_rust() {
         let example = uncommented(|_| true);
         for line in example.lines().filter(|line| !line.starts_with('#')) {

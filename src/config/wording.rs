@@ -13,6 +13,8 @@ pub fn syntax(text: &str, error: &Error) -> ConfigError {
     let line = text.lines().nth(number - 1).unwrap_or_default();
     let problem = if line.contains(LOOKALIKES) {
         "has a non-breaking or invisible space, or a curly quote; type the line again"
+    } else if line.starts_with("```") {
+        "is a code fence from Markdown; remove it"
     } else {
         error.message()
     };
