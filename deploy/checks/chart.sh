@@ -112,7 +112,9 @@ pod=.spec.template.spec
 expect "only the start-up probe depends on GitLab" \
   "$(query default Deployment "$pod.containers[0] | [.startupProbe.exec.command[-1], (.readinessProbe, .livenessProbe).httpGet.path]")" \
   '["/etc/paddock/jobs-pool.toml","/readyz","/livez"]'
-expect "it tries the jobs pool with its own settings, and no Redis" \
+expect "a draining pod is unready within half of its drain delay" \
+  "$(query default Deployment "$pod.containers[0].readinessProbe | .periodSeconds * .failureThreshold <= 5 / 2")" true
+expect "the start-up probe tries the jobs pool with its own settings, and no Redis" \
   "$(cut -d ' ' -f 1 "$scratch/options/jobs-pool.toml" | xargs)" "jobs_upstream.urls relative_url_root jobs_upstream.connect_timeout"
 expect "it can be turned off" "$(rendered gitlab.checkAtStart=false Deployment "$pod.containers[0].startupProbe.httpGet.path")" /livez
 

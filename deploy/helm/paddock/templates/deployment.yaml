@@ -76,11 +76,15 @@ spec:
             periodSeconds: 1
             failureThreshold: 30
             {{- end }}
+          {{- /*
+          Some balancers send to a terminating pod for as long as it is ready, so its 503 must count
+          well within the drain delay. A pod that is only slow still gets 10 s.
+          */}}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 3
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 2
           livenessProbe:
             httpGet: {path: /livez, port: admin}
             periodSeconds: 10
