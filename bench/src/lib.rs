@@ -40,6 +40,7 @@ pub mod metrics;
 pub mod net;
 pub mod process;
 pub mod report;
+mod rig;
 pub mod storm;
 mod token;
 pub mod wait;

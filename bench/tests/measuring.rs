@@ -78,7 +78,9 @@ fn fanout_counts_fewer_commands_for_paddock_than_for_a_subscription_per_poll() {
 
 #[test]
 fn a_herd_stays_within_the_bound_and_takes_every_job() {
-    let tables = bench("herd --runners 200 --jobs-concurrency 4 --speed 30");
+    let tables = bench(
+        "herd --runners 200 --jobs-concurrency 4 --speed 30 --only stampede,outage,pickup --mode release,dispatch",
+    );
     for proxy in ["Paddock, release", "Paddock, dispatch"] {
         let cell = |figure| tables.cell("woken at once", proxy, figure);
         assert!((1.0..=4.0).contains(&cell("Most polls in GitLab at once")));

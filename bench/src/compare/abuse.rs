@@ -16,9 +16,10 @@ use super::Bench;
 use super::crowd::encode;
 use super::holder::{Holder, Kind, Protocol};
 use crate::gitlab::{GitLab, Tag};
-use crate::measure::{self, Backend, Readings, Usage, interleave, millis, number, percentile};
+use crate::measure::{self, Readings, Usage, interleave, millis, number, percentile};
 use crate::net::{Client, full};
-use crate::process::require_descriptors;
+use crate::process::{Pod, require_descriptors};
+use crate::rig::{Backend, Proxy};
 use crate::wait::{self, PATIENCE};
 use crate::{Token, runner_tokens};
 
@@ -73,8 +74,8 @@ impl Siege {
             .connection_limit
             .map(|limit| format!("limits.connections = {limit}"));
         let config = format!("threads = 1\n{}", limit.unwrap_or_default());
-        let paddock = backend.paddock(&bench.paddock).config(config);
-        let pod = bench.cpus.on_one(paddock.start()).await?;
+        let paddock = Proxy::Paddock(Pod::launch(&bench.paddock).config(config));
+        let pod = bench.cpus.on_one(backend.start_pod(&paddock)).await?;
         let addr = pod.addr();
 
         let poll = encode(&measure::poll(addr, &Token::from("slow"), None)?)?;
@@ -155,13 +156,9 @@ async fn visit(addr: SocketAddr, gitlab: &GitLab, token: Token) -> Result<Durati
 pub async fn made_up_tokens(bench: &Bench) -> Result<Readings> {
     let mut readings = Readings::new("Paddock under polls with made-up tokens", "Tokens so far");
     let backend = Backend::start(Default::default()).await?;
-    let paddock = backend
-        .paddock(&bench.paddock)
-        .args(["--access-log", "off"]);
-    let pod = bench
-        .cpus
-        .on_one(paddock.config("threads = 1").start())
-        .await?;
+    let paddock = Pod::launch(&bench.paddock).args(["--access-log", "off"]);
+    let paddock = Proxy::Paddock(paddock.config("threads = 1"));
+    let pod = bench.cpus.on_one(backend.start_pod(&paddock)).await?;
     let mut redis = backend.redis.connect().await?;
     let mut sent = 0;
     for total in MADE_UP_TOKENS.map(|count| bench.scaled(count)) {

@@ -15,8 +15,9 @@ use super::crowd::Crowd;
 use super::peers::{Nchan, Server};
 use super::{BareLoop, Bench};
 use crate::gitlab::Tag;
-use crate::measure::{self, Backend, Http2, UNTIL_WOKEN, Usage};
+use crate::measure::{self, Http2, UNTIL_WOKEN, Usage};
 use crate::process::{Pod, Process, Signal, require_descriptors};
+use crate::rig::{Backend, Proxy};
 use crate::wait::PATIENCE;
 use crate::{Token, runner_tokens};
 
@@ -29,6 +30,7 @@ pub enum Kind {
     Paddock,
     PaddockUnlogged,
     PaddockDispatching,
+    PaddockRecalling,
     Workhorse(PathBuf),
     Nchan,
     BareLoop,
@@ -38,6 +40,7 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Paddock | Self::PaddockDispatching => "Paddock",
+            Self::PaddockRecalling => "Paddock, recall and sharing",
             Self::PaddockUnlogged => "Paddock, access log off",
             Self::Workhorse(_) => "Workhorse",
             Self::Nchan => "nginx with Nchan",
@@ -66,6 +69,8 @@ pub struct Holder {
     pub backend: Backend,
     running: Running,
     protocol: Protocol,
+    /// What a woken poll gets.
+    woken: StatusCode,
     tokens: Vec<Token>,
     _certificate: Option<Certificate>,
 }
@@ -100,6 +105,11 @@ impl Holder {
             backend,
             running,
             protocol,
+            woken: match kind {
+                Kind::Nchan => StatusCode::OK,
+                Kind::PaddockRecalling => StatusCode::TEMPORARY_REDIRECT,
+                _ => StatusCode::NO_CONTENT,
+            },
             tokens,
             _certificate: tls,
         })
@@ -163,16 +173,14 @@ impl Holder {
 
     async fn wake(&mut self, tokens: &[Token]) -> Result<Duration> {
         let started = Instant::now();
-        let status = if let Running::Nchan(nchan) = &mut self.running {
+        if let Running::Nchan(nchan) = &mut self.running {
             for token in tokens {
                 nchan.publish(token).await?;
             }
-            StatusCode::OK
         } else {
             self.backend.gitlab.tick(tokens).await?;
-            StatusCode::NO_CONTENT
-        };
-        Ok(self.crowd.answered(tokens.len(), status).await? - started)
+        }
+        Ok(self.crowd.answered(tokens.len(), self.woken).await? - started)
     }
 
     async fn polls(&self) -> Result<Vec<Request<Bytes>>> {
@@ -199,15 +207,20 @@ impl Running {
     ) -> Result<Self> {
         let flags: &[_] = match kind {
             Kind::Workhorse(binary) => {
-                return backend.workhorse(binary, UNTIL_WOKEN).await.map(Self::Pod);
+                let workhorse = Proxy::Workhorse {
+                    binary: binary.clone(),
+                    poll_duration: UNTIL_WOKEN,
+                };
+                return backend.start_pod(&workhorse).await.map(Self::Pod);
             }
             Kind::Nchan => return Nchan::start(polls, tls).await.map(Self::Nchan),
             Kind::BareLoop => return BareLoop::spawn(polls).await.map(Self::BareLoop),
             Kind::Paddock => &[],
             Kind::PaddockUnlogged => &["--access-log", "off"],
             Kind::PaddockDispatching => &["--on-wake", "dispatch"],
+            Kind::PaddockRecalling => &["--on-wake", "recall", "--share-searches", "5m"],
         };
-        let mut paddock = backend.paddock(&bench.paddock).args(flags).config(format!(
+        let mut paddock = Pod::launch(&bench.paddock).args(flags).config(format!(
             "threads = 1\npoll.duration = '{}s'\nlimits.parked_polls = {polls}",
             UNTIL_WOKEN.as_secs()
         ));
@@ -215,7 +228,10 @@ impl Running {
             paddock = paddock.args(["--tls-cert"]).args([&tls.cert_file]);
             paddock = paddock.args(["--tls-key"]).args([&tls.key_file]);
         }
-        paddock.start().await.map(Self::Pod)
+        backend
+            .start_pod(&Proxy::Paddock(paddock))
+            .await
+            .map(Self::Pod)
     }
 
     fn addr(&self) -> SocketAddr {

@@ -58,6 +58,8 @@ enum Measure {
     TlsMemory,
     /// The same with --on-wake dispatch
     DispatchMemory,
+    /// The same with --on-wake recall and --share-searches, beside release
+    RecallMemory,
     /// The same on connections that first uploaded 1 MiB
     UploadMemory,
     /// CPU to park and release a poll
@@ -94,6 +96,7 @@ impl Measure {
             Self::Memory => parking::memory(bench).await,
             Self::TlsMemory => parking::tls_memory(bench).await,
             Self::DispatchMemory => parking::dispatch_memory(bench).await,
+            Self::RecallMemory => parking::recall_memory(bench).await,
             Self::UploadMemory => parking::upload_memory(bench).await,
             Self::ParkCpu => parking::cpu(bench).await,
             Self::Wake => parking::wake(bench).await,

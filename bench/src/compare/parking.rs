@@ -45,6 +45,12 @@ pub async fn dispatch_memory(bench: &Bench) -> Result<Readings> {
     .await
 }
 
+pub async fn recall_memory(bench: &Bench) -> Result<Readings> {
+    let kinds = [Kind::PaddockRecalling, Kind::Paddock];
+    let title = "Memory in recall mode, beside release";
+    memory_of(bench, title, &kinds, Protocol::Http1, None).await
+}
+
 /// An upload grows hyper's read buffer, which the connection must not keep when it parks.
 pub async fn upload_memory(bench: &Bench) -> Result<Readings> {
     let upload = Request::post("/api/v4/projects/1/uploads")

@@ -17,8 +17,9 @@ use clap::builder::RangedU64ValueParser;
 use futures_util::future::try_join_all;
 use tokio::time::{interval, sleep};
 
-use crate::measure::{Backend, Line, Panel, Programs, Readings, Speed, number, plot};
+use crate::measure::{Line, Panel, Programs, Readings, number, plot};
 use crate::process::{Program, raise_descriptor_limit};
+use crate::rig::{Backend, Speed};
 use crate::{Token, runner_tokens};
 use cost::Cost;
 use site::{Design, Site};

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use crate::Token;
 use crate::gitlab::GitLab;
-use crate::measure::Backend;
+use crate::rig::Backend;
 
 const CHANNEL: &str = "workhorse:notifications";
 

@@ -15,8 +15,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 use super::replay::{Replay, Subscription};
 use crate::gitlab::Tag;
-use crate::measure::{self, Backend, Http2, Speed};
+use crate::measure::{self, Http2};
 use crate::process::Pod;
+use crate::rig::{Backend, Proxy, Speed};
 use crate::{Token, wait};
 
 const SUBSCRIPTIONS: &str = "gitlab_workhorse_keywatcher_redis_subscriptions";
@@ -197,11 +198,9 @@ impl Watcher {
             Design::Broadcast => Self::Replay(replay(Subscription::Broadcast).await?),
             Design::PaddockHashed | Design::PaddockRoundRobin => {
                 let config = format!("threads = 1\nlimits.parked_polls = {}\n", 2 * runners);
-                let paddock = backend.paddock(paddock).args(["--access-log", "off"]);
-                let pod = paddock
-                    .config(config + &speed.paddock_config())
-                    .start()
-                    .await?;
+                let paddock = Pod::launch(paddock).args(["--access-log", "off"]);
+                let paddock = Proxy::Paddock(paddock.config(config + &speed.paddock_config()));
+                let pod = backend.start_pod(&paddock).await?;
                 let connect = |_| Http2::connect(pod.addr());
                 let connections = try_join_all((0..runners).step_by(Http2::STREAMS).map(connect));
                 let connections = connections.await?;

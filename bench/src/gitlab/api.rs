@@ -38,7 +38,7 @@ pub(super) fn is_upload(request: &Request<Incoming>) -> bool {
 
 async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
     let (head, body) = request.into_parts();
-    let path = head.uri.path().strip_prefix(&gitlab.0.options.root);
+    let path = head.uri.path().strip_prefix(&gitlab.0.root);
     let path = path
         .and_then(|path| path.strip_prefix('/'))
         .ok_or(StatusCode::NOT_FOUND)?;

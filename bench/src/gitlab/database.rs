@@ -69,6 +69,10 @@ impl Database {
         window.polls
     }
 
+    pub fn forget_poll_counts(&mut self) {
+        self.windows.clear();
+    }
+
     pub fn heard_from(&mut self, manager: &Manager) {
         self.contacts.insert(manager.clone(), Instant::now());
     }

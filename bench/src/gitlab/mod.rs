@@ -83,7 +83,8 @@ pub struct Stats {
 pub struct GitLab(Arc<Shared>);
 
 struct Shared {
-    options: Options,
+    root: String,
+    query_latency: Mutex<Duration>,
     store: Store,
     database: Mutex<Database>,
     rate_limit: Mutex<RateLimit>,
@@ -93,7 +94,8 @@ struct Shared {
 impl GitLab {
     pub fn new(store: Store, options: Options) -> Self {
         Self(Arc::new(Shared {
-            options,
+            root: options.root,
+            query_latency: Mutex::new(options.query_latency),
             store,
             database: Mutex::default(),
             rate_limit: Mutex::default(),
@@ -108,6 +110,15 @@ impl GitLab {
 
     pub fn listen_with(&self, address: &Address, puma: PumaOptions) -> Result<Endpoint> {
         Endpoint::start(self.clone(), address, puma)
+    }
+
+    pub fn set_query_latency(&self, latency: Duration) {
+        *self.0.query_latency.lock() = latency;
+    }
+
+    /// Starts every token's window of the rate limit afresh.
+    pub fn forget_poll_counts(&self) {
+        self.0.database.lock().forget_poll_counts();
     }
 
     pub fn set_rate_limit(&self, limit: RateLimit) {

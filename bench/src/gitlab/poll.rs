@@ -61,7 +61,7 @@ impl GitLab {
         }
 
         shared.stats.lock().queue_queries += 1;
-        let latency = shared.options.query_latency;
+        let latency = *shared.query_latency.lock();
         // Rails commits an assignment partway through the request, and then builds the payload.
         let found = shared.database.lock().assign(tag, manager, latency / 2);
         if !latency.is_zero() {

@@ -1,80 +1,89 @@
 //! `paddock-bench herd`: what GitLab feels when every runner moves at once, and how soon a job starts.
 
+mod args;
+mod gate;
+mod hang_ups;
 mod outage;
 mod pickup;
-mod site;
+mod sharing;
 mod stampede;
+mod vanished;
+
+pub use args::Args;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use clap::builder::RangedU64ValueParser;
 
-use crate::measure::{Programs, Speed};
+use crate::measure::Readings;
 use crate::process::{Program, require_descriptors};
+use args::Scenario;
 
-#[derive(Clone, Debug, clap::Args)]
-pub struct Args {
-    /// Run only these scenarios
-    #[arg(long, value_name = "SCENARIO", value_delimiter = ',')]
-    only: Vec<Scenario>,
-    /// Runners in the stampede. The outage has a fifth as many, and the pick-up a fiftieth
-    #[arg(long, default_value_t = 10_000, value_parser = RangedU64ValueParser::<usize>::from(1..=1_000_000))]
-    runners: usize,
-    /// Paddock's bound on the polls in flight to GitLab
-    #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u64).range(1..))]
-    jobs_concurrency: u64,
-    /// Also measure this gitlab-workhorse
-    #[arg(long, value_name = "PATH")]
-    workhorse_bin: Option<PathBuf>,
-    /// Also time the pick-up with this gitlab-runner, which runs `echo` in its shell executor
-    #[arg(long, value_name = "PATH", conflicts_with = "speed")]
-    runner_bin: Option<PathBuf>,
-    /// Plot GitLab's request rate through the outage to this SVG file
-    #[arg(long, value_name = "FILE")]
-    plot: Option<PathBuf>,
-    #[command(flatten)]
-    speed: Speed,
-    #[command(flatten)]
-    programs: Programs,
-}
+impl Scenario {
+    /// Beside Redis.
+    fn programs(self) -> &'static [Program] {
+        match self {
+            Self::Stampede | Self::Outage | Self::Pickup | Self::GateFar | Self::HangUps => &[],
+            Self::Searches | Self::Burst | Self::Gate => &[Program::HAPROXY],
+            Self::PickupBalanced | Self::Vanished => &[Program::HAPROXY, Program::NGINX],
+            Self::GatePuma => &[Program::HAPROXY, Program::PUMA],
+        }
+    }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-enum Scenario {
-    /// Every runner is woken at once
-    Stampede,
-    /// Redis dies, and comes back empty
-    Outage,
-    /// From a tick to the job's assignment
-    Pickup,
+    fn is_installed(self) -> bool {
+        let missing = self
+            .programs()
+            .iter()
+            .find_map(|program| program.find().err());
+        missing
+            .inspect(|missing| eprintln!("Leaving out {self:?}: {missing}"))
+            .is_none()
+    }
+
+    async fn run(self, args: &Args) -> Result<Readings> {
+        match self {
+            Self::Stampede => stampede::run(args).await,
+            Self::Outage => outage::run(args).await,
+            Self::Pickup => pickup::direct(args).await,
+            Self::PickupBalanced => pickup::balanced(args).await,
+            Self::Vanished => vanished::run(args).await,
+            Self::Searches => sharing::searches(args).await,
+            Self::Burst => sharing::burst(args).await,
+            Self::Gate => gate::near(args, false).await,
+            Self::GatePuma => gate::near(args, true).await,
+            Self::GateFar => gate::far(args).await,
+            Self::HangUps => hang_ups::run(args).await,
+        }
+    }
 }
 
 /// Prints a Markdown table for each scenario.
 pub async fn run(args: Args) -> Result<ExitCode> {
     require_descriptors(args.runners, 1)?;
+    let mut scenarios = args.only.clone();
+    if scenarios.is_empty() {
+        scenarios.extend(
+            Scenario::value_variants()
+                .iter()
+                .filter(|one| one.is_installed()),
+        );
+    }
+    let mut programs = vec![Program::REDIS];
+    programs.extend(scenarios.iter().flat_map(|scenario| scenario.programs()));
+    programs.sort_by_key(|program| program.name);
+    programs.dedup_by_key(|program| program.name);
     let supplied = [&args.workhorse_bin, &args.runner_bin];
     let supplied: Vec<_> = supplied
         .into_iter()
         .flatten()
         .map(PathBuf::as_path)
         .collect();
-    println!(
-        "{}\n",
-        args.programs.describe(&[Program::REDIS], &supplied)?
-    );
+    println!("{}\n", args.programs.describe(&programs, &supplied)?);
 
-    let scenarios = match args.only.as_slice() {
-        [] => Scenario::value_variants(),
-        chosen => chosen,
-    };
     for scenario in scenarios {
-        let readings = match scenario {
-            Scenario::Stampede => stampede::run(&args).await,
-            Scenario::Outage => outage::run(&args).await,
-            Scenario::Pickup => pickup::run(&args).await,
-        };
+        let readings = scenario.run(&args).await;
         println!(
             "{}",
             readings.with_context(|| format!("{scenario:?} failed"))?

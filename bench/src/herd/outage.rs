@@ -1,16 +1,16 @@
 //! Kills Redis under a parked fleet, and counts the polls that reach GitLab each second.
 
 use std::ops::Range;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
-use super::Args;
-use super::site::{Proxy, Site};
+use super::args::{Args, Subject};
 use crate::measure::{Line, Panel, Readings, number, plot};
+use crate::rig::Mode;
 
+const RUNNERS: usize = 2_000;
 /// Seconds since the fleet parked. The outage outlasts a poll, because some proxies notice
 /// nothing until their polls expire.
 const OUTAGE: Range<usize> = 5..85;
@@ -25,13 +25,13 @@ struct Trace {
 }
 
 pub async fn run(args: &Args) -> Result<Readings> {
-    let runners = args.runners.div_ceil(5);
+    let runners = args.scaled(RUNNERS);
     let title = format!(
         "{} runners, Redis away for {} s",
         number(runners as f64),
         OUTAGE.len()
     );
-    let proxies = Proxy::lineup(args, &[Proxy::Release]);
+    let proxies = args.lineup(&[Mode::Release]);
     let traces = try_join_all(proxies.iter().map(|proxy| trace(args, proxy, runners))).await?;
 
     let heading = format!("Polls a second at GitLab: {title}, {}", args.speed);
@@ -66,24 +66,22 @@ pub async fn run(args: &Args) -> Result<Readings> {
     Ok(readings)
 }
 
-async fn trace(args: &Args, proxy: &Proxy, runners: usize) -> Result<Trace> {
+async fn trace(args: &Args, proxy: &Subject, runners: usize) -> Result<Trace> {
     let speed = args.speed;
-    let mut site = Site::start(args, proxy, speed.poll_duration(), Duration::ZERO).await?;
-    site.register(runners, 1);
-    let fleet = site.fleet(runners);
-    site.wait_for_parked(runners).await?;
+    let mut rig = args.plan(proxy, speed.poll_duration(), "")?.start().await?;
+    let fleet = rig.parked_fleet(&rig.register(runners, 1)).await?;
 
     let started = Instant::now();
     let mut polls_each_second = Vec::new();
-    let mut seen = site.backend.gitlab.stats().polls;
+    let mut seen = rig.gitlab().stats().polls;
     for second in 0..RECOVERY.end {
         if second == OUTAGE.start {
-            site.backend.redis.stop().await?;
+            rig.backend.redis.stop().await?;
         } else if second == OUTAGE.end {
-            site.backend.redis.restart().await?;
+            rig.backend.redis.restart().await?;
         }
         sleep_until(started + speed.seconds(second as u64 + 1)).await;
-        let polls = site.backend.gitlab.stats().polls;
+        let polls = rig.gitlab().stats().polls;
         polls_each_second.push((polls - seen) as f64);
         seen = polls;
     }
@@ -91,9 +89,9 @@ async fn trace(args: &Args, proxy: &Proxy, runners: usize) -> Result<Trace> {
     let polls = fleet.tally().polls;
     let gitlabs_errors = polls.status(500);
     let errors = polls.failed() - gitlabs_errors;
-    if !matches!(proxy, Proxy::Workhorse(_)) {
+    if proxy.is_paddock() {
         ensure!(errors == 0, "{proxy}: polls got {polls}");
-        site.wait_for_parked(runners).await?;
+        rig.wait_for_parked(runners).await?;
     }
     Ok(Trace {
         polls_each_second,

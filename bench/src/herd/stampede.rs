@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
 
-use super::Args;
-use super::site::{Proxy, Site};
+use super::args::{Args, Subject};
 use crate::gitlab::Tag;
 use crate::measure::{Readings, UNTIL_WOKEN, number};
+use crate::rig::Mode;
 use crate::wait;
 
 /// Each job ticks this many runners, and there are enough jobs to tick them all.
 const RUNNERS_PER_JOB: usize = 100;
-const QUEUE_QUERY: Duration = Duration::from_millis(50);
+const QUEUE_QUERY: Duration = Duration::from_millis(20);
 
 pub async fn run(args: &Args) -> Result<Readings> {
     let title = format!(
@@ -23,38 +23,39 @@ pub async fn run(args: &Args) -> Result<Readings> {
         args.speed
     );
     let mut readings = Readings::new(title, "Proxy");
-    for proxy in Proxy::lineup(args, &[Proxy::Release, Proxy::Dispatch]) {
+    for proxy in args.lineup(&[Mode::Release, Mode::Dispatch, Mode::Recall]) {
         let figures = stampede(args, &proxy).await;
         readings.record(&proxy, &figures.with_context(|| proxy.to_string())?);
     }
     Ok(readings)
 }
 
-async fn stampede(args: &Args, proxy: &Proxy) -> Result<[(&'static str, f64); 6]> {
+async fn stampede(args: &Args, proxy: &Subject) -> Result<[(&'static str, f64); 6]> {
     let Args { runners, speed, .. } = *args;
-    let site = Site::start(args, proxy, UNTIL_WOKEN, speed.scale(QUEUE_QUERY)).await?;
-    let gitlab = &site.backend.gitlab;
+    let rig = args.plan(proxy, UNTIL_WOKEN, "")?.start().await?;
+    let gitlab = rig.gitlab();
     let tags = runners.div_ceil(RUNNERS_PER_JOB);
-    site.register(runners, tags);
-    let fleet = site.fleet(runners);
-    site.wait_for_parked(runners).await?;
+    let fleet = rig.parked_fleet(&rig.register(runners, tags)).await?;
 
-    // The fleet's arrival was a stampede too.
+    // The fleet's arrival was a stampede too, which is quickest while searches cost nothing.
+    gitlab.set_query_latency(speed.scale(QUEUE_QUERY));
     gitlab.forget_peak();
     let (before, woken_at) = (gitlab.stats(), Instant::now());
     let jobs = join_all((0..tags).map(|tag| gitlab.queue_job(Tag(tag)))).await;
-    let slowest = site.time_in_queue(&jobs).await?.into_iter().max();
-    wait::until("every runner to have asked GitLab", async || {
-        gitlab.stats().queue_queries - before.queue_queries >= runners as u64
-    })
+    let slowest = rig.time_in_queue(&jobs).await?.into_iter().max();
+    wait::within(
+        wait::PATIENCE * 4,
+        "every runner to have asked GitLab",
+        async || gitlab.stats().queue_queries - before.queue_queries >= runners as u64,
+    )
     .await?;
-    site.wait_for_parked(runners).await?;
+    rig.wait_for_parked(runners).await?;
     let calm_after = woken_at.elapsed();
 
     let (after, tally, received) = (gitlab.stats(), fleet.tally(), fleet.receipts().len());
     let errors = tally.polls.failed() + tally.job_calls.failed();
     let peak = after.peak_polls_in_flight;
-    if !matches!(proxy, Proxy::Workhorse(_)) {
+    if proxy.is_paddock() {
         ensure!(
             peak <= args.jobs_concurrency,
             "{peak} polls were in GitLab at once"

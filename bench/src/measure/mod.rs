@@ -1,19 +1,15 @@
-//! What `compare`, `fanout` and `herd` share: the rig, the instruments and the tables.
+//! What `compare`, `fanout` and `herd` share: the instruments and the tables.
 
-mod backend;
 mod chart;
 mod http2;
 mod programs;
 mod readings;
-mod speed;
 mod usage;
 
-pub use backend::Backend;
 pub use chart::{Line, Panel, plot};
 pub use http2::Http2;
 pub use programs::Programs;
 pub use readings::{Readings, interleave, number, percentile};
-pub use speed::Speed;
 pub use usage::Usage;
 
 use std::net::SocketAddr;

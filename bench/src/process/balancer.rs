@@ -4,6 +4,7 @@
 //! a pod does to a request reaches the client.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
@@ -21,7 +22,18 @@ pub enum BalancerKind {
     Nginx,
 }
 
+impl fmt::Display for BalancerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Haproxy => "HAProxy",
+            Self::Nginx => "nginx",
+        })
+    }
+}
+
 impl BalancerKind {
+    pub const ALL: [Self; 2] = [Self::Haproxy, Self::Nginx];
+
     pub fn program(self) -> Program {
         match self {
             Self::Haproxy => Program::HAPROXY,

@@ -7,7 +7,10 @@ mod limits;
 mod nginx;
 mod pod;
 mod program;
+mod puma;
 mod redis;
+mod sentinel;
+mod snippets;
 
 pub use self::redis::Redis;
 pub use balancer::{Balancer, BalancerKind, BalancerOptions, Routing};
@@ -15,4 +18,7 @@ pub use child::Process;
 pub use limits::{raise_descriptor_limit, require_descriptors};
 pub use pod::{Launch, Pod};
 pub use program::{Program, paddock_binary, version_of};
+pub use puma::Puma;
 pub use rustix::process::Signal;
+pub use sentinel::Sentinel;
+pub use snippets::Snippets;

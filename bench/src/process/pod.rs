@@ -35,7 +35,7 @@ impl Pod {
 
     /// Starts a Workhorse that long-polls in front of `upstream`.
     ///
-    /// It uses only settings that every release since 7.0 has. Releases before 15.4 need a GitLab
+    /// Every release since 7.0 takes these settings. Releases before 15.4 need a GitLab
     /// whose store is [`with_single_channel`](crate::gitlab::Store::with_single_channel).
     pub async fn workhorse(
         binary: &Path,
@@ -47,7 +47,8 @@ impl Pod {
         let dir = Process::scratch_dir()?;
         fs::write(
             dir.path().join("config.toml"),
-            format!("[redis]\nURL = \"tcp://{redis}\"\n"),
+            // The timeout of GitLab's chart. Without one, the exit races the last answers.
+            format!("shutdown_timeout = \"61s\"\n[redis]\nURL = \"tcp://{redis}\"\n"),
         )?;
         // It signs what it forwards with 32 bytes, given in base64. The simulated GitLab ignores that.
         fs::write(dir.path().join("secret"), format!("{}=", "A".repeat(43)))?;
@@ -162,6 +163,12 @@ impl Launch {
     /// The text of the TOML file for `--config`.
     pub fn config(mut self, toml: impl Into<String>) -> Self {
         self.config = Some(toml.into());
+        self
+    }
+
+    /// Adds lines to the end of that file.
+    pub fn more_config(mut self, toml: &str) -> Self {
+        self.config = Some(format!("{}\n{toml}", self.config.unwrap_or_default()));
         self
     }
 

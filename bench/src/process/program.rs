@@ -22,6 +22,10 @@ impl Program {
         name: "nginx",
         debian_package: "nginx-light",
     };
+    pub const PUMA: Self = Self {
+        name: "puma",
+        debian_package: "puma",
+    };
     pub const REDIS: Self = Self {
         name: "redis-server",
         debian_package: "redis-server",
@@ -46,16 +50,21 @@ impl Program {
         self.find().map(Command::new)
     }
 
-    /// The first word with a dot in what `-v` prints, such as `2.6.12`.
+    /// The first word with a dot in its own account of itself, such as `2.6.12`.
     pub fn version(self) -> Result<String> {
-        let output = self.command()?.arg("-v").output()?;
+        let flag = if self.name == Self::PUMA.name {
+            "-V"
+        } else {
+            "-v"
+        };
+        let output = self.command()?.arg(flag).output()?;
         let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         let version = text
             .split([' ', '/', '=', '-', '\n'])
             .find(|word| word.contains('.'));
         version
             .map(str::to_owned)
-            .with_context(|| format!("{} -v names no version", self.name))
+            .with_context(|| format!("{} {flag} names no version", self.name))
     }
 }
 

@@ -13,7 +13,6 @@ use anyhow::{Context, Result};
 
 use crate::process::require_descriptors;
 use crate::report::{self, Case, FORMAT_VERSION, Report};
-use crate::workload::Workload;
 use cluster::Cluster;
 use scenario::Scenario;
 use settings::Settings;
@@ -34,7 +33,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 }
 
 async fn measure(settings: &Settings) -> Result<Report> {
-    require_descriptors(settings.shape.runners, DESCRIPTORS_PER_RUNNER)?;
+    require_descriptors(settings.fleet_size(), DESCRIPTORS_PER_RUNNER)?;
     let mut environment = report::environment();
     environment.extend(settings.versions()?);
 
@@ -51,7 +50,7 @@ async fn measure(settings: &Settings) -> Result<Report> {
         format_version: FORMAT_VERSION,
         title: format!(
             "Rolling out under {} long-polling runners",
-            settings.shape.runners
+            settings.fleet_size()
         ),
         settings: settings.facts(),
         environment,
@@ -67,8 +66,8 @@ async fn run_case(scenario: Scenario, settings: &Settings) -> Result<Case> {
         u64::from(rollouts) * u64::from(settings.pods),
     );
     let mut cluster = Cluster::start(scenario, settings).await?;
-    let census = cluster.census();
-    let workload = Workload::start(cluster.target(), cluster.control(), settings.shape);
+    let census = cluster.rig.pods.census.clone();
+    let workload = cluster.start_workload();
 
     let roll = async {
         cluster.warm_up(workload.fleet()).await?;

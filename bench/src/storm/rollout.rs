@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::time::{sleep, timeout};
 
-use super::Cluster;
+use super::cluster::Cluster;
 use crate::process::{Pod, Signal};
 use crate::report::{Ending, Replacement};
+use crate::rig::Rig;
 use crate::workload::Workload;
 
 /// Brings up a new pod, then ends the oldest. Returns once that is gone and the balancer knows.
 pub async fn replace_pod(cluster: &mut Cluster<'_>, workload: &Workload) -> Result<Replacement> {
-    cluster.add_pod().await?;
-    let pod = cluster.pods.pop_front().context("no pod to replace")?;
+    let Rig { pods, backend, .. } = &mut cluster.rig;
+    pods.add(backend, &cluster.proxy).await?;
+    let pod = pods.serving.pop_front().context("no pod to replace")?;
     let parked = pod
         .metrics()
         .await
@@ -25,19 +27,18 @@ pub async fn replace_pod(cluster: &mut Cluster<'_>, workload: &Workload) -> Resu
     );
 
     let (at, signalled) = (workload.elapsed(), Instant::now());
-    if cluster.scenario.delivers_sigterm() {
-        pod.process().signal(Signal::TERM);
-    }
+    let sigterm_after = cluster.scenario.sigterm_after(cluster.settings);
     // The kubelet and the endpoint controller act independently, and neither waits for the other.
-    let kubelet = async { anyhow::Ok((end(&pod, grace).await?, signalled.elapsed())) };
+    let kubelet =
+        async { anyhow::Ok((end(&pod, sigterm_after, grace).await?, signalled.elapsed())) };
     let controller = async {
         sleep(lag).await;
-        cluster.balancer.remove(pod.addr()).await
+        pods.withdraw(&pod).await
     };
     let release = async { Ok(time_to_release(&pod, signalled).await) };
     let ((ending, exited_after), (), released_after) =
         tokio::try_join!(kubelet, controller, release)?;
-    cluster.forget(pod);
+    pods.forget(pod);
 
     // A clean exit can come between two scrapes, and means that nothing was left.
     let released_after = released_after.or((ending == Ending::Clean).then_some(exited_after));
@@ -50,8 +51,17 @@ pub async fn replace_pod(cluster: &mut Cluster<'_>, workload: &Workload) -> Resu
     })
 }
 
-async fn end(pod: &Pod, grace: Duration) -> Result<Ending> {
-    match timeout(grace, pod.process().exited()).await {
+async fn end(pod: &Pod, sigterm_after: Option<Duration>, grace: Duration) -> Result<Ending> {
+    let exit = async {
+        if let Some(pre_stop) = sigterm_after {
+            if !pre_stop.is_zero() {
+                sleep(pre_stop).await;
+            }
+            pod.process().signal(Signal::TERM);
+        }
+        pod.process().exited().await
+    };
+    match timeout(grace, exit).await {
         Ok(status) => Ok(if status?.success() {
             Ending::Clean
         } else {
@@ -78,16 +88,17 @@ pub async fn replace_endpoint(
     index: usize,
     workload: &Workload,
 ) -> Result<Replacement> {
-    let endpoint = cluster.endpoints.remove(index);
+    let backend = &mut cluster.rig.backend;
+    let endpoint = backend.endpoints.remove(index);
     let address = endpoint.address().clone();
     let at = workload.elapsed();
     endpoint.drain(cluster.settings.drain_delay).await;
     let exited_after = workload.elapsed() - at;
 
     sleep(cluster.settings.lag).await;
-    cluster
+    backend
         .endpoints
-        .insert(index, cluster.gitlab.listen(&address)?);
+        .insert(index, backend.gitlab.listen(&address)?);
     Ok(Replacement {
         at: at.into(),
         parked: None,

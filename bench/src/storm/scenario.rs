@@ -82,8 +82,8 @@ impl Scenario {
                  and the grace period is {grace}."
             ),
             Self::Workhorse => format!(
-                "The pods are Workhorse processes, which get SIGTERM with no pre-stop sleep. The balancer \
-                 hears after {lag}, and the grace period is {grace}."
+                "The pods are Workhorse processes, with a pre-stop sleep of {delay} and a shutdown \
+                 timeout. The balancer hears after {lag}, and the grace period is {grace}."
             ),
             Self::Upstream => format!(
                 "The pods stay. Each GitLab endpoint behind them drains for {delay}, refuses connections \
@@ -92,9 +92,14 @@ impl Scenario {
         }
     }
 
-    /// Whether SIGTERM arrives. In the field, a shell running as PID 1 is what swallows it.
-    pub fn delivers_sigterm(self) -> bool {
-        !matches!(self, Self::Incident | Self::Workaround)
+    /// When SIGTERM arrives. In the field, a shell running as PID 1 is what swallows it.
+    pub fn sigterm_after(self, settings: &Settings) -> Option<Duration> {
+        match self {
+            Self::Incident | Self::Workaround => None,
+            // As in GitLab's chart, it outwaits the balancer in a pre-stop hook.
+            Self::Workhorse => Some(settings.drain_delay),
+            _ => Some(Duration::ZERO),
+        }
     }
 
     pub fn grace(self, settings: &Settings) -> Duration {

@@ -50,6 +50,12 @@ pub struct Args {
     /// Paddock's --on-wake
     #[arg(long, value_enum, default_value_t)]
     on_wake: OnWake,
+    /// Paddock's --share-searches, which needs --on-wake recall
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    share_searches: Option<Duration>,
+    /// Processes that poll with each runner's token
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u16).range(1..))]
+    managers: u16,
     /// Cases to leave out
     #[arg(long, value_enum, value_delimiter = ',', value_name = "CASE")]
     skip: Vec<Scenario>,
@@ -72,6 +78,7 @@ pub enum OnWake {
     #[default]
     Release,
     Dispatch,
+    Recall,
 }
 
 impl OnWake {
@@ -79,6 +86,7 @@ impl OnWake {
         match self {
             Self::Release => "release",
             Self::Dispatch => "dispatch",
+            Self::Recall => "recall",
         }
     }
 }
@@ -94,6 +102,8 @@ pub struct Settings {
     pub lag: Duration,
     pub drain_delay: Duration,
     pub on_wake: OnWake,
+    pub share_searches: Option<Duration>,
+    pub managers: usize,
     pub paddock: PathBuf,
     pub workhorse: Option<PathBuf>,
 }
@@ -130,6 +140,8 @@ impl Args {
             lag: self.lag.unwrap_or(millis(2_000, 500)),
             drain_delay: self.drain_delay.unwrap_or(millis(5_000, 1_500)),
             on_wake: self.on_wake,
+            share_searches: self.share_searches.filter(|time| !time.is_zero()),
+            managers: self.managers.into(),
             paddock: self
                 .paddock_bin
                 .as_ref()
@@ -152,6 +164,10 @@ impl Settings {
             );
         }
         ensure!(
+            self.share_searches.is_none() || matches!(self.on_wake, OnWake::Recall),
+            "--share-searches needs --on-wake recall"
+        );
+        ensure!(
             self.drain_delay < self.grace,
             "--grace must be longer than --drain-delay"
         );
@@ -160,6 +176,11 @@ impl Settings {
             "--grace must be shorter than --poll-duration, or there is no incident"
         );
         Ok(())
+    }
+
+    /// Every manager of every runner.
+    pub fn fleet_size(&self) -> usize {
+        self.shape.runners.saturating_mul(self.managers)
     }
 
     /// A little short of SIGKILL. With the full run's defaults it is Paddock's own, 25 s.
@@ -195,6 +216,11 @@ impl Settings {
                 ("balancer lag", time(self.lag)),
                 ("drain delay", time(self.drain_delay)),
                 ("grace period", time(self.grace)),
+                ("managers of a token", self.managers.to_string()),
+                (
+                    "share searches",
+                    time(self.share_searches.unwrap_or_default()),
+                ),
                 ("on wake", self.on_wake.name().to_owned()),
                 ("pods", self.pods.to_string()),
                 ("poll duration", time(self.poll_duration)),

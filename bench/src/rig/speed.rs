@@ -11,6 +11,8 @@ pub struct Speed {
 }
 
 impl Speed {
+    pub const TRUE: Self = Self { speed: 1 };
+
     pub fn scale(self, duration: Duration) -> Duration {
         duration / self.speed
     }

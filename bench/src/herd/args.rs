@@ -1,0 +1,149 @@
+//! The command line of `herd`, and the rigs that it asks for.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+
+use crate::measure::Programs;
+use crate::process::Pod;
+use crate::rig::{Mode, Plan, Proxy, Speed};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Args {
+    /// Run only these scenarios [default: all whose programs are installed]
+    #[arg(long, value_name = "SCENARIO", value_delimiter = ',')]
+    pub(super) only: Vec<Scenario>,
+    /// Measure Paddock in these modes, in place of each scenario's own choice
+    #[arg(long, value_delimiter = ',')]
+    mode: Vec<Mode>,
+    /// The pod counts to try [default: 1,4 for searches and burst; 1,2,10 for the gate]
+    #[arg(long, value_delimiter = ',', value_parser = RangedU64ValueParser::<usize>::from(1..=64))]
+    pods: Vec<usize>,
+    /// Runners in the stampede. The other scenarios have a fixed share of them
+    #[arg(long, default_value_t = 10_000, value_parser = RangedU64ValueParser::<usize>::from(1..=1_000_000))]
+    pub(super) runners: usize,
+    /// Paddock's bound on the polls in flight to GitLab
+    #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u64).range(1..))]
+    pub(super) jobs_concurrency: u64,
+    /// Also measure this gitlab-workhorse
+    #[arg(long, value_name = "PATH")]
+    pub(super) workhorse_bin: Option<PathBuf>,
+    /// Also time the pick-up with this gitlab-runner, which runs `echo` in its shell executor
+    #[arg(long, value_name = "PATH", conflicts_with = "speed")]
+    pub(super) runner_bin: Option<PathBuf>,
+    /// Plot GitLab's request rate through the outage to this SVG file
+    #[arg(long, value_name = "FILE")]
+    pub(super) plot: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) speed: Speed,
+    #[command(flatten)]
+    pub(super) programs: Programs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Scenario {
+    /// Every runner is woken at once
+    Stampede,
+    /// Redis dies, and comes back empty
+    Outage,
+    /// From a tick to the job's assignment
+    Pickup,
+    /// The same through the shipped nginx and HAProxy snippets
+    PickupBalanced,
+    /// Jobs for runners that vanished behind a balancer
+    Vanished,
+    /// The searches that a trickle of jobs costs, with many managers on one token
+    Searches,
+    /// The pick-up of many jobs at once, with many managers on one token
+    Burst,
+    /// Web requests during a stampede, with the gate adapting and fixed
+    Gate,
+    /// The same on a real Puma
+    GatePuma,
+    /// The same on a Puma that is far away, or sends no X-Runtime
+    GateFar,
+    /// Runners hang up at random, with and without jobs being handed back
+    HangUps,
+}
+
+/// What one row of a table measures.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Paddock(Mode),
+    Workhorse(PathBuf),
+}
+
+impl Subject {
+    pub fn is_paddock(&self) -> bool {
+        matches!(self, Self::Paddock(_))
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Paddock(mode) => write!(f, "Paddock, {mode}"),
+            Self::Workhorse(_) => f.write_str("Workhorse"),
+        }
+    }
+}
+
+/// What the user chose, or else what is usual.
+fn or_usual<T: Clone>(chosen: &[T], usual: &[T]) -> Vec<T> {
+    if chosen.is_empty() { usual } else { chosen }.to_vec()
+}
+
+impl Args {
+    pub(super) fn paddocks(&self, usual: &[Mode]) -> Vec<Subject> {
+        let modes = or_usual(&self.mode, usual);
+        modes.into_iter().map(Subject::Paddock).collect()
+    }
+
+    /// The Paddocks, and Workhorse if there is one.
+    pub(super) fn lineup(&self, usual: &[Mode]) -> Vec<Subject> {
+        let workhorse = self.workhorse_bin.clone().map(Subject::Workhorse);
+        self.paddocks(usual).into_iter().chain(workhorse).collect()
+    }
+
+    pub(super) fn pod_counts(&self, usual: &[usize]) -> Vec<usize> {
+        or_usual(&self.pods, usual)
+    }
+
+    /// The count that is `at_full_size` when `--runners` has its default.
+    pub(super) fn scaled(&self, at_full_size: usize) -> usize {
+        (at_full_size * self.runners).div_ceil(10_000)
+    }
+
+    /// One pod of `subject`. `config` has further lines for a Paddock's config file.
+    pub(super) fn plan(
+        &self,
+        subject: &Subject,
+        poll_duration: Duration,
+        config: &str,
+    ) -> Result<Plan> {
+        let proxy = match subject.clone() {
+            Subject::Workhorse(binary) => Proxy::Workhorse {
+                binary,
+                poll_duration,
+            },
+            Subject::Paddock(mode) => Proxy::Paddock(
+                Pod::launch(self.programs.paddock()?)
+                    .args(mode.flags(self.speed))
+                    .args([
+                        format!("--poll-duration={}ms", poll_duration.as_millis()),
+                        format!("--jobs-concurrency={}", self.jobs_concurrency),
+                    ])
+                    .config(self.speed.paddock_config() + config),
+            ),
+        };
+        Ok(Plan::of(proxy, self.speed))
+    }
+}
+
+/// For a row's name.
+pub fn count_of_pods(pods: usize) -> String {
+    format!("{pods} pod{}", if pods == 1 { "" } else { "s" })
+}

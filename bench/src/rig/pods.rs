@@ -1,0 +1,109 @@
+//! The pods, and what stands in front of them.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+use anyhow::{Context, Result, bail};
+
+use super::{Backend, Census, Proxy};
+use crate::net::{Port, Target};
+use crate::process::{Balancer, BalancerKind, BalancerOptions, Pod, Snippets};
+
+/// How runners reach the pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Front {
+    /// Straight to the only pod, or through HAProxy in turn to several.
+    Simplest,
+    /// A balancer that spreads requests over the pods, and is told when they change.
+    Balancer(BalancerKind),
+    /// The shipped snippets, before one pod.
+    Snippets(BalancerKind),
+}
+
+pub struct Pods {
+    /// Oldest first.
+    pub serving: VecDeque<Pod>,
+    pub census: Census,
+    addr: SocketAddr,
+    balancer: Option<Balancer>,
+    /// The longest unused first, so that a pod is as unlikely to reuse a port as an IP address.
+    free_addrs: VecDeque<SocketAddr>,
+    _snippets: Option<Snippets>,
+    _ports: Vec<Port>,
+}
+
+impl Pods {
+    /// Starts `count` pods, and keeps `spare` further ports for their successors.
+    pub(super) async fn start(
+        backend: &Backend,
+        proxy: &Proxy,
+        front: Front,
+        count: usize,
+        spare: usize,
+    ) -> Result<Self> {
+        let ports = (0..count + spare).map(|_| Port::reserve());
+        let ports = ports.collect::<Result<Vec<_>>>()?;
+        let addrs: Vec<_> = ports.iter().map(Port::addr).collect();
+        let mut pods = Self {
+            serving: VecDeque::new(),
+            census: Census::default(),
+            addr: *addrs.first().context("a rig needs a pod")?,
+            balancer: None,
+            free_addrs: addrs.clone().into(),
+            _snippets: None,
+            _ports: ports,
+        };
+        let balancer = match front {
+            Front::Simplest => (count > 1).then_some(BalancerKind::Haproxy),
+            Front::Balancer(kind) => Some(kind),
+            Front::Snippets(_) => None,
+        };
+        if let Some(kind) = balancer {
+            let options = BalancerOptions {
+                kind,
+                pods: addrs,
+                ..Default::default()
+            };
+            pods.addr = pods.balancer.insert(Balancer::start(options).await?).addr();
+        }
+        for _ in 0..count {
+            pods.add(backend, proxy).await?;
+        }
+        if let Front::Snippets(kind) = front {
+            let snippets = Snippets::start(kind, &pods.serving[0], backend.puma_addrs[0]).await?;
+            pods.addr = pods._snippets.insert(snippets).addr();
+        }
+        Ok(pods)
+    }
+
+    pub fn target(&self) -> Target {
+        self.addr.into()
+    }
+
+    /// Starts a pod, waits until it is ready, and gives it to the balancer.
+    pub async fn add(&mut self, backend: &Backend, proxy: &Proxy) -> Result<()> {
+        let addr = self.free_addrs.pop_front();
+        let addr = addr.context("more pods than were planned")?;
+        let pod = backend.start_pod_at(proxy, addr).await?;
+        self.census.add(&pod);
+        self.serving.push_back(pod);
+        match &mut self.balancer {
+            Some(balancer) => balancer.add(addr).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Has the balancer send the pod nothing new.
+    pub async fn withdraw(&mut self, pod: &Pod) -> Result<()> {
+        match &mut self.balancer {
+            Some(balancer) => balancer.remove(pod.addr()).await,
+            None => bail!("only a balancer can do without a pod"),
+        }
+    }
+
+    /// Stops counting a pod that has ended, before its admin port can become another's.
+    pub fn forget(&mut self, pod: Pod) {
+        self.census.remove(&pod);
+        self.free_addrs.push_back(pod.addr());
+    }
+}
