@@ -103,6 +103,10 @@ fn a_password_in_the_wrong_place_is_not_printed() {
             "Sentinel = ['redis://hunter2@a']\nSentinelMaster = 'm'",
             "redis.sentinel.password is left out",
         ),
+        (
+            "URL = 'redis://hunter2@a'\nPassword = 'hunter2'",
+            "redis.password is left out",
+        ),
         ("URL = 'unix://hunter2@/a'", "unix:/a"),
     ] {
         assert_says(

@@ -36,14 +36,12 @@ fn server(
             .ok_or_else(|| redis.refusal("URL", "is missing, and so is Sentinel"))?;
         let url = SplitUrl::new(&url).map_err(|problem| redis.refusal("URL", problem))?;
         settings.set("redis.url", Some(&*url.server));
+        username = username.or(url.username.clone());
         password = password.or(url.password.clone());
-        match url.with_lone_word() {
-            Some(url) if username.is_none() && password.is_none() => {
-                settings.set_with_password("redis.url", url, "redis.password");
-            }
-            _ => {
-                username = username.or(url.username.filter(|_| password.is_some() || url.has_colon))
-            }
+        match (&password, url.with_lone_word()) {
+            (Some(password), _) => username = username.or(url.lone_name(password)),
+            (None, Some(whole)) => settings.set_with_password("redis.url", whole, "redis.password"),
+            (None, None) => {}
         }
     }
     settings.set("redis.username", username);
@@ -76,13 +74,12 @@ fn sentinels(
     let password = redis
         .text("SentinelPassword")?
         .or_else(|| urls.iter().find_map(|url| url.password.clone()));
-    let username = redis.text("SentinelUsername")?.or_else(|| {
-        let mut named = urls
-            .iter()
-            .filter(|url| password.is_some() || url.has_colon);
-        named.find_map(|url| url.username.clone())
-    });
-    if username.is_none() && password.is_none() && urls.iter().any(|url| url.username.is_some()) {
+    let name_in =
+        |url: &SplitUrl| (url.username.clone()).or_else(|| url.lone_name(password.as_ref()?));
+    let username = redis
+        .text("SentinelUsername")?
+        .or_else(|| urls.iter().find_map(name_in));
+    if password.is_none() && urls.iter().any(|url| url.lone_word.is_some()) {
         let whole = |url: &SplitUrl| url.with_lone_word().unwrap_or(url.server.clone());
         let whole: Vec<_> = urls.iter().map(whole).collect();
         settings.set_with_password("redis.sentinel.urls", whole, "redis.sentinel.password");
@@ -103,8 +100,8 @@ struct SplitUrl {
     server: String,
     username: Option<String>,
     password: Option<String>,
-    /// Without one, and with no password elsewhere, the user name may well be a password.
-    has_colon: bool,
+    /// A login with no colon. It is the password, unless one is given elsewhere.
+    lone_word: Option<String>,
 }
 
 impl SplitUrl {
@@ -118,7 +115,10 @@ impl SplitUrl {
         let rest = rest.strip_prefix("//").unwrap_or(rest);
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (login, host) = authority.rsplit_once('@').unwrap_or(("", authority));
-        let (username, password) = login.split_once(':').unwrap_or((login, ""));
+        let (username, password, lone_word) = match login.split_once(':') {
+            Some((username, password)) => (username, password, ""),
+            None => ("", "", login),
+        };
         // A later @ means that the split fell inside a password.
         let sound = !path.contains('@') && !options.contains('@');
         let server = match scheme.as_str() {
@@ -130,13 +130,18 @@ impl SplitUrl {
             server,
             username: decode(username),
             password: decode(password),
-            has_colon: login.contains(':'),
+            lone_word: decode(lone_word),
         })
+    }
+
+    /// A word that repeats the password is no user name, and must not be printed as one.
+    fn lone_name(&self, password: &str) -> Option<String> {
+        self.lone_word.clone().filter(|word| word != password)
     }
 
     /// The URL again, if its whole login is one word. That is not to be printed.
     fn with_lone_word(&self) -> Option<String> {
-        let word = self.username.as_ref().filter(|_| !self.has_colon)?;
+        let word = self.lone_word.as_ref()?;
         let (scheme, host) = self.server.split_once("://")?;
         let word = utf8_percent_encode(word, NON_ALPHANUMERIC);
         Some(format!("{scheme}://{word}@{host}"))
