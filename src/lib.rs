@@ -25,8 +25,10 @@
 mod cli;
 mod config;
 mod lifecycle;
+mod memory;
 mod net;
 mod poll;
+mod process;
 mod server;
 mod telemetry;
 mod upstream;

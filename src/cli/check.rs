@@ -10,7 +10,7 @@ use std::{
 use clap::Args;
 use tokio::runtime::Builder;
 
-use crate::{Config, server::Parts, upstream::Pool, watch::Redis};
+use crate::{Config, server::Prepared, upstream::Pool, watch::Redis};
 
 /// How far a check goes.
 #[derive(Args)]
@@ -50,23 +50,23 @@ fn say(verdict: &str, subject: impl Display, finding: impl Display) {
 }
 
 pub fn run(config: &Config, options: Options) -> anyhow::Result<ExitCode> {
-    let parts = Parts::new(config)?;
+    let prepared = Prepared::new(config)?;
     let mut report = Report {
         is_strict: options.strict,
         has_failed: false,
     };
     report.pass("settings", "valid");
-    if parts.redis.is_none() {
+    if prepared.redis.is_none() {
         report.warn("redis", "none is set, so polls are only forwarded");
     }
     if options.connect {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         runtime.block_on(async {
-            if let Some(redis) = &parts.redis {
+            if let Some(redis) = &prepared.redis {
                 try_redis(redis, &mut report).await;
             }
-            for pool in parts.pools() {
-                let takes_polls = Arc::ptr_eq(pool, &parts.jobs_pool);
+            for pool in prepared.pools.iter() {
+                let takes_polls = Arc::ptr_eq(pool, &prepared.pools.jobs);
                 let poll_root = takes_polls.then(|| config.relative_url_root.as_str());
                 try_pool(pool, poll_root, &mut report).await;
             }

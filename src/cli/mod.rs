@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod runners;
 mod serve;
 mod workhorse;
 
@@ -32,6 +33,8 @@ enum Command {
         #[command(flatten)]
         options: check::Options,
     },
+    /// Show what running pods have seen of a runner or a job, or who loads GitLab most
+    Runners(runners::Options),
     /// Serve the polls alone, from Workhorse's own flags and config.toml
     #[command(disable_help_flag = true, override_help = workhorse::HELP)]
     Workhorse {
@@ -79,11 +82,12 @@ fn name_the_variable(mut error: clap::Error) -> clap::Error {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(flags) => {
-            let config = flags.load()?;
+            let config = flags.clone().load()?;
             log::start(&config.log)?;
-            serve::run(config)
+            serve::run(config, || flags.load())
         }
         Command::Check { flags, options } => check::run(&flags.load()?, options),
+        Command::Runners(options) => runners::run(options),
         Command::Workhorse { flags } => workhorse::run(flags),
     }
 }

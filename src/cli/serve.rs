@@ -5,22 +5,39 @@ use std::{
 };
 
 use futures_util::StreamExt;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{
+    SIGALRM, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU, SIGXFSZ,
+};
 use signal_hook_tokio::Signals;
-use tokio::runtime::{Builder, Runtime};
+use tokio::{
+    runtime::{Builder, Runtime},
+    task::spawn_blocking,
+};
 
-use crate::{Config, Exit, Server, Stop, telemetry::log};
+use crate::{
+    config::{Config, ConfigError},
+    server::{Exit, Server, Stop},
+    telemetry::log,
+};
 
+/// These would end the process, but do not end a Go program such as Workhorse. GitLab's own unit
+/// file sends SIGUSR2 on a reload.
+const IGNORED: [i32; 6] = [SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU, SIGXFSZ];
+/// How long tasks get to report what the drain cut. A name lookup that hangs must not hold the exit.
+const LAST_WORDS: Duration = Duration::from_millis(100);
 /// How long the last log lines may take. A full pipe must not hold the exit.
 const FLUSH: Duration = Duration::from_millis(250);
 
-/// The log must have been started.
-pub fn run(config: Config) -> anyhow::Result<ExitCode> {
+pub trait ReadConfig: FnOnce() -> Result<Config, ConfigError> + Clone + Send + 'static {}
+
+impl<F: FnOnce() -> Result<Config, ConfigError> + Clone + Send + 'static> ReadConfig for F {}
+
+/// The log must have been started. `read` reads the settings anew, for a reload.
+pub fn run(config: Config, read: impl ReadConfig) -> anyhow::Result<ExitCode> {
     let termination_log = config.drain.termination_log.clone();
     let runtime = runtime(config.threads)?;
-    let exit = runtime.block_on(serve(config));
-    // Dropping the runtime would wait for a name lookup that hangs.
-    runtime.shutdown_background();
+    let exit = runtime.block_on(serve(config, read));
+    runtime.shutdown_timeout(LAST_WORDS);
     log::flush(FLUSH);
     Ok(match exit? {
         Exit::Drained => ExitCode::SUCCESS,
@@ -31,16 +48,23 @@ pub fn run(config: Config) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn serve(config: Config) -> anyhow::Result<Exit> {
+async fn serve(config: Config, read: impl ReadConfig) -> anyhow::Result<Exit> {
     // First of all, since PID 1 never gets a signal that it has no handler for.
-    let signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let stops = signals.filter_map(async |signal| match signal {
-        SIGTERM => Some(Stop::Terminate),
-        SIGINT => Some(Stop::Interrupt),
-        // Log rotation sends this by habit, and by default it would kill every parked poll.
-        _ => None,
+    let stops = Signals::new([SIGTERM, SIGINT])?.map(|signal| match signal {
+        SIGTERM => Stop::Terminate,
+        _ => Stop::Interrupt,
     });
-    Ok(Server::bind(config).await?.run(stops).await)
+    let _ignored = Signals::new(IGNORED)?;
+    let reloads = Signals::new([SIGHUP])?.then(move |_| {
+        let reading = spawn_blocking(read.clone());
+        async {
+            reading
+                .await
+                .map_err(ConfigError::on("reading the settings"))?
+        }
+    });
+    let server = Server::bind(config).await?;
+    Ok(server.run_with_reloads(stops, reloads.boxed()).await)
 }
 
 fn runtime(threads: Option<NonZeroUsize>) -> std::io::Result<Runtime> {

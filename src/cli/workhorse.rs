@@ -47,7 +47,7 @@ pub fn run(args: Vec<String>) -> anyhow::Result<ExitCode> {
 }
 
 fn start(args: Vec<String>) -> anyhow::Result<ExitCode> {
-    let mut flags = WorkhorseFlags::parse(args)?;
+    let mut flags = WorkhorseFlags::parse(args.clone())?;
     if flags.switch("h") || flags.switch("help") {
         return print(HELP);
     }
@@ -66,7 +66,9 @@ fn start(args: Vec<String>) -> anyhow::Result<ExitCode> {
     if let Some(warning) = translation.warning() {
         warn!("{warning}");
     }
-    serve::run(translation.config)
+    serve::run(translation.config, || {
+        Ok(WorkhorseFlags::parse(args)?.translate()?.config)
+    })
 }
 
 /// What a start would log, as comments.

@@ -115,7 +115,7 @@ pub struct Service {
 
 impl Service {
     /// The errors do not quote the URL, which may hold a password.
-    pub(super) fn from_upstream_url(text: &str) -> Result<Self, String> {
+    pub fn from_upstream_url(text: &str) -> Result<Self, String> {
         const ACCEPTED: &str = "write http://host:port, https://host:port or unix:/path";
         if text.is_empty() {
             return Err(format!("the URL is empty; leave it out, or {ACCEPTED}"));

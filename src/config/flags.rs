@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use super::{Config, ConfigError, ListenAddr, OnWake, ServerTls, Service, values::parse_duration};
 
 /// URLs stay text here, because clap quotes a value that it refuses and they may hold passwords.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Flags {
     /// A TOML file of settings
     #[arg(long, env = "PADDOCK_CONFIG", value_name = "FILE")]
@@ -45,6 +45,11 @@ pub struct Flags {
     /// What a woken poll does [default: release]
     #[arg(long, env = "PADDOCK_ON_WAKE", value_name = "ACTION")]
     on_wake: Option<OnWake>,
+
+    /// How long a manager may rely on the searches of others with its token; needs --on-wake recall [default: 0s, off]
+    #[arg(long, env = "PADDOCK_SHARE_SEARCHES", value_name = "DURATION")]
+    #[arg(value_parser = parse_duration)]
+    share_searches: Option<Duration>,
 
     /// The most polls in flight to the jobs pool; 0 for no bound [default: 64]
     #[arg(long, env = "PADDOCK_JOBS_CONCURRENCY", value_name = "N")]
@@ -124,6 +129,7 @@ impl Flags {
         }
         set(&mut config.poll.duration, self.poll_duration);
         set(&mut config.poll.on_wake, self.on_wake);
+        set(&mut config.poll.share_searches, self.share_searches);
         set(&mut config.gate.concurrency, self.jobs_concurrency);
         set(&mut config.drain.delay, self.drain_delay);
         set(&mut config.drain.timeout, self.drain_timeout);

@@ -87,7 +87,7 @@ impl Login {
 
     /// Reads the file anew on each call, so that a rotated password needs no restart.
     pub fn password(&self) -> Result<Option<Secret>, String> {
-        let from_file = self.password_file.as_deref().map(read_password);
+        let from_file = self.password_file.as_deref().map(read_secret);
         Ok((from_file.transpose()?.flatten())
             .or_else(|| self.password.clone())
             .or_else(|| self.url.password.clone()))
@@ -122,7 +122,7 @@ impl Login {
     }
 }
 
-fn read_password(path: &Path) -> Result<Option<Secret>, String> {
+pub fn read_secret(path: &Path) -> Result<Option<Secret>, String> {
     let text = read_text(path)?;
     let password = text.trim_start_matches('\u{feff}').trim();
     Ok((!password.is_empty()).then(|| password.into()))

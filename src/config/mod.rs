@@ -17,10 +17,10 @@ pub(crate) use self::{
     address::{Address, ListenAddr, Service},
     flags::Flags,
     load::{read_bytes, read_text},
-    login::{Credentials, Login, Source},
+    login::{Credentials, Login, Source, read_secret},
     redis::{RedisSettings, RedisTarget, SentinelSettings},
     schema::*,
-    values::{Network, SocketMode, UrlRoot},
+    values::{Network, Secret, SocketMode, UrlRoot},
     workhorse::{Translation, WorkhorseFlags, in_workhorses_words},
 };
 pub use self::{load::ConfigError, schema::Config};

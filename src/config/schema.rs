@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::{
     Address, ListenAddr, RedisSettings, Service,
     address::upstream_urls,
-    values::{HealthPath, Network, SocketMode, UrlRoot, duration, positive_duration},
+    values::{HealthPath, Network, SocketMode, UrlRoot, duration, memory, positive_duration},
 };
 
 pub const DEFAULT_LISTEN: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::LOCALHOST, 8282);
@@ -27,6 +27,7 @@ pub struct Config {
     pub(crate) threads: Option<NonZeroUsize>,
     pub(crate) listeners: Vec<ListenerSettings>,
     pub(crate) admin_listeners: Vec<ListenerSettings>,
+    pub(crate) admin_token_file: Option<PathBuf>,
     pub(crate) poll: PollSettings,
     pub(crate) gate: GateSettings,
     pub(crate) upstream: PoolSettings,
@@ -36,6 +37,50 @@ pub struct Config {
     pub(crate) limits: Limits,
     pub(crate) timeouts: Timeouts,
     pub(crate) log: LogSettings,
+}
+
+impl Config {
+    /// The settings in which `new` differs, and that a reload cannot change.
+    pub(crate) fn needs_restart_for(&self, new: &Self) -> Vec<&'static str> {
+        // Taken apart, so that a new setting cannot be forgotten here.
+        let Self {
+            trusted_proxies: _,
+            poll: _,
+            gate: _,
+            upstream: _,
+            jobs_upstream: _,
+            relative_url_root,
+            threads,
+            listeners,
+            admin_listeners,
+            admin_token_file,
+            redis,
+            drain,
+            limits,
+            timeouts,
+            log,
+        } = new;
+        let changes = [
+            (
+                "relative_url_root",
+                *relative_url_root != self.relative_url_root,
+            ),
+            ("threads", *threads != self.threads),
+            ("listeners", *listeners != self.listeners),
+            ("admin_listeners", *admin_listeners != self.admin_listeners),
+            (
+                "admin_token_file",
+                *admin_token_file != self.admin_token_file,
+            ),
+            ("redis", *redis != self.redis),
+            ("drain", *drain != self.drain),
+            ("limits", *limits != self.limits),
+            ("timeouts", *timeouts != self.timeouts),
+            ("log.format", log.format != self.log.format),
+        ];
+        let changed = changes.into_iter().filter(|(_, is_changed)| *is_changed);
+        changed.map(|(name, _)| name).collect()
+    }
 }
 
 impl Default for Config {
@@ -50,6 +95,7 @@ impl Default for Config {
             threads: None,
             listeners: listeners(DEFAULT_LISTEN),
             admin_listeners: listeners(DEFAULT_ADMIN_LISTEN),
+            admin_token_file: None,
             poll: PollSettings::default(),
             gate: GateSettings::default(),
             upstream: PoolSettings::default(),
@@ -63,7 +109,7 @@ impl Default for Config {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct ListenerSettings {
     pub addr: ListenAddr,
@@ -84,7 +130,7 @@ impl From<ListenAddr> for ListenerSettings {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(deny_unknown_fields)]
 pub struct ServerTls {
     pub cert_file: PathBuf,
@@ -108,6 +154,10 @@ pub struct PollSettings {
     pub on_wake: OnWake,
     #[serde(deserialize_with = "duration")]
     pub outage_hold: Duration,
+    /// Zero means that searches are not shared.
+    #[serde(deserialize_with = "duration")]
+    pub share_searches: Duration,
+    pub hand_back: bool,
 }
 
 impl Default for PollSettings {
@@ -116,6 +166,8 @@ impl Default for PollSettings {
             duration: Duration::from_secs(50),
             on_wake: OnWake::Release,
             outage_hold: Duration::from_secs(10),
+            share_searches: Duration::ZERO,
+            hand_back: true,
         }
     }
 }
@@ -125,6 +177,8 @@ impl Default for PollSettings {
 pub enum OnWake {
     /// Answer 204, so that the runner asks again
     Release,
+    /// Answer 307, so that the runner asks again at once
+    Recall,
     /// Forward the parked poll to GitLab
     Dispatch,
 }
@@ -137,6 +191,7 @@ pub struct GateSettings {
     pub queue: usize,
     #[serde(deserialize_with = "duration")]
     pub wait: Duration,
+    pub adaptive: bool,
 }
 
 impl Default for GateSettings {
@@ -145,11 +200,12 @@ impl Default for GateSettings {
             concurrency: 64,
             queue: 10_000,
             wait: Duration::from_secs(10),
+            adaptive: true,
         }
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct PoolSettings {
     #[serde(deserialize_with = "upstream_urls")]
@@ -184,7 +240,7 @@ impl Default for PoolSettings {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct DrainSettings {
     #[serde(deserialize_with = "duration")]
@@ -204,12 +260,14 @@ impl Default for DrainSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     pub connections: Option<NonZeroUsize>,
     pub parked_polls: usize,
     pub header_bytes: u32,
+    #[serde(deserialize_with = "memory")]
+    pub memory: Option<u64>,
 }
 
 impl Default for Limits {
@@ -218,11 +276,12 @@ impl Default for Limits {
             connections: None,
             parked_polls: 100_000,
             header_bytes: 64 * 1024,
+            memory: None,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Timeouts {
     #[serde(deserialize_with = "positive_duration")]

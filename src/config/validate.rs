@@ -1,12 +1,16 @@
 //! Rules that span several settings.
 
-use std::ops::RangeInclusive;
+use std::{ops::RangeInclusive, time::Duration};
 
 use humantime::format_duration;
 
-use super::{Address, Config, ConfigError, ListenAddr, ListenerSettings, RedisSettings};
+use super::{
+    Address, Config, ConfigError, ListenAddr, ListenerSettings, OnWake, PollSettings, RedisSettings,
+};
 
 const HEADER_BYTES: RangeInclusive<u32> = 1024..=256 * 1024;
+/// A manager may also be current for the hour that a key lives, and is offline after two.
+const LONGEST_SHARING: Duration = Duration::from_mins(30);
 const MOST_THREADS: usize = 1024;
 
 fn require(holds: bool, setting: &str, problem: impl std::fmt::Display) -> Result<(), ConfigError> {
@@ -35,6 +39,7 @@ impl Config {
                 format_duration(timeout),
             ),
         )?;
+        validate_sharing(&self.poll)?;
         for (name, pool) in [
             ("upstream", &self.upstream),
             ("jobs_upstream", &self.jobs_upstream),
@@ -76,6 +81,29 @@ impl Config {
         validate_listeners(self.listeners.iter().chain(&self.admin_listeners))?;
         validate_redis(&self.redis)
     }
+}
+
+fn validate_sharing(poll: &PollSettings) -> Result<(), ConfigError> {
+    const SETTING: &str = "poll.share_searches (--share-searches)";
+    if poll.share_searches.is_zero() {
+        return Ok(());
+    }
+    require(
+        poll.on_wake == OnWake::Recall,
+        SETTING,
+        "a poll that waits for another's search must be called back at once; add --on-wake recall \
+         (poll.on_wake = \"recall\"), or set this to 0s",
+    )?;
+    require(
+        poll.share_searches <= LONGEST_SHARING,
+        SETTING,
+        "must be 30m or less, or GitLab could take a spared manager for offline; 5m suits most",
+    )?;
+    require(
+        !poll.duration.is_zero(),
+        SETTING,
+        "needs polls to park; set poll.duration (--poll-duration) above 0s, or this to 0s",
+    )
 }
 
 fn validate_listeners<'a>(

@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
+use bytesize::ByteSize;
 use hyper::{Uri, http::uri::PathAndQuery};
 use ipnet::IpNet;
 use secrecy::{ExposeSecret, SecretString};
@@ -35,6 +36,21 @@ pub fn positive_duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration
         .ok_or_else(|| Error::custom("must be longer than zero"))
 }
 
+/// In bytes.
+pub fn memory<'de, D: Deserializer<'de>>(input: D) -> Result<Option<u64>, D::Error> {
+    const LEAST: ByteSize = ByteSize::mib(64);
+    let value = toml::Value::deserialize(input)?;
+    match value
+        .as_str()
+        .and_then(|text| text.parse::<ByteSize>().ok())
+    {
+        Some(size) if size >= LEAST => Ok(Some(size.as_u64())),
+        _ => Err(Error::custom(format_args!(
+            r#"{value} is not a size of 64MiB or more; write one like "512MiB" or "2GiB""#
+        ))),
+    }
+}
+
 /// A password, which neither `Debug` nor a parse error shows.
 #[derive(Clone, Debug)]
 pub struct Secret(SecretString);
@@ -66,7 +82,7 @@ impl<'de> Deserialize<'de> for Secret {
 }
 
 /// The path under which GitLab is served: empty, or with a leading slash and no trailing one.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 #[serde(try_from = "String")]
 pub struct UrlRoot(String);
 
@@ -93,7 +109,7 @@ impl TryFrom<String> for UrlRoot {
 }
 
 /// The target of a health check.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(try_from = "String")]
 pub struct HealthPath(pub Uri);
 
@@ -125,7 +141,7 @@ impl TryFrom<String> for Network {
 }
 
 /// The permission bits of a Unix socket.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(try_from = "toml::Value")]
 pub struct SocketMode(pub u32);
 

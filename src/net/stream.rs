@@ -87,16 +87,24 @@ impl Stream {
 
     /// Asks the kernel itself, since the runtime may not have heard yet.
     pub fn has_hung_up(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        return self.kernel_reports(PollFlags::RDHUP);
+        #[cfg(not(target_os = "linux"))]
+        self.kernel_reports(PollFlags::HUP)
+    }
+
+    /// Whether the kernel holds bytes, or an end, that are not read yet.
+    pub fn is_readable(&self) -> bool {
+        self.kernel_reports(PollFlags::IN)
+    }
+
+    fn kernel_reports(&self, event: PollFlags) -> bool {
         let socket = match self.socket() {
             Socket::Tcp(stream) => stream.as_fd(),
             Socket::Unix(stream) => stream.as_fd(),
         };
-        #[cfg(target_os = "linux")]
-        let hang_up = PollFlags::RDHUP;
-        #[cfg(not(target_os = "linux"))]
-        let hang_up = PollFlags::HUP;
         let at_once = Timespec::default();
-        poll(&mut [PollFd::new(&socket, hang_up)], Some(&at_once)) == Ok(1)
+        poll(&mut [PollFd::new(&socket, event)], Some(&at_once)) == Ok(1)
     }
 }
 

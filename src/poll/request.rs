@@ -1,6 +1,6 @@
 //! Reading a poll, and keeping a copy of it that owes nothing to hyper's buffers.
 
-use std::{borrow::Cow, net::IpAddr};
+use std::{borrow::Cow, net::IpAddr, sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -11,13 +11,20 @@ use hyper::{
     http::request,
 };
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
+use super::recall::Recalls;
 use crate::{
+    memory::Charge,
+    telemetry::{Directory, Reason, RunnerName, Visit},
     upstream::{Outgoing, headers},
     watch::{Revision, Token},
 };
 
-const LARGEST_BODY: usize = 32 * 1024;
+pub const LARGEST_BODY: usize = 32 * 1024;
+/// On every answer to a poll, with the value `yes`.
+pub const POLLING_HEADER: HeaderName = HeaderName::from_static("gitlab-ci-builds-polling");
+const PROXY_START: HeaderName = HeaderName::from_static("gitlab-workhorse-proxy-start");
 
 pub enum BodyError {
     TooLarge,
@@ -30,7 +37,7 @@ pub async fn read_body(mut body: Incoming) -> Result<Bytes, BodyError> {
     if declared > LARGEST_BODY as u64 {
         return Err(BodyError::TooLarge);
     }
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(declared as usize);
     while let Some(frame) = body.frame().await {
         let data = frame
             .map_err(|_| BodyError::Broken)?
@@ -47,56 +54,62 @@ pub async fn read_body(mut body: Incoming) -> Result<Bytes, BodyError> {
 /// What a poll says about its runner.
 #[derive(Debug, PartialEq)]
 pub(super) enum Claim {
-    Complete { token: Token, seen: Revision },
-    Flawed { token: Option<Token>, flaw: Flaw },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Flaw {
-    NotJson,
-    MissingValues,
+    Complete {
+        token: Token,
+        seen: Revision,
+    },
+    /// Too little to compare with Redis, so GitLab gets to judge the poll.
+    Incomplete {
+        token: Option<Token>,
+        reason: Reason,
+    },
 }
 
 impl Claim {
-    const UNREADABLE: Self = Self::Flawed {
+    const UNREADABLE: Self = Self::Incomplete {
         token: None,
-        flaw: Flaw::NotJson,
+        reason: Reason::NotJson,
     };
 
-    /// Anything doubtful, such as a repeated key, is a flaw: GitLab then gets to judge it.
-    fn parse(body: &[u8]) -> Self {
+    /// Anything doubtful, such as a repeated key, makes a body unreadable.
+    fn parse(body: &[u8]) -> (Self, Option<RunnerName>) {
         #[derive(Deserialize)]
         struct Fields<'a> {
             #[serde(borrow)]
             token: Option<Cow<'a, str>>,
             last_update: Option<String>,
+            /// Only for show, so no type of value is wrong here.
+            system_id: Option<&'a RawValue>,
         }
 
         // serde would also fill the fields from an array.
         let is_object = body.trim_ascii_start().starts_with(b"{");
         let (true, Ok(fields)) = (is_object, serde_json::from_slice::<Fields>(body)) else {
-            return Self::UNREADABLE;
+            return (Self::UNREADABLE, None);
         };
-        let token = fields
-            .token
-            .filter(|token| !token.is_empty())
-            .map(|token| Token::new(&token));
-        match (token, fields.last_update.filter(|seen| !seen.is_empty())) {
+        let token = fields.token.filter(|token| !token.is_empty());
+        let system_id = fields.system_id.map_or("", |id| id.get().trim_matches('"'));
+        let name = token
+            .as_ref()
+            .map(|token| RunnerName::new(token, system_id));
+        let seen = fields.last_update.filter(|seen| !seen.is_empty());
+        let claim = match (token.map(|token| Token::new(&token)), seen) {
             (Some(token), Some(seen)) => Self::Complete {
                 token,
                 seen: seen.into(),
             },
-            (token, _) => Self::Flawed {
+            (token, _) => Self::Incomplete {
                 token,
-                flaw: Flaw::MissingValues,
+                reason: Reason::MissingValues,
             },
-        }
+        };
+        (claim, name)
     }
 
     pub fn token(&self) -> Option<&Token> {
         match self {
             Self::Complete { token, .. } => Some(token),
-            Self::Flawed { token, .. } => token.as_ref(),
+            Self::Incomplete { token, .. } => token.as_ref(),
         }
     }
 }
@@ -104,33 +117,51 @@ impl Claim {
 /// A poll, ready to be forwarded.
 pub struct Poll {
     pub(super) claim: Claim,
+    pub(super) recalls: Recalls,
     pub(super) client: Option<IpAddr>,
+    name: Option<RunnerName>,
     target: Uri,
     headers: Box<[(HeaderName, HeaderValue)]>,
     body: Bytes,
+    _memory: Charge,
+}
+
+/// What the router knows of a poll before it has the body.
+pub struct Sender {
+    pub client: Option<IpAddr>,
+    /// The Job Router relays polls on a route of its own, and follows no recall.
+    pub is_relayed: bool,
 }
 
 impl Poll {
-    /// `head` must already be prepared for the upstream.
-    pub fn new(mut head: request::Parts, body: Bytes, client: Option<IpAddr>) -> Box<Self> {
-        let claim = if is_json(&head.headers) {
-            Claim::parse(&body)
-        } else {
-            Claim::UNREADABLE
+    /// `head` must already be prepared for the upstream, and `memory` must cover the request.
+    pub fn new(mut head: request::Parts, body: Bytes, sender: Sender, memory: Charge) -> Box<Self> {
+        let (claim, name) = match is_json(&head.headers) {
+            true => Claim::parse(&body),
+            false => (Claim::UNREADABLE, None),
+        };
+        let recalls = match sender.is_relayed {
+            true => Recalls::Unsupported,
+            false => Recalls::of(&head),
         };
         headers::frame(&mut head.headers, Some(body.len() as u64));
-        let target = head
-            .uri
-            .path_and_query()
-            .and_then(|target| target.as_str().parse().ok());
-        let target = target.unwrap_or(head.uri);
+        let target = head.uri.path_and_query();
+        let target = target.and_then(|target| target.as_str().parse().ok());
         Box::new(Self {
             claim,
-            client,
-            target,
+            recalls,
+            client: sender.client,
+            name,
+            target: target.unwrap_or(head.uri),
             headers: detach(&head.headers).collect(),
             body,
+            _memory: memory,
         })
+    }
+
+    /// `None` if the poll names no token.
+    pub fn visit(&self, directory: &Arc<Directory>) -> Option<Visit> {
+        Some(directory.visit(self.claim.token()?, self.name?, self.client))
     }
 
     pub(super) fn to_request(&self) -> Request<Outgoing> {
@@ -138,6 +169,10 @@ impl Poll {
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.target.clone();
         *request.headers_mut() = self.headers.iter().cloned().collect();
+        // Rails takes from this how long the request waited for a thread.
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let proxy_start = HeaderValue::from(now.as_nanos() as u64);
+        request.headers_mut().insert(PROXY_START, proxy_start);
         request
     }
 }
@@ -168,22 +203,26 @@ mod tests {
 
     use super::*;
 
-    fn flaw(body: &str) -> Option<Flaw> {
-        match Claim::parse(body.as_bytes()) {
+    fn flaw(body: &str) -> Option<Reason> {
+        match Claim::parse(body.as_bytes()).0 {
             Claim::Complete { .. } => None,
-            Claim::Flawed { flaw, .. } => Some(flaw),
+            Claim::Incomplete { reason, .. } => Some(reason),
         }
     }
 
     #[test]
     fn only_an_object_with_both_strings_is_complete() {
         assert_eq!(flaw(r#" {"token":"t","last_update":"v"}"#), None);
+        assert_eq!(
+            flaw(r#"{"token":"t","last_update":"v","system_id":7}"#),
+            None
+        );
         for body in [
             r#"{"token":"t"}"#,
             r#"{"token":"","last_update":"v"}"#,
             r#"{"token":null}"#,
         ] {
-            assert_eq!(flaw(body), Some(Flaw::MissingValues), "{body}");
+            assert_eq!(flaw(body), Some(Reason::MissingValues), "{body}");
         }
         let deep = format!(r#"{{"info":{}"#, "[".repeat(30_000));
         for body in [
@@ -193,7 +232,7 @@ mod tests {
             r#"{"token":"a","token":"b"}"#,
             &deep,
         ] {
-            assert_eq!(flaw(body), Some(Flaw::NotJson), "{body:.40}");
+            assert_eq!(flaw(body), Some(Reason::NotJson), "{body:.40}");
         }
     }
 
@@ -205,8 +244,8 @@ mod tests {
             let body = json!({"info": {"token": "decoy"}, "token": token, "last_update": seen});
             let body = body.to_string().into_bytes();
             let expected = Claim::Complete { token: Token::new(&token), seen: seen.into() };
-            prop_assert_eq!(Claim::parse(&body), expected);
-            prop_assert_eq!(Claim::parse(&body[..cut.index(body.len())]), Claim::UNREADABLE);
+            prop_assert_eq!(Claim::parse(&body).0, expected);
+            prop_assert_eq!(Claim::parse(&body[..cut.index(body.len())]).0, Claim::UNREADABLE);
         }
     }
 }

@@ -1,8 +1,11 @@
 //! The runner at the other end of a poll, as far as it can be told to be there.
 
-use std::future::pending;
+use tokio::select;
 
-use tokio::task::yield_now;
+use crate::{
+    lifecycle::{Lifecycle, Phase},
+    telemetry::Outcome,
+};
 
 pub trait Runner {
     /// Resolves when the runner hangs up. May be dropped and begun again.
@@ -12,17 +15,16 @@ pub trait Runner {
     fn has_left(&self) -> impl Future<Output = bool>;
 }
 
-/// A runner whose connection hyper holds. If it leaves, hyper drops the poll's future.
-pub struct WatchedByHyper;
-
-impl Runner for WatchedByHyper {
-    fn departure(&mut self) -> impl Future<Output = ()> {
-        pending()
-    }
-
-    async fn has_left(&self) -> bool {
-        // Gives hyper a turn in which to find out.
-        yield_now().await;
-        false
+/// Runs a step of a poll that is not yet written upstream, unless the poll must end first.
+pub(super) async fn unless_interrupted<T>(
+    lifecycle: &Lifecycle,
+    runner: &mut impl Runner,
+    step: impl Future<Output = T>,
+) -> Result<T, Outcome> {
+    select! {
+        biased;
+        () = runner.departure() => Err(Outcome::RunnerLeft),
+        () = lifecycle.reached(Phase::Draining) => Err(Outcome::Drained),
+        result = step => Ok(result),
     }
 }

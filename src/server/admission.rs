@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{sync::oneshot, time::Instant};
 
-use crate::ConfigError;
+use crate::config::ConfigError;
 
 /// Descriptors for listeners, Redis, probes, files and the runtime.
 const OWN_USE: usize = 64;
@@ -16,7 +16,7 @@ const OVERFLOW: usize = 32;
 const TOO_YOUNG: Duration = Duration::from_millis(100);
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum Admittance {
     Admit,
     /// Admit, in the place of an idle connection that is now closing.
     Replace,
@@ -85,15 +85,15 @@ impl Admission {
         self.limit
     }
 
-    pub fn judge(&self, open: usize) -> Verdict {
-        if open < self.limit {
-            Verdict::Admit
+    pub fn judge(&self, open: usize, has_memory: bool) -> Admittance {
+        if open < self.limit && has_memory {
+            Admittance::Admit
         } else if self.evict() {
-            Verdict::Replace
+            Admittance::Replace
         } else if open < self.limit + OVERFLOW {
-            Verdict::Refuse
+            Admittance::Refuse
         } else {
-            Verdict::Drop
+            Admittance::Drop
         }
     }
 
@@ -163,12 +163,12 @@ mod tests {
             pin!(admission.evicted(now)),
         );
         assert!(poll!(&mut newer).is_pending() && poll!(&mut older).is_pending());
-        assert_eq!(admission.judge(1), Verdict::Admit);
-        assert_eq!(admission.judge(2), Verdict::Refuse);
-        assert_eq!(admission.judge(2 + OVERFLOW), Verdict::Drop);
+        assert_eq!(admission.judge(1, true), Admittance::Admit);
+        assert_eq!(admission.judge(2, true), Admittance::Refuse);
+        assert_eq!(admission.judge(2 + OVERFLOW, true), Admittance::Drop);
 
         tokio::time::advance(2 * TOO_YOUNG).await;
-        assert_eq!(admission.judge(2), Verdict::Replace);
+        assert_eq!(admission.judge(2, true), Admittance::Replace);
         assert!(poll!(older).is_ready() && poll!(newer).is_pending());
     }
 }

@@ -1,94 +1,53 @@
-//! One task for each client connection, and what all of them share.
+//! One task for each client connection: the handshake, then HTTP/1 or HTTP/2.
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::timeout;
 
 use super::{
-    Parts,
-    admission::Admission,
-    handshake, http1, http2,
-    listener::Accepted,
-    parts::Door,
-    router::{Peer, Router},
+    client::{Client, Context},
+    handshake,
+    http1::{self, Ending},
+    http2,
+    listener::{Accepted, Setup},
     wire::Wire,
 };
-use crate::{
-    Config,
-    config::Timeouts,
-    lifecycle::{InFlight, Lifecycle, Work},
-    telemetry::{Metrics, Throttle},
-    watch::Watcher,
-};
+use crate::lifecycle::Work;
 
 /// The whole life of a connection that is past the limit.
 const REFUSAL: Duration = Duration::from_secs(2);
+/// The kernel's objects for a socket, and the task of an idle or parked connection.
+const PLAIN_BYTES: usize = 5 * 1024;
+const TLS_BYTES: usize = 9 * 1024;
 
-pub struct Shared {
-    pub router: Router,
-    pub admission: Admission,
-    pub lifecycle: Arc<Lifecycle>,
-    pub metrics: Arc<Metrics>,
-    pub timeouts: Timeouts,
-    pub header_bytes: u32,
-    pub complaints: Throttle,
+/// What a connection counts for in the memory budget.
+pub fn weight(setup: &Setup) -> usize {
+    PLAIN_BYTES + setup.tls.as_ref().map_or(0, |_| TLS_BYTES)
 }
 
-impl Shared {
-    pub fn new(
-        config: &Config,
-        parts: &Parts,
-        watcher: Option<Arc<Watcher>>,
-        admission: Admission,
-        lifecycle: &Arc<Lifecycle>,
-    ) -> Self {
-        parts
-            .metrics
-            .server
-            .connection_limit
-            .set(admission.limit() as i64);
-        Self {
-            router: Router::new(config, parts, watcher, lifecycle),
-            admission,
-            lifecycle: lifecycle.clone(),
-            metrics: parts.metrics.clone(),
-            timeouts: config.timeouts,
-            header_bytes: config.limits.header_bytes,
-            complaints: Throttle::default(),
-        }
-    }
-}
-
-pub struct Connection {
-    pub wire: Wire,
-    pub peer: Peer,
-    pub shared: Arc<Shared>,
-    _open: InFlight,
-}
-
-pub fn spawn(accepted: Accepted, door: Arc<Door>, shared: Arc<Shared>, is_refused: bool) {
-    let open = shared.lifecycle.begin(Work::Connection);
+pub fn spawn(accepted: Accepted, setup: Arc<Setup>, context: Arc<Context>, is_refused: bool) {
+    let open = context.process.lifecycle.begin(Work::Connection);
+    let mut memory = context.process.budget.nothing();
+    memory.add(weight(&setup));
     // A task is as large as its largest state, for life. So the brief states are boxed.
     let opening = Box::pin(async move {
-        let (stream, peer) = handshake::perform(accepted, &door, &shared, is_refused).await?;
-        Some(Connection {
-            wire: Wire {
-                stream,
-                unread: Vec::new(),
-            },
+        let (stream, peer) = handshake::perform(accepted, &setup, &context, is_refused).await?;
+        Some(Box::new(Client {
+            wire: Wire::new(stream),
             peer,
-            shared,
+            context,
+            _memory: memory,
             _open: open,
-        })
+        }))
     });
     let serving = async move {
-        let Some(mut connection) = opening.await else {
+        let Some(mut client) = opening.await else {
             return;
         };
-        if connection.wire.stream.alpn() == Some(b"h2")
-            || http1::serve(&mut connection).await.is_http2()
+        if client.wire.stream.alpn() == Some(b"h2")
+            || http1::serve(&mut client).await == Ending::Http2
         {
-            Box::pin(http2::serve(&mut connection)).await;
+            Box::pin(http2::serve(&mut client)).await;
         }
     };
     if is_refused {

@@ -37,7 +37,8 @@ pub enum Stop {
 pub enum Exit {
     /// Nothing was left in flight.
     Drained,
-    /// The drain timeout passed first. The text says what was cut.
+    /// The drain timeout passed first, or the proxy stopped itself because a part of it failed.
+    /// The text says what happened.
     Cut(String),
 }
 

@@ -8,32 +8,37 @@ use tokio::{
 };
 use tracing::warn;
 
-use super::{connection::Shared, listener::Accepted, parts::Door, proxy_protocol, router::Peer};
+use super::{
+    client::Context,
+    listener::{Accepted, Setup},
+    proxy_protocol,
+    router::Peer,
+};
 use crate::{lifecycle::Phase, net::Stream, telemetry::Refusal};
 
 /// `None` if the connection is to be closed.
 pub async fn perform(
     accepted: Accepted,
-    door: &Door,
-    shared: &Shared,
+    setup: &Setup,
+    context: &Context,
     is_refused: bool,
 ) -> Option<(Stream, Peer)> {
     let peer = |addr| {
-        shared
+        context
             .router
-            .trust
-            .peer(addr, door.tls.is_some(), is_refused)
+            .trust()
+            .peer(addr, setup.tls.is_some(), is_refused)
     };
-    if door.tls.is_none() && !door.settings.proxy_protocol {
+    if setup.tls.is_none() && !setup.settings.proxy_protocol {
         return Some((Stream::Plain(accepted.socket), peer(accepted.peer)));
     }
     select! {
         biased;
-        () = shared.admission.evicted(Instant::now()), if !is_refused => None,
-        opened = open(accepted, door, shared) => opened.map(|(stream, addr)| (stream, peer(addr))),
-        () = shared.lifecycle.reached(Phase::Finishing) => None,
-        () = sleep(shared.timeouts.handshake) => {
-            shared.metrics.server.refuse(Refusal::HandshakeTimeout);
+        () = context.admission.evicted(Instant::now()), if !is_refused => None,
+        opened = open(accepted, setup, context) => opened.map(|(stream, addr)| (stream, peer(addr))),
+        () = context.process.lifecycle.reached(Phase::Finishing) => None,
+        () = sleep(context.timeouts.handshake) => {
+            context.process.metrics.server.refuse(Refusal::HandshakeTimeout);
             None
         }
     }
@@ -41,8 +46,8 @@ pub async fn perform(
 
 async fn open(
     accepted: Accepted,
-    door: &Door,
-    shared: &Shared,
+    setup: &Setup,
+    context: &Context,
 ) -> Option<(Stream, Option<SocketAddr>)> {
     let Accepted {
         mut socket,
@@ -56,14 +61,14 @@ async fn open(
         ) {
             return;
         }
-        shared.metrics.server.refuse(refusal);
-        if let Some(suppressed) = shared.complaints.admit(step) {
+        context.process.metrics.server.refuse(refusal);
+        if let Some(suppressed) = context.complaints.admit(step) {
             let peer = accepted.peer.map(tracing::field::display);
             warn!(peer, %error, suppressed, "refused a connection at the {step}");
         }
     };
-    if door.settings.proxy_protocol {
-        let source = match shared.router.trust.peer(peer, false, false).is_trusted {
+    if setup.settings.proxy_protocol {
+        let source = match context.router.trust().peer(peer, false, false).is_trusted {
             true => proxy_protocol::read(&mut socket).await,
             false => Err(io::Error::other("the peer is not in trusted_proxies")),
         };
@@ -72,7 +77,7 @@ async fn open(
             .ok()?
             .or(peer);
     }
-    let stream = match &door.tls {
+    let stream = match &setup.tls {
         Some(tls) => tls.handshake(socket).await,
         None => Ok(Stream::Plain(socket)),
     };

@@ -1,37 +1,49 @@
 //! The proxy as a whole: its listeners, its connections, and its start and end.
 
+mod accept;
 mod admin;
 mod admission;
+mod background;
+mod client;
 mod connection;
 mod drain;
 mod handshake;
 mod http1;
 mod http2;
 mod listener;
-mod parts;
+mod prepared;
 mod proxy_protocol;
+mod reload;
 mod router;
 mod tls;
+mod traffic;
 mod wire;
 
 use std::{future::ready, net::SocketAddr, sync::Arc, time::Duration};
 
-use futures_util::{Stream, future::join_all};
-use tokio::{join, sync::oneshot, task::JoinSet, time::timeout};
+use arc_swap::ArcSwap;
+use futures_util::{Stream, StreamExt, stream};
+use tokio::{join, sync::oneshot, time::timeout};
 use tracing::{info, warn};
 
 pub use self::drain::{Exit, Stop};
-pub(crate) use self::parts::Parts;
 use self::{
     admission::Admission,
-    connection::Shared,
+    background::Background,
+    client::Context,
     listener::{Binder, Listener},
+    reload::Reloader,
+    router::Router,
 };
+pub(crate) use self::{prepared::Prepared, reload::Reloads};
 use crate::{
-    Config, ConfigError, MemoryStore,
-    lifecycle::{Lifecycle, Work},
-    telemetry,
-    watch::{Supervisor, Watcher},
+    config::{Config, ConfigError},
+    lifecycle::Work,
+    memory::Budget,
+    poll::Polls,
+    process::Process,
+    telemetry::{Directory, Throttle},
+    watch::{MemoryStore, Redis, Supervisor, Watcher},
 };
 
 /// How long start-up waits for Redis, so that the first polls can park.
@@ -40,26 +52,34 @@ const REDIS_HEAD_START: Duration = Duration::from_secs(1);
 /// A proxy whose listeners are bound, but which serves nothing until it is [run](Self::run).
 pub struct Server {
     config: Config,
-    parts: Parts,
+    prepared: Prepared,
     admission: Admission,
     listeners: Vec<Listener>,
     admin_listeners: Vec<Listener>,
     store: Option<MemoryStore>,
 }
 
+/// Where the runners' keys are.
+enum Store {
+    Memory(MemoryStore),
+    Redis(Box<Redis>),
+}
+
 impl Server {
     /// Reads the files that the settings name, raises the descriptor limit, and binds.
     pub async fn bind(config: Config) -> Result<Self, ConfigError> {
-        let parts = Parts::new(&config)?;
+        let prepared = Prepared::new(&config)?;
         let admission = Admission::new(config.limits.connections)?;
         let mut binder = Binder::new();
         // Admin first, so that a plain `systemd` listener takes only the sockets that are left.
-        let admin_listeners =
-            binder.bind("admin_listeners (--admin-listen)", &parts.admin_doors)?;
-        let listeners = binder.bind("listeners (--listen)", &parts.doors)?;
+        let admin_listeners = binder.bind(
+            "admin_listeners (--admin-listen)",
+            &prepared.admin_listeners,
+        )?;
+        let listeners = binder.bind("listeners (--listen)", &prepared.listeners)?;
         Ok(Self {
             config,
-            parts,
+            prepared,
             admission,
             listeners,
             admin_listeners,
@@ -89,74 +109,130 @@ impl Server {
     }
 
     /// Serves until `stops` yields, then drains. A second item cuts the drain delay short.
-    pub async fn run(mut self, stops: impl Stream<Item = Stop>) -> Exit {
-        let mut tasks = JoinSet::new();
-        let watcher = self.start_backends(&mut tasks).await;
-        let Self {
-            config,
-            parts,
-            admission,
-            listeners,
-            admin_listeners,
-            ..
-        } = self;
-        let lifecycle = Arc::new(Lifecycle::default());
-        let shared = Arc::new(Shared::new(&config, &parts, watcher, admission, &lifecycle));
+    pub async fn run(self, stops: impl Stream<Item = Stop>) -> Exit {
+        self.run_with_reloads(stops, stream::pending().boxed())
+            .await
+    }
 
-        for listener in listeners {
-            info!(role = "proxy", addr = %listener, tls = listener.door.tls.is_some(), "listening");
-            tasks.spawn(listener::accept(
-                listener,
-                shared.clone(),
-                lifecycle.begin(Work::Listener),
-            ));
+    pub(crate) async fn run_with_reloads(
+        self,
+        stops: impl Stream<Item = Stop>,
+        reloads: Reloads,
+    ) -> Exit {
+        let Self {
+            config, prepared, ..
+        } = self;
+        let process = Process {
+            lifecycle: Arc::default(),
+            budget: Budget::new(config.limits.memory),
+            metrics: prepared.metrics,
+        };
+        let redis = prepared.redis.map(|redis| Store::Redis(redis.into()));
+        let store = self.store.map(Store::Memory).or(redis);
+        let watcher = store
+            .is_some()
+            .then(|| Arc::new(Watcher::new(process.metrics.clone())));
+        let pools = Arc::new(ArcSwap::from_pointee(prepared.pools));
+        let polls = Arc::new(Polls::new(
+            &config,
+            watcher.clone(),
+            pools.clone(),
+            &process,
+        ));
+        let (admission, directory) = (Arc::new(self.admission), Directory::new(&process.budget));
+        let connection_limit = admission.limit();
+        process
+            .metrics
+            .server
+            .connection_limit
+            .set(connection_limit as i64);
+        let router = Router::new(
+            &config,
+            polls.clone(),
+            pools.clone(),
+            admission.clone(),
+            directory.clone(),
+            &process,
+        );
+        let context = Arc::new(Context {
+            router,
+            admission,
+            process: process.clone(),
+            timeouts: config.timeouts,
+            header_bytes: config.limits.header_bytes,
+            complaints: Throttle::default(),
+        });
+
+        // The pools and Redis get a moment to come up. Whether they do makes no difference.
+        let mut background = Background::default();
+        let watching = watch(store.zip(watcher), &config, &polls, &mut background);
+        let first_pools = pools.load_full();
+        join!(first_pools.resolve(), watching);
+        drop(first_pools);
+        background.spawn("the waiting room's clock", async move {
+            polls.keep_time().await
+        });
+
+        let token_file = config.admin_token_file.clone();
+        let routes = admin::routes(
+            process.clone(),
+            admin::RunnersPage {
+                directory,
+                token_file,
+            },
+        );
+        for listener in self.listeners.iter().chain(&self.admin_listeners) {
+            if let Some(tls) = listener.setup.tls.clone() {
+                let renewals = tls.follow_renewals(process.metrics.clone());
+                background.spawn("the reader of certificates", renewals);
+            }
         }
-        let routes = telemetry::admin::routes(lifecycle.clone(), parts.metrics.clone());
-        for listener in admin_listeners {
-            info!(role = "admin", addr = %listener, tls = listener.door.tls.is_some(), "listening");
-            tasks.spawn(admin::serve(listener, routes.clone(), shared.clone()));
+        for listener in self.listeners {
+            info!(role = "proxy", addr = %listener, tls = listener.setup.tls.is_some(), "listening");
+            let open = process.lifecycle.begin(Work::Listener);
+            background.spawn("a listener", accept::serve(listener, context.clone(), open));
         }
-        for tls in parts
-            .doors
-            .iter()
-            .chain(&parts.admin_doors)
-            .filter_map(|door| door.tls.clone())
-        {
-            tasks.spawn(tls.follow_renewals(parts.metrics.clone()));
+        for listener in self.admin_listeners {
+            info!(role = "admin", addr = %listener, tls = listener.setup.tls.is_some(), "listening");
+            let serving = admin::serve(listener, routes.clone(), context.clone());
+            background.spawn("an admin listener", serving);
         }
         info!(
             version = env!("CARGO_PKG_VERSION"),
             threads = tokio::runtime::Handle::current().metrics().num_workers(),
-            connection_limit = shared.admission.limit(),
+            connection_limit,
+            memory_limit = process.budget.limit(),
             poll_duration = %humantime::format_duration(config.poll.duration),
             "ready",
         );
-        drain::serve_then_drain(stops, &lifecycle, &config.drain).await
+        let drain = config.drain.clone();
+        let reloader = Reloader::new(config, context, pools);
+        background.spawn("the upkeep of pools and settings", reloader.run(reloads));
+        let stops = stream::select(stops, background.failures());
+        let exit = drain::serve_then_drain(stops, &process.lifecycle, &drain).await;
+        background.conclude(exit)
     }
+}
 
-    /// Gives the pools and Redis a moment to come up. Whether they do makes no difference.
-    async fn start_backends(&mut self, tasks: &mut JoinSet<()>) -> Option<Arc<Watcher>> {
-        let watcher = Arc::new(Watcher::new(self.parts.metrics.clone()));
-        let supervisor = Supervisor::new(watcher.clone(), self.config.redis.clone());
-        let (tried, has_tried) = oneshot::channel();
-        let supervised = match (self.store.take(), self.parts.redis.take()) {
-            (Some(store), _) => Some(tasks.spawn(async move {
-                supervisor.run(|| ready(Ok(store.connect())), tried).await;
-            })),
-            (None, Some(redis)) => Some(tasks.spawn(async move {
-                supervisor.run(|| redis.connect(), tried).await;
-            })),
-            (None, None) => {
-                warn!("no Redis is set (--redis), so polls are only forwarded, never held");
-                drop(tried);
-                None
-            }
-        };
-        let resolved = join_all(self.parts.pools().map(|pool| pool.resolve()));
-        let _ = join!(resolved, timeout(REDIS_HEAD_START, has_tried));
-        for pool in self.parts.pools() {
-            tasks.spawn(pool.clone().maintain());
+/// Starts telling `polls` of changes, and waits a moment for the first attempt to connect.
+async fn watch(
+    source: Option<(Store, Arc<Watcher>)>,
+    config: &Config,
+    polls: &Arc<Polls>,
+    background: &mut Background,
+) {
+    let Some((store, watcher)) = source else {
+        return warn!("no Redis is set (--redis), so polls are only forwarded, never held");
+    };
+    let polls = polls.clone();
+    let on_change = Box::new(move |change| polls.on_change(&change));
+    let supervisor = Supervisor::new(watcher, config.redis.clone(), on_change);
+    let (tried, has_tried) = oneshot::channel();
+    background.spawn("the link to Redis", async move {
+        match store {
+            Store::Memory(store) => supervisor.run(|| ready(Ok(store.connect())), tried).await,
+            Store::Redis(redis) => supervisor.run(|| redis.connect(), tried).await,
         }
-        supervised.map(|_| watcher)
-    }
+    });
+    let _ = timeout(REDIS_HEAD_START, has_tried).await;
 }

@@ -5,19 +5,21 @@ use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
     pin::Pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use hyper_util::rt::TokioIo;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     time::{Sleep, sleep, timeout},
 };
 
-use super::connection::Shared;
-use crate::{net::Stream, poll::Runner, telemetry::Refusal};
+use super::traffic::Traffic;
+use crate::{
+    net::Stream,
+    poll::Runner,
+    telemetry::{Metrics, Refusal},
+};
 
 /// The most that is read ahead behind a parked poll. The rest waits in the kernel.
 const CARRY_OVER: usize = 4096;
@@ -32,6 +34,13 @@ pub struct Wire {
 }
 
 impl Wire {
+    pub fn new(stream: Stream) -> Self {
+        Self {
+            stream,
+            unread: Vec::new(),
+        }
+    }
+
     /// Waits for more bytes, and holds no buffer meanwhile. False if the client has hung up.
     pub fn fill(&mut self) -> impl Future<Output = bool> {
         poll_fn(|cx| {
@@ -69,13 +78,19 @@ impl Wire {
         .await;
     }
 
-    pub fn lend<'a>(&'a mut self, writes: &'a Writes, shared: &'a Shared) -> TokioIo<Lent<'a>> {
-        TokioIo::new(Lent {
+    pub fn lend<'a>(
+        &'a mut self,
+        traffic: &'a Traffic,
+        stall: Duration,
+        metrics: &'a Metrics,
+    ) -> Lent<'a> {
+        Lent {
             wire: self,
-            writes,
-            shared,
+            traffic,
+            stall,
+            metrics,
             stalled: None,
-        })
+        }
     }
 }
 
@@ -96,31 +111,13 @@ impl Runner for Wire {
     }
 }
 
-/// What can be seen of a wire while it is lent.
-#[derive(Default)]
-pub struct Writes {
-    is_unflushed: AtomicBool,
-    has_moved: AtomicBool,
-}
-
-impl Writes {
-    /// Whether the borrower still holds bytes that it has tried to write.
-    pub fn is_unflushed(&self) -> bool {
-        self.is_unflushed.load(Relaxed)
-    }
-
-    /// Whether anything was written since the last call.
-    pub fn have_moved(&self) -> bool {
-        self.has_moved.swap(false, Relaxed)
-    }
-}
-
 /// A wire in hyper's hands. Writes fail if the client takes nothing for too long, and a shutdown
 /// only flushes, since the owner decides when the connection ends.
 pub struct Lent<'a> {
     wire: &'a mut Wire,
-    writes: &'a Writes,
-    shared: &'a Shared,
+    traffic: &'a Traffic,
+    stall: Duration,
+    metrics: &'a Metrics,
     stalled: Option<Pin<Box<Sleep>>>,
 }
 
@@ -130,16 +127,16 @@ impl Lent<'_> {
         cx: &mut Context<'_>,
         write: impl FnOnce(Pin<&mut Stream>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        self.writes.is_unflushed.store(true, Relaxed);
+        self.traffic.on_write_attempt();
         if let Poll::Ready(written) = write(Pin::new(&mut self.wire.stream), cx) {
             self.stalled = None;
             return Poll::Ready(written);
         }
         let stalled = self
             .stalled
-            .get_or_insert_with(|| Box::pin(sleep(self.shared.timeouts.stall)));
+            .get_or_insert_with(|| Box::pin(sleep(self.stall)));
         ready!(stalled.as_mut().poll(cx));
-        self.shared.metrics.server.refuse(Refusal::StallTimeout);
+        self.metrics.server.refuse(Refusal::StallTimeout);
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 }
@@ -150,9 +147,14 @@ impl AsyncRead for Lent<'_> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        let traffic = self.traffic;
         let Wire { stream, unread } = &mut *self.wire;
         if unread.is_empty() {
-            return Pin::new(stream).poll_read(cx, buffer);
+            let read = Pin::new(&mut *stream).poll_read(cx, buffer);
+            if read.is_pending() {
+                traffic.on_read_pending(cx.waker(), || !stream.is_readable());
+            }
+            return read;
         }
         let rest = unread.split_off(unread.len().min(buffer.remaining()));
         buffer.put_slice(unread);
@@ -176,7 +178,7 @@ impl AsyncWrite for Lent<'_> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let written = ready!(self.attempt(cx, |stream, cx| stream.poll_write_vectored(cx, slices)));
-        self.writes.has_moved.store(true, Relaxed);
+        self.traffic.on_written();
         Poll::Ready(written)
     }
 
@@ -186,7 +188,7 @@ impl AsyncWrite for Lent<'_> {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(self.attempt(cx, AsyncWrite::poll_flush))?;
-        self.writes.is_unflushed.store(false, Relaxed);
+        self.traffic.on_flushed();
         Poll::Ready(Ok(()))
     }
 

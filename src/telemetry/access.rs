@@ -1,6 +1,6 @@
 //! The account of one request, which ends as HTTP metrics and a line in the access log.
 
-use std::{borrow::Cow, net::IpAddr, sync::Arc, time::Duration};
+use std::{borrow::Cow, fmt, net::IpAddr, num::NonZeroU64, sync::Arc, time::Duration};
 
 use hyper::{
     HeaderMap, Method, StatusCode, Version,
@@ -8,9 +8,16 @@ use hyper::{
     http::request,
 };
 use tokio::time::Instant;
-use tracing::info;
+use tracing::{Level, debug, enabled, info};
 
-use super::{Metrics, RouteLabels, log::ACCESS, mask::mask};
+use super::{
+    label::Label,
+    log::ACCESS,
+    mask::mask,
+    metrics::{Metrics, RouteLabels},
+    outcome::{Outcome, Reason},
+    runners::Visit,
+};
 
 /// What nginx and Workhorse report when the client left before an answer.
 const CLIENT_LEFT: u16 = 499;
@@ -25,10 +32,23 @@ pub struct Record {
     started: Instant,
     status: u16,
     first_byte: Option<Duration>,
-    fields: Option<Box<RequestFields>>,
-    pub outcome: Option<&'static str>,
+    fields: Option<RequestFields>,
     pub read_bytes: u64,
     pub written_bytes: u64,
+    /// The rest is for polls.
+    progress: Progress,
+    reason: Option<Reason>,
+    pub has_searched: bool,
+    pub job_id: Option<NonZeroU64>,
+    pub visit: Option<Visit>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    NotAPoll,
+    Open,
+    Parked,
+    Ended(Outcome),
 }
 
 /// Copies of what the log shows. A header value itself would pin hyper's whole read buffer.
@@ -97,19 +117,84 @@ impl Record {
         route: &'static RouteLabels,
         method: &Method,
         fields: Option<RequestFields>,
-    ) -> Self {
+    ) -> Box<Self> {
         metrics.http.in_flight.inc();
-        Self {
+        Box::new(Self {
             metrics: metrics.clone(),
             route,
             method: method_label(method),
             started: Instant::now(),
             status: CLIENT_LEFT,
             first_byte: None,
-            fields: fields.map(Box::new),
-            outcome: None,
+            fields,
             read_bytes: 0,
             written_bytes: 0,
+            progress: Progress::NotAPoll,
+            reason: None,
+            has_searched: false,
+            job_id: None,
+            visit: None,
+        })
+    }
+
+    /// From here on the request gets an outcome: `runner-left`, unless it has ended otherwise.
+    pub fn mark_as_poll(&mut self) {
+        self.progress = Progress::Open;
+    }
+
+    pub fn parked(&mut self) {
+        self.advance(Progress::Parked);
+        self.explain(format_args!("parked the poll"));
+    }
+
+    pub fn forwarded(&mut self, reason: Reason) {
+        self.advance(Progress::Open);
+        self.reason = Some(reason);
+        self.explain(format_args!(
+            "taking the poll to the gate: {}",
+            reason.label()
+        ));
+    }
+
+    pub fn ended(&mut self, outcome: Outcome) {
+        self.advance(Progress::Ended(outcome));
+        self.metrics.poll.outcomes.count(outcome);
+        self.explain(format_args!("the poll ended as {}", outcome.label()));
+    }
+
+    fn advance(&mut self, progress: Progress) {
+        let is_parked = progress == Progress::Parked;
+        let was_parked = std::mem::replace(&mut self.progress, progress) == Progress::Parked;
+        let change = i64::from(is_parked) - i64::from(was_parked);
+        self.metrics.poll.watching.add(change);
+        if let Some(visit) = &mut self.visit {
+            visit.set_parked(is_parked);
+        }
+    }
+
+    /// Tells one step of a poll's way, at the debug level.
+    pub fn explain(&self, step: fmt::Arguments<'_>) {
+        if enabled!(Level::DEBUG) {
+            let name = self.visit.as_ref().map(Visit::name).unwrap_or_default();
+            debug!(
+                runner = name.runner.text(),
+                system_id = name.system_id.text(),
+                correlation_id = self.fields.as_ref().map(|fields| fields.texts.split()[0]),
+                after_ms = self.started.elapsed().as_millis() as u64,
+                "{step}",
+            );
+        }
+    }
+
+    /// The memory that the record holds.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + self.fields.as_ref().map_or(0, |f| f.texts.joined.len())
+    }
+
+    fn outcome(&self) -> Option<Outcome> {
+        match self.progress {
+            Progress::Ended(outcome) => Some(outcome),
+            _ => None,
         }
     }
 
@@ -128,12 +213,17 @@ impl Record {
 
     fn log(&self, fields: &RequestFields, elapsed: Duration, first_byte: Duration) {
         let [id, host, uri, referrer, user_agent] = fields.texts.split();
+        let name = self.visit.as_ref().map(Visit::name).unwrap_or_default();
         info!(
             target: ACCESS,
             method = fields.method.as_str(),
             uri,
             status = self.status,
-            poll_outcome = self.outcome,
+            poll_outcome = self.outcome().map(Label::label),
+            forward_reason = self.reason.map(Label::label),
+            runner = name.runner.text(),
+            system_id = name.system_id.text(),
+            job_id = self.job_id,
             duration_ms = elapsed.as_millis() as u64,
             ttfb_ms = first_byte.as_millis() as u64,
             read_bytes = self.read_bytes,
@@ -157,6 +247,12 @@ impl Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
+        if matches!(self.progress, Progress::Open | Progress::Parked) {
+            self.ended(Outcome::RunnerLeft);
+        }
+        if let (Some(visit), Some(outcome)) = (&self.visit, self.outcome()) {
+            visit.ended(outcome, self.status, self.reason, self.has_searched);
+        }
         let elapsed = self.started.elapsed();
         let first_byte = self.first_byte.unwrap_or(elapsed);
         self.metrics.http.in_flight.dec();

@@ -8,7 +8,7 @@ use std::{
 };
 
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
+use tracing_subscriber::{Layer, Registry, filter::Targets, layer::Context, prelude::*, reload};
 
 use super::{
     line::{self, Style},
@@ -22,6 +22,7 @@ pub const ACCESS: &str = "paddock::access";
 pub const ESSENTIAL: &str = "paddock::essential";
 
 static SINK: OnceLock<Arc<Sink>> = OnceLock::new();
+static TARGETS: OnceLock<reload::Handle<Targets, Registry>> = OnceLock::new();
 
 pub fn start(settings: &LogSettings) -> io::Result<()> {
     let style = match settings.format {
@@ -29,26 +30,39 @@ pub fn start(settings: &LogSettings) -> io::Result<()> {
         LogFormat::Auto if io::stderr().is_terminal() => Style::Text,
         LogFormat::Auto | LogFormat::Json => Style::Json,
     };
-    let level = match settings.level {
-        LogLevel::Error => Level::ERROR,
-        LogLevel::Warn => Level::WARN,
-        LogLevel::Info => Level::INFO,
-        LogLevel::Debug => Level::DEBUG,
-    };
-    // Only Paddock's own events: those of its libraries may quote headers, and so tokens.
-    let targets = Targets::new()
-        .with_target("paddock", level)
-        .with_target(ACCESS, Level::INFO);
     let sink = Sink::start(io::stderr())?;
     let lines = Lines {
         style,
         sink: SINK.get_or_init(|| sink).clone(),
     };
+    let (targets, handle) = reload::Layer::new(targets(settings.level));
+    let _ = TARGETS.set(handle);
     tracing_subscriber::registry()
-        .with(lines)
         .with(targets)
+        .with(lines)
         .try_init()
         .map_err(io::Error::other)
+}
+
+/// Does nothing unless the log was started.
+pub fn set_level(level: LogLevel) {
+    if let Some(handle) = TARGETS.get() {
+        let _ = handle.reload(targets(level));
+    }
+}
+
+/// Only Paddock's own events: those of its libraries may quote headers, and so tokens.
+fn targets(level: LogLevel) -> Targets {
+    let level = match level {
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
+    };
+    Targets::new()
+        .with_target("paddock", level)
+        .with_target(ACCESS, Level::INFO)
+        .with_target(ESSENTIAL, Level::INFO)
 }
 
 /// Gives the lines logged so far up to `patience` to be written.

@@ -1,11 +1,13 @@
-//! What an operator sees: metrics, logs and the admin routes.
+//! What an operator sees: metrics, logs and the runners that have polled.
 
 mod access;
-pub mod admin;
+mod label;
 mod line;
 pub mod log;
 mod mask;
 mod metrics;
+mod outcome;
+pub mod runners;
 mod sink;
 mod throttle;
 
@@ -13,5 +15,7 @@ pub use self::{
     access::{Record, RequestFields},
     mask::mask_logins,
     metrics::{DialMetrics, Held, Metrics, PoolMetrics, Refusal, RouteLabels},
+    outcome::{JobState, Outcome, Reason, WorkhorseStatus},
+    runners::{Directory, RunnerName, Visit},
     throttle::Throttle,
 };

@@ -38,6 +38,15 @@ fn is_internal(name: &str) -> bool {
         .any(|prefix| reads_as(name, prefix))
 }
 
+/// About how much memory a request's target and headers take.
+pub fn weight(head: &request::Parts) -> usize {
+    let target = head.uri.path_and_query().map_or(0, |t| t.as_str().len());
+    let fields = head.headers.iter();
+    fields.fold(target, |sum, (name, value)| {
+        sum + name.as_str().len() + value.len() + 96
+    })
+}
+
 /// The members of a comma-separated header, over all its lines.
 pub fn members(headers: &HeaderMap, name: HeaderName) -> impl DoubleEndedIterator<Item = &[u8]> {
     let lines = headers.get_all(name).into_iter();

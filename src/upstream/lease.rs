@@ -39,7 +39,6 @@ pub enum Failure {
 }
 
 impl Lease {
-    #[allow(dead_code, reason = "the gate is about to use it")]
     pub fn endpoint(&self) -> &Address {
         &self.assignment.endpoint.address
     }

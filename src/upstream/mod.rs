@@ -13,6 +13,7 @@ pub mod headers;
 mod health;
 mod lease;
 mod pool;
+mod pools;
 mod survey;
 mod upload;
 
@@ -21,5 +22,6 @@ pub use self::{
     error::Error,
     lease::{Failure, Lease},
     pool::{Attempts, Pool},
+    pools::Pools,
     upload::{Outgoing, Progress},
 };

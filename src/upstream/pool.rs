@@ -89,9 +89,12 @@ impl Pool {
 
     /// Whether a new request would go to an endpoint that is likely to serve it: one that is not
     /// down, not failing, and not sitting on old requests with no recent answer.
-    #[allow(dead_code, reason = "the gate is about to use it")]
     pub fn has_responsive_endpoint(&self) -> bool {
         self.endpoints.usable() > 0
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.endpoints.choose(&[]).is_none()
     }
 
     pub fn name(&self) -> &'static str {

@@ -9,11 +9,14 @@ use std::{
 };
 
 use proptest::prelude::*;
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::oneshot::{self, error::TryRecvError},
+    time::Instant,
+};
 
 use super::{
-    Miss, Revision, Token, Wake,
-    registry::{Reads, Registry, SubscriptionChange, Ticket, Verdict},
+    Change, Known, Miss, Revision, Token,
+    registry::{Reads, Registry, SubscriptionChange},
 };
 
 const LINGER: Duration = Duration::from_secs(60);
@@ -58,9 +61,8 @@ fn step() -> impl Strategy<Value = Step> {
 struct Runner {
     token: Token,
     seen: Revision,
-    ticket: Ticket,
-    verdict: oneshot::Receiver<Verdict>,
-    wake: Option<oneshot::Receiver<Wake>>,
+    /// `None` once it is parked.
+    check: Option<oneshot::Receiver<Result<(), Miss>>>,
 }
 
 enum Read {
@@ -68,7 +70,7 @@ enum Read {
     Executed(Reads, Vec<Option<Revision>>),
 }
 
-enum Change {
+enum Command {
     Sent(SubscriptionChange),
     Executed(Vec<Token>),
 }
@@ -79,7 +81,7 @@ struct Link {
     channels: HashSet<Token>,
     inbox: VecDeque<(Token, Revision)>,
     read: Option<Read>,
-    change: Option<Change>,
+    change: Option<Command>,
 }
 
 struct World {
@@ -94,6 +96,14 @@ struct World {
 
 fn token(runner: u8) -> Token {
     Token::new(&runner.to_string())
+}
+
+fn check_unless_current(
+    registry: &mut Registry,
+    token: &Token,
+    seen: &Revision,
+) -> Option<oneshot::Receiver<Result<(), Miss>>> {
+    (registry.known(token) != Known::Current(seen.clone())).then(|| registry.check(token, seen))
 }
 
 impl World {
@@ -125,18 +135,13 @@ impl World {
                     .filter(|_| !is_stale)
                     .cloned()
                     .unwrap_or("old".into());
-                let (ticket, verdict) = self.registry.arrive(&token, &seen).unwrap();
-                self.runners.push(Runner {
-                    token,
-                    seen,
-                    ticket,
-                    verdict,
-                    wake: None,
-                });
+                self.registry.watch(&token).unwrap();
+                let check = check_unless_current(&mut self.registry, &token, &seen);
+                self.runners.push(Runner { token, seen, check });
             }
             Step::Leave(n) if !self.runners.is_empty() => {
                 let runner = self.runners.swap_remove(n % self.runners.len());
-                self.registry.leave(&runner.token, runner.ticket, self.now);
+                self.registry.unwatch(&runner.token, self.now);
             }
             Step::Set(runner) => {
                 self.revisions += 1;
@@ -154,7 +159,8 @@ impl World {
             Step::Leave(_) | Step::Publish(_) => {}
             Step::Deliver => {
                 if let Some((token, payload)) = self.link.inbox.pop_front() {
-                    self.registry.on_notification(&token, &payload, self.now);
+                    self.registry.on_notification(&token);
+                    self.wake(Change::Published { token, payload });
                 }
             }
             Step::AdvanceRead => self.advance_read(),
@@ -185,7 +191,9 @@ impl World {
                 Some(Read::Executed(reads, found))
             }
             Some(Read::Executed(reads, found)) => {
-                self.registry.on_reads(&reads, found, self.now);
+                for change in self.registry.on_reads(&reads, found) {
+                    self.wake(change);
+                }
                 None
             }
         };
@@ -193,45 +201,56 @@ impl World {
 
     fn advance_subscription(&mut self) {
         self.link.change = match self.link.change.take() {
-            None => self.registry.take_subscription_change().map(Change::Sent),
-            Some(Change::Sent(SubscriptionChange::Subscribe(tokens))) => {
+            None => self.registry.take_subscription_change().map(Command::Sent),
+            Some(Command::Sent(SubscriptionChange::Subscribe(tokens))) => {
                 self.link.channels.extend(tokens.iter().cloned());
-                Some(Change::Executed(tokens))
+                Some(Command::Executed(tokens))
             }
-            Some(Change::Sent(SubscriptionChange::Unsubscribe(tokens))) => {
+            Some(Command::Sent(SubscriptionChange::Unsubscribe(tokens))) => {
                 self.link
                     .channels
                     .retain(|channel| !tokens.contains(channel));
                 None
             }
-            Some(Change::Executed(tokens)) => {
+            Some(Command::Executed(tokens)) => {
                 self.registry.on_subscribed(&tokens);
                 None
             }
         };
     }
 
+    fn wake(&mut self, change: Change) {
+        let (Change::Published { token, .. } | Change::Found { token, .. }) = change else {
+            unreachable!("the registry gives nothing up");
+        };
+        let is_woken = |runner: &mut Runner| runner.token == token && runner.check.is_none();
+        for runner in self.runners.extract_if(.., is_woken) {
+            self.registry.unwatch(&runner.token, self.now);
+        }
+    }
+
     fn collect_answers(&mut self) {
         self.runners.retain_mut(|runner| {
-            let is_current = self.keys.get(&runner.token) == Some(&runner.seen);
-            let is_answered = match runner.verdict.try_recv() {
-                Ok(Ok(wake)) => runner.wake.insert(wake).try_recv().is_ok(),
-                Ok(Err(miss)) => {
+            match runner.check.as_mut().map(oneshot::Receiver::try_recv) {
+                None | Some(Err(TryRecvError::Empty)) => return true,
+                Some(Ok(Ok(()))) => {
+                    let (token, seen) = (&runner.token, &runner.seen);
+                    runner.check = check_unless_current(&mut self.registry, token, seen);
                     assert!(
-                        miss == Miss::Unavailable || !is_current,
-                        "a current poll was turned away"
+                        runner.check.is_none(),
+                        "a confirmed revision is not current"
                     );
-                    true
+                    return true;
                 }
-                Err(_) => runner
-                    .wake
-                    .as_mut()
-                    .is_some_and(|wake| wake.try_recv().is_ok()),
-            };
-            if is_answered {
-                self.registry.leave(&runner.token, runner.ticket, self.now);
+                Some(Ok(Err(_))) => assert_ne!(
+                    self.keys.get(&runner.token),
+                    Some(&runner.seen),
+                    "a current poll was turned away"
+                ),
+                Some(Err(TryRecvError::Closed)) => {}
             }
-            !is_answered
+            self.registry.unwatch(&runner.token, self.now);
+            false
         });
     }
 
@@ -256,11 +275,12 @@ fn a_reconnect_subscribes_for_no_poll_that_it_turned_away() {
     let mut registry = Registry::default();
     registry.connect();
     let made_up = Token::new("made-up");
-    let (ticket, _verdict) = registry.arrive(&made_up, &"any".into()).unwrap();
+    registry.watch(&made_up).unwrap();
+    let _check = registry.check(&made_up, &"any".into());
 
     registry.disconnect();
     registry.connect();
-    registry.leave(&made_up, ticket, Instant::now());
+    registry.unwatch(&made_up, Instant::now());
     assert!(!registry.has_subscription_changes());
     assert_eq!(registry.keys(), 0);
 }
@@ -294,7 +314,7 @@ proptest! {
 
         world.settle();
         for runner in &world.runners {
-            prop_assert!(runner.wake.is_some(), "a poll is still undecided");
+            prop_assert!(runner.check.is_none(), "a poll is still undecided");
             prop_assert!(world.link.channels.contains(&runner.token), "a poll has no subscription");
             // Only an expiry, which publishes nothing, may go unnoticed until the next sweep.
             prop_assert_eq!(world.keys.get(&runner.token).unwrap_or(&runner.seen), &runner.seen);
@@ -309,7 +329,7 @@ proptest! {
         world.now += LINGER;
         world.take(Step::Sweep);
         world.settle();
-        let left = [world.registry.keys(), world.registry.waiters(), world.registry.subscriptions()];
+        let left = [world.registry.keys(), world.registry.watchers(), world.registry.subscriptions()];
         prop_assert_eq!((left, world.link.channels.len()), ([0; 3], 0));
     }
 }

@@ -1,11 +1,11 @@
-//! Who waits for which key, and what is known of each. No I/O happens here.
+//! What is known of each watched key, and what Redis must be asked. No I/O happens here.
 //!
-//! One counter stamps every event, and two rules on those stamps keep wake-ups from being lost:
+//! One counter stamps every event, and two rules on those stamps keep changes from being missed:
 //!
 //! - A read is *current* only if it was sent after the key's subscription was confirmed and after
-//!   its last notification. Only a current read parks a poll.
-//! - A read that differs turns away only the polls that arrived before it was sent. A later one
-//!   may know a newer revision than the read does.
+//!   its last notification. Only a current read confirms a revision.
+//! - A read that differs refutes only the checks that began before it was sent. A later one may
+//!   know a newer revision than the read does.
 //!
 //! The caller must report reads in the order in which it took them, and none after `disconnect`.
 
@@ -18,7 +18,7 @@ use std::{
 
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Miss, Revision, Token, Wake};
+use super::queue_key::{Change, Known, Miss, Revision, Token};
 
 /// The most keys in one command, so that none keeps Redis from its other clients for long.
 pub const BATCH: usize = 512;
@@ -27,20 +27,18 @@ pub const BATCH: usize = 512;
 struct Stamp(u64);
 
 impl Stamp {
-    fn tick(&mut self) -> Self {
+    fn advance(&mut self) -> Self {
         self.0 += 1;
         *self
     }
 }
 
-/// Identifies a poll. It names one life of an entry, so it cannot touch a successor's state.
+/// Identifies a check. It names one life of an entry, so it cannot touch a successor's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
+struct CheckId {
     entry: Stamp,
-    arrived: Stamp,
+    began: Stamp,
 }
-
-pub type Verdict = Result<oneshot::Receiver<Wake>, Miss>;
 
 pub struct Reads {
     pub tokens: Vec<Token>,
@@ -64,21 +62,23 @@ struct Entry {
     subscription: Subscription,
     /// Reads sent before this are not current.
     voided: Stamp,
-    /// The last revision read, which is the one that every parked poll has seen.
+    /// What the last current read found, until a change of it has been reported.
     revision: Option<Revision>,
     is_current: bool,
     is_read_queued: bool,
-    polls: usize,
+    /// Some poll's revision has matched, so the token is not made up.
+    has_matched: bool,
+    watchers: u32,
     last_left: Option<Instant>,
 }
 
 impl Entry {
-    fn tickets(&self) -> RangeInclusive<Ticket> {
-        let ticket = |arrived| Ticket {
+    fn check_ids(&self) -> RangeInclusive<CheckId> {
+        let id = |began| CheckId {
             entry: self.born,
-            arrived: Stamp(arrived),
+            began: Stamp(began),
         };
-        ticket(0)..=ticket(u64::MAX)
+        id(0)..=id(u64::MAX)
     }
 
     fn void(&mut self, now: Stamp) {
@@ -93,38 +93,11 @@ impl Entry {
     }
 }
 
-/// A poll that does not know yet whether it may park.
-struct Undecided {
+/// The question whether a key still holds `seen`.
+struct Check {
     seen: Revision,
-    verdict: oneshot::Sender<Verdict>,
-}
-
-/// The polls of all keys, ordered by entry: most keys have one poll, and some have thousands.
-#[derive(Default)]
-struct Polls {
-    undecided: BTreeMap<Ticket, Undecided>,
-    parked: BTreeMap<Ticket, oneshot::Sender<Wake>>,
-}
-
-// A send fails only when the poll is already leaving, so the results are ignored.
-impl Polls {
-    fn park(&mut self, ticket: Ticket, verdict: oneshot::Sender<Verdict>) {
-        let (wake, woken) = oneshot::channel();
-        self.parked.insert(ticket, wake);
-        let _ = verdict.send(Ok(woken));
-    }
-
-    fn release(&mut self, entry: &Entry, wake: Wake) -> usize {
-        let released = self.parked.extract_if(entry.tickets(), |_, _| true);
-        released
-            .map(|(_, poll)| poll.send(wake))
-            .filter(Result::is_ok)
-            .count()
-    }
-
-    fn undecided(&self, entry: &Entry) -> impl Iterator<Item = &Undecided> {
-        self.undecided.range(entry.tickets()).map(|(_, poll)| poll)
-    }
+    /// A send fails only if the poll has left, so its result is ignored.
+    result: oneshot::Sender<Result<(), Miss>>,
 }
 
 #[derive(Default)]
@@ -132,7 +105,9 @@ pub struct Registry {
     is_connected: bool,
     clock: Stamp,
     entries: HashMap<Token, Entry>,
-    polls: Polls,
+    /// Those of all keys, ordered by entry: most keys have none, and some have thousands.
+    checks: BTreeMap<CheckId, Check>,
+    watchers: usize,
     subscriptions: usize,
     /// Reads that a poll waits for. They go ahead of the routine ones.
     urgent_reads: VecDeque<Token>,
@@ -142,15 +117,12 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn arrive(
-        &mut self,
-        token: &Token,
-        seen: &Revision,
-    ) -> Result<(Ticket, oneshot::Receiver<Verdict>), Miss> {
+    /// Keeps the key's entry, and any subscription that it gets, until `unwatch`.
+    pub fn watch(&mut self, token: &Token) -> Result<(), Miss> {
         if !self.is_connected {
             return Err(Miss::Unavailable);
         }
-        let now = self.clock.tick();
+        let now = self.clock.advance();
         let entry = self.entries.entry(token.clone()).or_insert(Entry {
             born: now,
             subscription: Subscription::None,
@@ -158,43 +130,56 @@ impl Registry {
             revision: None,
             is_current: false,
             is_read_queued: false,
-            polls: 0,
+            has_matched: false,
+            watchers: 0,
             last_left: None,
         });
-        entry.polls += 1;
-        let ticket = Ticket {
-            entry: entry.born,
-            arrived: now,
-        };
-        let (verdict, decided) = oneshot::channel();
-        if entry.is_current && entry.revision.as_ref() == Some(seen) {
-            self.polls.park(ticket, verdict);
-        } else {
-            self.polls.undecided.insert(
-                ticket,
-                Undecided {
-                    seen: seen.clone(),
-                    verdict,
-                },
-            );
-            entry.queue_read(token, &mut self.urgent_reads);
-        }
-        Ok((ticket, decided))
+        entry.watchers += 1;
+        self.watchers += 1;
+        Ok(())
     }
 
-    /// To be called once for each `arrive`, however the poll ended.
-    pub fn leave(&mut self, token: &Token, ticket: Ticket, now: Instant) {
-        if self.polls.parked.remove(&ticket).is_none() {
-            self.polls.undecided.remove(&ticket);
-        }
+    /// To be called once for each `watch` that succeeded.
+    pub fn unwatch(&mut self, token: &Token, now: Instant) {
         let Some(entry) = self.entries.get_mut(token) else {
             return;
         };
-        entry.polls -= 1;
+        self.watchers -= 1;
+        entry.watchers -= 1;
         entry.last_left = Some(now);
-        if entry.polls == 0 && entry.subscription == Subscription::None {
-            self.entries.remove(token);
+        if entry.watchers == 0 {
+            self.checks
+                .extract_if(entry.check_ids(), |_, _| true)
+                .for_each(drop);
+            if entry.subscription == Subscription::None {
+                self.entries.remove(token);
+            }
         }
+    }
+
+    pub fn known(&self, token: &Token) -> Known {
+        match self.entries.get(token) {
+            Some(entry) if entry.subscription == Subscription::Confirmed => {
+                let current = entry.revision.clone().filter(|_| entry.is_current);
+                current.map_or(Known::Subscribed, Known::Current)
+            }
+            _ => Known::Nothing,
+        }
+    }
+
+    /// Has Redis asked whether a watched key holds `seen`. Yields `Ok` once that is current.
+    pub fn check(&mut self, token: &Token, seen: &Revision) -> oneshot::Receiver<Result<(), Miss>> {
+        let (result, checked) = oneshot::channel();
+        if let Some(entry) = self.entries.get_mut(token).filter(|_| self.is_connected) {
+            let id = CheckId {
+                entry: entry.born,
+                began: self.clock.advance(),
+            };
+            let seen = seen.clone();
+            self.checks.insert(id, Check { seen, result });
+            entry.queue_read(token, &mut self.urgent_reads);
+        }
+        checked
     }
 
     /// Takes the next keys to read. Send the command only after this, since it stamps them.
@@ -208,54 +193,48 @@ impl Registry {
         tokens.extend(take(&mut self.routine_reads, BATCH - tokens.len()));
         (!tokens.is_empty()).then(|| Reads {
             tokens,
-            sent: self.clock.tick(),
+            sent: self.clock.advance(),
         })
     }
 
-    pub fn on_reads(&mut self, reads: &Reads, revisions: Vec<Option<Revision>>, now: Instant) {
-        for (token, revision) in reads.tokens.iter().zip(revisions) {
-            self.on_read(token, revision, reads.sent, now);
-        }
+    /// Returns the changes that no notification has told of.
+    pub fn on_reads(&mut self, reads: &Reads, found: Vec<Option<Revision>>) -> Vec<Change> {
+        let keys = reads.tokens.iter().zip(found);
+        keys.filter_map(|(token, found)| self.on_read(token, found, reads.sent))
+            .collect()
     }
 
-    fn on_read(&mut self, token: &Token, revision: Option<Revision>, sent: Stamp, now: Instant) {
-        let Some(entry) = self.entries.get_mut(token) else {
-            return;
-        };
-        if entry.revision != revision {
-            self.polls.release(entry, Wake::Changed(now));
-            entry.revision = revision;
-        }
+    fn on_read(&mut self, token: &Token, found: Option<Revision>, sent: Stamp) -> Option<Change> {
+        let entry = self.entries.get_mut(token)?;
+        let replaced = entry
+            .revision
+            .take_if(|known| found.as_ref() != Some(known));
         entry.is_current = entry.subscription == Subscription::Confirmed && sent > entry.voided;
+        if entry.is_current && entry.revision.is_none() {
+            entry.revision = found.clone();
+        }
 
-        let matches = |poll: &Undecided| entry.revision.as_ref() == Some(&poll.seen);
-        let is_decided = |ticket: &Ticket, poll: &mut Undecided| {
-            if matches(poll) {
+        let matches = |check: &Check| found.as_ref() == Some(&check.seen);
+        let is_decided = |id: &CheckId, check: &mut Check| {
+            if matches(check) {
                 entry.is_current
             } else {
-                ticket.arrived < sent
+                id.began < sent
             }
         };
-        let decided: Vec<_> = self
-            .polls
-            .undecided
-            .extract_if(entry.tickets(), is_decided)
-            .collect();
-        for (ticket, poll) in decided {
-            if matches(&poll) {
-                self.polls.park(ticket, poll.verdict);
-            } else {
-                let miss = if entry.revision.is_some() {
-                    Miss::Different
-                } else {
-                    Miss::Absent
-                };
-                let _ = poll.verdict.send(Err(miss));
-            }
+        for (_, check) in self.checks.extract_if(entry.check_ids(), is_decided) {
+            let result = match found {
+                _ if matches(&check) => Ok(()),
+                Some(_) => Err(Miss::Different),
+                None => Err(Miss::Absent),
+            };
+            let _ = check.result.send(result);
         }
 
         // Only a key that was seen to match gets a subscription: a made-up token leaves nothing.
-        if self.polls.undecided(entry).any(matches) {
+        let mut open = self.checks.range(entry.check_ids());
+        if open.any(|(_, check)| matches(check)) {
+            entry.has_matched = true;
             match entry.subscription {
                 Subscription::None => {
                     entry.subscription = Subscription::Requested;
@@ -266,6 +245,10 @@ impl Registry {
                 Subscription::Confirmed => entry.queue_read(token, &mut self.urgent_reads),
             }
         }
+        replaced.map(|_| Change::Found {
+            token: token.clone(),
+            revision: found,
+        })
     }
 
     /// Takes the next change to make. Finish it before taking another.
@@ -287,7 +270,7 @@ impl Registry {
     }
 
     pub fn on_subscribed(&mut self, tokens: &[Token]) {
-        let now = self.clock.tick();
+        let now = self.clock.advance();
         for token in tokens {
             let Some(entry) = self.entries.get_mut(token) else {
                 continue;
@@ -295,30 +278,21 @@ impl Registry {
             self.subscriptions += 1;
             entry.subscription = Subscription::Confirmed;
             entry.void(now);
-            if self.polls.undecided(entry).next().is_some() {
+            if self.checks.range(entry.check_ids()).next().is_some() {
                 entry.queue_read(token, &mut self.urgent_reads);
-            } else if entry.polls > 0 {
+            } else if entry.watchers > 0 {
                 self.routine_reads.push_back(token.clone());
             }
         }
     }
 
-    /// Releases the key's polls and returns their number. The payload is never remembered:
-    /// GitLab sets and publishes in two commands, so notifications can arrive out of order.
-    pub fn on_notification(&mut self, token: &Token, payload: &Revision, now: Instant) -> usize {
-        let Some(entry) = self.entries.get_mut(token) else {
-            return 0;
-        };
-        entry.void(self.clock.tick());
-        let is_repeat = entry.revision.as_ref() == Some(payload);
-        self.polls.release(
-            entry,
-            if is_repeat {
-                Wake::Repeated
-            } else {
-                Wake::Changed(now)
-            },
-        )
+    /// A notification's payload is never taken for the key's value: GitLab sets and publishes in
+    /// two commands, so notifications can arrive out of order.
+    pub fn on_notification(&mut self, token: &Token) {
+        if let Some(entry) = self.entries.get_mut(token) {
+            entry.void(self.clock.advance());
+            entry.revision = None;
+        }
     }
 
     /// Drops the keys that no poll has wanted for `linger`, and reads the rest again, since expiry
@@ -330,7 +304,7 @@ impl Registry {
             if entry.subscription != Subscription::Confirmed {
                 return true;
             }
-            if entry.polls == 0 && entry.last_left.is_some_and(|left| now - left >= linger) {
+            if entry.watchers == 0 && entry.last_left.is_some_and(|left| now - left >= linger) {
                 self.subscriptions -= 1;
                 self.to_unsubscribe.push_back(token.clone());
                 return false;
@@ -341,7 +315,7 @@ impl Registry {
         self.entries.shrink_to(2 * self.entries.len());
     }
 
-    /// Voids everything known. Parked polls stay, to be checked once the link is back.
+    /// Voids everything known. Watched keys stay, to be read once the link is back.
     pub fn disconnect(&mut self) {
         self.is_connected = false;
         self.subscriptions = 0;
@@ -349,32 +323,23 @@ impl Registry {
         self.routine_reads = VecDeque::new();
         self.to_subscribe = VecDeque::new();
         self.to_unsubscribe = VecDeque::new();
-        for poll in mem::take(&mut self.polls.undecided).into_values() {
-            let _ = poll.verdict.send(Err(Miss::Unavailable));
-        }
+        self.checks.clear();
         self.entries.retain(|_, entry| {
             entry.subscription = Subscription::None;
             entry.is_current = false;
             entry.is_read_queued = false;
-            entry.polls > 0
+            entry.watchers > 0
         });
     }
 
-    /// Subscribes anew for the parked polls only. Any other may have a made-up token.
+    /// Subscribes anew, but not for a token that may be made up.
     pub fn connect(&mut self) {
         self.is_connected = true;
         for (token, entry) in &mut self.entries {
-            if self.polls.parked.range(entry.tickets()).next().is_some() {
+            if entry.has_matched {
                 entry.subscription = Subscription::Requested;
                 self.to_subscribe.push_back(token.clone());
             }
-        }
-    }
-
-    /// Releases every parked poll, when the link has been down for too long.
-    pub fn give_up(&mut self) {
-        for poll in mem::take(&mut self.polls.parked).into_values() {
-            let _ = poll.send(Wake::Lost);
         }
     }
 
@@ -386,8 +351,8 @@ impl Registry {
         !self.to_subscribe.is_empty() || !self.to_unsubscribe.is_empty()
     }
 
-    pub fn waiters(&self) -> usize {
-        self.polls.undecided.len() + self.polls.parked.len()
+    pub fn watchers(&self) -> usize {
+        self.watchers
     }
 
     pub fn subscriptions(&self) -> usize {

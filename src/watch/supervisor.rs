@@ -11,9 +11,11 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    Fault, Watcher,
+    fault::Fault,
     link::{Connected, Link, Notification},
+    queue_key::Change,
     registry::{BATCH, Registry, SubscriptionChange},
+    watcher::Watcher,
 };
 use crate::{config::RedisSettings, telemetry::Throttle};
 
@@ -21,26 +23,31 @@ const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// Short enough for several attempts within the gap that parked polls sit out.
 const LAST_RETRY: Duration = Duration::from_secs(1);
 /// While new subscriptions keep coming, they gather this long for each command. Their polls wait
-/// meanwhile, so it must stay well below [`super::PATIENCE`].
+/// meanwhile, so it must stay well below a check's patience.
 const GATHER: Duration = Duration::from_millis(300);
 /// After a quiet spell, this many commands go without gathering.
 const BURST: u32 = 20;
 
 type Never = Result<Infallible, Fault>;
 
+/// Is told of each change, in order, and returns the number of polls that it woke.
+pub type OnChange = Box<dyn Fn(Change) -> usize + Send + Sync>;
+
 pub struct Supervisor {
     watcher: Arc<Watcher>,
+    on_change: OnChange,
     settings: RedisSettings,
     complaints: Throttle,
 }
 
 impl Supervisor {
-    pub fn new(watcher: Arc<Watcher>, settings: RedisSettings) -> Self {
+    pub fn new(watcher: Arc<Watcher>, settings: RedisSettings, on_change: OnChange) -> Self {
         for cause in Fault::CAUSES {
             watcher.metrics.watch.faults.with_label_values(&[cause]);
         }
         Self {
             watcher,
+            on_change,
             settings,
             complaints: Throttle::default(),
         }
@@ -83,7 +90,7 @@ impl Supervisor {
         if let Ok(link) = timeout_at(lost + self.settings.max_gap, &mut reconnected).await {
             return link;
         }
-        self.watcher.with(Registry::give_up);
+        (self.on_change)(Change::Lost);
         reconnected.await
     }
 
@@ -140,15 +147,11 @@ impl Supervisor {
         let metrics = &self.watcher.metrics.watch;
         loop {
             let Notification { token, payload } = stream.next().await.ok_or(Fault::Closed)??;
-            let now = Instant::now();
-            let woken = self
-                .watcher
-                .with(|r| r.on_notification(&token, &payload, now));
             metrics.messages.inc();
-            metrics
-                .message_bytes
-                .inc_by(payload.as_bytes().len() as u64);
-            match woken {
+            let bytes = payload.as_bytes().len();
+            metrics.message_bytes.inc_by(bytes as u64);
+            self.watcher.with(|r| r.on_notification(&token));
+            match (self.on_change)(Change::Published { token, payload }) {
                 0 => metrics.dropped.inc(),
                 woken => metrics.delivered.inc_by(woken as u64),
             }
@@ -161,9 +164,9 @@ impl Supervisor {
             self.watcher.reads_queued.notified().await;
             if let Some(reads) = self.watcher.with(Registry::take_reads) {
                 let revisions = self.command(link.read(&reads.tokens)).await?;
-                let now = Instant::now();
-                self.watcher
-                    .with(|registry| registry.on_reads(&reads, revisions, now));
+                for change in self.watcher.with(|r| r.on_reads(&reads, revisions)) {
+                    (self.on_change)(change);
+                }
             }
         }
     }

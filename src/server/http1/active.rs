@@ -4,9 +4,11 @@ use std::{
     convert::Infallible,
     future::{pending, poll_fn},
     pin::Pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     task::Poll,
-    time::Duration,
 };
 
 use hyper::{
@@ -15,32 +17,33 @@ use hyper::{
     header::{CONNECTION, HeaderValue, TRANSFER_ENCODING},
     service::service_fn,
 };
-use hyper_util::rt::TokioTimer;
 use parking_lot::Mutex;
 
-use super::{answer, idle::Wait, tunnel};
+use super::{
+    idle::Wait,
+    tunnel,
+    warmth::{WARM, WhenFlushed},
+    write,
+};
 use crate::{
     server::{
-        connection::Connection,
-        router::{Arrival, Handled, Tunnel},
-        wire::Writes,
+        client::Client,
+        router::{Arrival, Routed, Tunnel},
+        traffic::Traffic,
     },
     telemetry::Refusal,
 };
 
-/// How long a connection stays in hyper in the hope of another request. hyper's header timeout
-/// measures it, since that is the only way to learn that hyper is between requests.
-const WARM: Duration = Duration::from_millis(100);
-
 pub enum Handoff {
     Idle,
     /// A poll was read whole, and its answer is now the caller's to write.
-    Poll(Box<Arrival>),
+    Poll(Arrival),
     Closed,
 }
 
-enum Stop {
-    Poll(Box<Arrival>),
+/// Why hyper gave the connection up.
+enum Release {
+    Poll(Arrival),
     Cooled,
     Ended(hyper::Result<()>),
 }
@@ -48,59 +51,62 @@ enum Stop {
 /// What the service leaves for the one who drives the connection.
 #[derive(Default)]
 struct Slots {
-    poll: Mutex<Option<Box<Arrival>>>,
+    poll: Mutex<Option<Arrival>>,
     tunnel: Mutex<Option<Box<Tunnel>>>,
     has_served: AtomicBool,
 }
 
-pub async fn serve(connection: &mut Connection, wait: &mut Wait) -> Handoff {
+pub async fn serve(client: &mut Client, wait: &mut Wait) -> Handoff {
     let slots = Slots::default();
-    let stop = drive(connection, &slots).await;
+    let release = drive(client, &slots).await;
     if slots.has_served.into_inner() {
         *wait = Wait::for_next_request();
     }
-    let server = &connection.shared.metrics.server;
-    match (stop, slots.tunnel.into_inner()) {
-        (Stop::Poll(arrival), _) => return Handoff::Poll(arrival),
-        (Stop::Cooled, _) => return Handoff::Idle,
-        (Stop::Ended(Ok(())), Some(tunnel)) => tunnel::serve(connection, *tunnel).await,
-        (Stop::Ended(Ok(())), None) => {}
-        (Stop::Ended(Err(error)), _) if error.is_parse_too_large() => {
+    let server = &client.context.process.metrics.server;
+    match (release, slots.tunnel.into_inner()) {
+        (Release::Poll(arrival), _) => return Handoff::Poll(arrival),
+        (Release::Cooled, _) => return Handoff::Idle,
+        (Release::Ended(Ok(())), Some(tunnel)) => tunnel::serve(client, *tunnel).await,
+        (Release::Ended(Ok(())), None) => {}
+        (Release::Ended(Err(error)), _) if error.is_parse_too_large() => {
             server.refuse(Refusal::HeaderSize)
         }
-        (Stop::Ended(Err(error)), _) if error.is_parse() => server.refuse(Refusal::Malformed),
+        (Release::Ended(Err(error)), _) if error.is_parse() => server.refuse(Refusal::Malformed),
         // A response that broke off must not look complete, as it might after a clean close.
-        (Stop::Ended(Err(_)), _) => return Handoff::Closed,
+        (Release::Ended(Err(_)), _) => return Handoff::Closed,
     }
-    connection.wire.close().await;
+    client.wire.close().await;
     Handoff::Closed
 }
 
-async fn drive(connection: &mut Connection, slots: &Slots) -> Stop {
-    let Connection {
-        wire, peer, shared, ..
-    } = connection;
-    let (peer, shared) = (&*peer, &**shared);
+async fn drive(client: &mut Client, slots: &Slots) -> Release {
+    let Client {
+        wire,
+        peer,
+        context,
+        ..
+    } = client;
+    let (peer, context, traffic) = (&*peer, &**context, &Arc::<Traffic>::default());
     let service = service_fn(|request: Request<Incoming>| async move {
         slots.has_served.store(true, Relaxed);
         let is_chunked = request.headers().contains_key(TRANSFER_ENCODING);
-        let mut response = match shared.router.handle(request, peer, shared).await {
-            Handled::Reply(response) => response,
+        let mut response = match context.router.route(request, peer).await {
+            Routed::Response(response) => response,
             // Only hyper knows if it had a length too, after which the connection must close
             // (RFC 9112, section 6.1). No runner sends these, so their weight does not matter.
-            Handled::Poll(arrival) if is_chunked => {
-                Box::pin(arrival.serve_in_place(&shared.router.polls)).await
+            Routed::Poll(arrival) if is_chunked => {
+                Box::pin(context.router.serve_in_place(arrival, traffic)).await
             }
-            Handled::Poll(arrival) => {
+            Routed::Poll(arrival) => {
                 *slots.poll.lock() = Some(arrival);
                 pending().await
             }
-            Handled::Upgrade(response, tunnel) => {
+            Routed::Upgrade(response, tunnel) => {
                 *slots.tunnel.lock() = Some(tunnel);
                 return Ok::<_, Infallible>(response);
             }
         };
-        if shared.lifecycle.is_draining() || peer.is_refused {
+        if context.process.lifecycle.is_draining() || peer.is_refused {
             response
                 .headers_mut()
                 .insert(CONNECTION, HeaderValue::from_static("close"));
@@ -108,30 +114,23 @@ async fn drive(connection: &mut Connection, slots: &Slots) -> Stop {
         Ok(response)
     });
 
-    let writes = Writes::default();
-    let mut hyper = answer::builder()
-        .timer(TokioTimer::new())
+    let mut hyper = write::builder()
+        .timer(WhenFlushed(traffic.clone()))
         .header_read_timeout(WARM)
-        .max_header_size(shared.header_bytes as usize)
-        .serve_connection(wire.lend(&writes, shared), service);
-    // Whatever hyper has buffered is lost when it is taken apart, so it must have flushed.
-    let stop = poll_fn(|cx| {
-        loop {
-            return match Pin::new(&mut hyper).poll(cx) {
-                Poll::Ready(Err(error)) if error.is_timeout() && writes.is_unflushed() => continue,
-                Poll::Ready(Err(error)) if error.is_timeout() => Poll::Ready(Stop::Cooled),
-                Poll::Ready(result) => Poll::Ready(Stop::Ended(result)),
-                Poll::Pending if writes.is_unflushed() => Poll::Pending,
-                Poll::Pending => slots
-                    .poll
-                    .lock()
-                    .take()
-                    .map_or(Poll::Pending, |poll| Poll::Ready(Stop::Poll(poll))),
-            };
-        }
+        .max_header_size(context.header_bytes as usize)
+        .serve_connection(context.lend(wire, traffic), service);
+    let release = poll_fn(|cx| match Pin::new(&mut hyper).poll(cx) {
+        Poll::Ready(Err(error)) if error.is_timeout() => Poll::Ready(Release::Cooled),
+        Poll::Ready(result) => Poll::Ready(Release::Ended(result)),
+        // Whatever hyper has buffered is lost when it is taken apart.
+        Poll::Pending if traffic.is_unflushed() => Poll::Pending,
+        Poll::Pending => match slots.poll.lock().take() {
+            Some(arrival) => Poll::Ready(Release::Poll(arrival)),
+            None => Poll::Pending,
+        },
     })
     .await;
     let read_ahead = hyper.into_parts().read_buf;
     wire.put_back(&read_ahead);
-    stop
+    release
 }

@@ -9,14 +9,20 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::answer;
+use super::write;
 use crate::{
     lifecycle::Phase,
-    server::{connection::Connection, router::Framing},
+    memory::Purpose,
+    server::{
+        client::Client,
+        router::{Framing, ResponseBody, refusal},
+        traffic::Traffic,
+    },
     telemetry::Refusal,
 };
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const ORDINARY_HEAD: usize = 4096;
 
 /// Lasts from one whole request to the next, however the bytes in between are dribbled.
 pub struct Wait {
@@ -45,60 +51,90 @@ impl Wait {
     }
 }
 
-pub enum Woken {
+pub enum Next {
     /// There are new bytes for hyper.
     Request,
     Http2,
     Closed,
 }
 
-pub async fn wait(connection: &mut Connection, wait: &mut Wait) -> Woken {
+pub async fn wait(client: &mut Client, wait: &mut Wait) -> Next {
     loop {
-        let Connection {
-            wire, shared, peer, ..
-        } = connection;
+        let Client {
+            wire,
+            context,
+            peer,
+            ..
+        } = client;
         let has_begun = !wire.unread.is_empty();
         if has_begun {
             wait.head_since.get_or_insert_with(Instant::now);
         }
-        let (deadline, refusal) = match wait.head_since {
-            Some(since) => (since + shared.timeouts.header, Refusal::HeaderTimeout),
-            None => (wait.since + shared.timeouts.idle, Refusal::IdleTimeout),
+        let (deadline, limit) = match wait.head_since {
+            Some(since) => (since + context.timeouts.header, Refusal::HeaderTimeout),
+            None => (wait.since + context.timeouts.idle, Refusal::IdleTimeout),
+        };
+        // Headers that never end must not pile up either.
+        let held = wire.unread.capacity();
+        let _memory = match context.process.budget.charge(Purpose::Lasting, held) {
+            None if held > ORDINARY_HEAD => {
+                context.process.metrics.server.refuse(Refusal::Memory);
+                let full = StatusCode::SERVICE_UNAVAILABLE;
+                Box::pin(refuse(
+                    client,
+                    full,
+                    "the headers are large, and memory is scarce",
+                ))
+                .await;
+                return Next::Closed;
+            }
+            memory => memory,
         };
         // A client that always has one more byte to send must not outrun the timeout or the drain.
         let may_read = !has_begun
-            || (Instant::now() < deadline && !shared.lifecycle.has_reached(Phase::Finishing));
+            || (Instant::now() < deadline
+                && !context.process.lifecycle.has_reached(Phase::Finishing));
         select! {
             biased;
-            () = shared.admission.evicted(wait.since), if !peer.is_refused => return Woken::Closed,
+            () = context.admission.evicted(wait.since), if !peer.is_refused => return Next::Closed,
             is_open = wire.fill(), if may_read => if !is_open {
-                return Woken::Closed;
+                return Next::Closed;
             },
-            () = shared.lifecycle.reached(Phase::Finishing) => return Woken::Closed,
+            () = context.process.lifecycle.reached(Phase::Finishing) => {
+                // A starved runtime may not have heard yet of a request that came in time.
+                if has_begun || !wire.stream.is_readable() || !wire.fill().await {
+                    return Next::Closed;
+                }
+            }
             () = sleep_until(deadline) => {
-                shared.metrics.server.refuse(refusal);
+                context.process.metrics.server.refuse(limit);
                 break;
             }
         }
         match &wire.unread {
-            bytes if wait.is_first && bytes.starts_with(HTTP2_PREFACE) => return Woken::Http2,
+            bytes if wait.is_first && bytes.starts_with(HTTP2_PREFACE) => return Next::Http2,
             bytes if wait.is_first && HTTP2_PREFACE.starts_with(bytes) => {}
-            _ => return Woken::Request,
+            _ => return Next::Request,
         }
     }
-    if !connection.wire.unread.is_empty() {
-        Box::pin(time_out(connection)).await;
+    if !client.wire.unread.is_empty() {
+        Box::pin(refuse(
+            client,
+            StatusCode::REQUEST_TIMEOUT,
+            "the headers took too long",
+        ))
+        .await;
     }
-    Woken::Closed
+    Next::Closed
 }
 
-async fn time_out(connection: &mut Connection) {
-    let refusal =
-        crate::server::router::refusal(StatusCode::REQUEST_TIMEOUT, "the headers took too long");
-    if answer::through_hyper(connection, Framing::CLOSE, refusal)
-        .await
-        .is_ok()
-    {
-        connection.wire.close().await;
+async fn refuse(client: &mut Client, status: StatusCode, problem: &str) {
+    let (response, traffic) = (
+        ResponseBody::whole(refusal(status, problem), None),
+        Traffic::default(),
+    );
+    let written = write::through_hyper(client, Framing::CLOSE, response, &traffic).await;
+    if written.is_ok() {
+        client.wire.close().await;
     }
 }

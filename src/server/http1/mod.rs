@@ -4,68 +4,60 @@
 //! one only while it is [`active`]. An [`idle`] or [`parked`] connection is a bare stream.
 
 mod active;
-mod answer;
 mod idle;
 mod parked;
 mod tunnel;
+mod warmth;
+mod write;
 
 use std::mem;
 
 use self::{
     active::Handoff,
-    idle::{Wait, Woken},
-    parked::After,
+    idle::{Next, Wait},
 };
-use super::{connection::Connection, router::Arrival};
+use super::{client::Client, router::Arrival};
 
 #[derive(PartialEq)]
-pub enum End {
+pub enum Ending {
     Closed,
     /// The client opened with HTTP/2's preface, which is still unread.
     Http2,
 }
 
-impl End {
-    pub fn is_http2(&self) -> bool {
-        *self == Self::Http2
-    }
-}
-
-pub async fn serve(connection: &mut Connection) -> End {
+pub async fn serve(client: &mut Client) -> Ending {
     let mut is_first = true;
     loop {
-        let arrival = match until_poll(connection, is_first).await {
+        let arrival = match Box::pin(until_poll(client, mem::take(&mut is_first))).await {
             Ok(arrival) => arrival,
-            Err(end) => return end,
+            Err(ending) => return ending,
         };
-        is_first = false;
-        match parked::serve(connection, arrival).await {
-            After::KeepAlive => {}
-            After::Close => return End::Closed,
+        if parked::serve(client, arrival).await.is_break() {
+            return Ending::Closed;
         }
     }
 }
 
 /// Goes back and forth between idle and active, until a poll is read or the connection ends.
-async fn until_poll(connection: &mut Connection, is_first: bool) -> Result<Box<Arrival>, End> {
+async fn until_poll(client: &mut Client, is_first: bool) -> Result<Arrival, Ending> {
     let mut wait = if is_first {
         Wait::for_first_request()
     } else {
         Wait::for_next_request()
     };
-    let mut is_pipelined = !is_first && !connection.wire.unread.is_empty();
+    let mut is_pipelined = !is_first && !client.wire.unread.is_empty();
     loop {
         if !mem::take(&mut is_pipelined) {
-            match idle::wait(connection, &mut wait).await {
-                Woken::Request => {}
-                Woken::Http2 => return Err(End::Http2),
-                Woken::Closed => return Err(End::Closed),
+            match idle::wait(client, &mut wait).await {
+                Next::Request => {}
+                Next::Http2 => return Err(Ending::Http2),
+                Next::Closed => return Err(Ending::Closed),
             }
         }
-        match Box::pin(active::serve(connection, &mut wait)).await {
+        match Box::pin(active::serve(client, &mut wait)).await {
             Handoff::Idle => {}
             Handoff::Poll(arrival) => return Ok(arrival),
-            Handoff::Closed => return Err(End::Closed),
+            Handoff::Closed => return Err(Ending::Closed),
         }
     }
 }

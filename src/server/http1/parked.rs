@@ -1,61 +1,60 @@
 //! A connection whose poll has been read: a bare stream, until the poll has its answer.
 
+use std::{ops::ControlFlow, sync::Arc};
+
+use futures_util::FutureExt;
 use hyper::{HeaderMap, StatusCode};
 use tokio::{io::AsyncWriteExt, task::yield_now};
 
-use super::answer;
+use super::write;
 use crate::{
     net::Stream,
-    poll::{Answer, Outcome},
+    poll::Answer,
     server::{
-        connection::Connection,
-        router::{Arrival, Framing, PollReply},
+        client::Client,
+        router::{Arrival, Framing, ResponseBody},
     },
     telemetry::Record,
 };
 
-pub enum After {
-    KeepAlive,
-    Close,
-}
-
-/// `arrival` stays in its box, which would be kept to the end even if it were emptied.
-pub async fn serve(connection: &mut Connection, mut arrival: Box<Arrival>) -> After {
-    let polls = &connection.shared.router.polls;
-    let answer = polls.serve(arrival.poll, &mut connection.wire).await;
-    arrival.record.outcome = Some(answer.outcome().label());
-    if answer.outcome() == Outcome::RunnerLeft {
-        return After::Close;
-    }
-    Box::pin(reply(
-        connection,
-        answer,
-        arrival.framing,
-        &mut arrival.record,
-    ))
-    .await
+/// Breaks if the connection is to be closed.
+pub async fn serve(client: &mut Client, mut arrival: Arrival) -> ControlFlow<()> {
+    let polls = &client.context.router.polls;
+    let answer = polls
+        .serve(arrival.poll, &mut arrival.record, &mut client.wire)
+        .await;
+    Box::pin(reply(client, answer, arrival.framing, arrival.record)).await
 }
 
 async fn reply(
-    connection: &mut Connection,
+    client: &mut Client,
     answer: Answer,
     mut framing: Framing,
-    record: &mut Record,
-) -> After {
-    let is_draining = connection.shared.lifecycle.is_draining();
+    mut record: Box<Record>,
+) -> ControlFlow<()> {
+    let is_draining = client.context.process.lifecycle.is_draining();
     framing.keeps_alive &= !is_draining;
-    let written = if let Answer::Empty(_) = answer {
-        record.answered(StatusCode::NO_CONTENT, &HeaderMap::new());
-        answer::no_content(connection, framing).await
-    } else {
-        let PollReply { response, job } = answer.into();
-        record.answered(response.status(), response.headers());
-        record.written_bytes = response.body().len() as u64;
-        let written = answer::through_hyper(connection, framing, response).await;
-        if let (Ok(()), Some(job)) = (&written, job) {
-            job.delivered();
+    let (written, record) = match answer {
+        Answer::Nobody => return ControlFlow::Break(()),
+        // A write to a closed socket succeeds. Unwritten, the job can still be handed back.
+        _ if answer.has_job() && client.wire.stream.has_hung_up() => {
+            return ControlFlow::Break(());
         }
-        written
+        Answer::NoJob => {
+            record.answered(StatusCode::NO_CONTENT, &HeaderMap::new());
+            (write::no_job(client, framing).await, Some(record))
+        }
+        Answer::Recall(recall) => {
+            record.answered(StatusCode::TEMPORARY_REDIRECT, &HeaderMap::new());
+            (write::recall(client, framing, recall).await, Some(record))
+        }
+        answer => {
+            let (root, traffic) = (&client.context.router.root, Arc::default());
+            let mut response = ResponseBody::of_answer(answer, record, root, &traffic);
+            let record = response.body_mut().take_record();
+            let writing = write::through_hyper(client, framing, response, &traffic);
+            (Box::pin(writing).await, record)
+        }
     };
 
     if is_draining {
@@ -63,16 +62,16 @@ async fn reply(
         yield_now().await;
     }
 
-    let wire = &mut connection.wire;
-    match written {
-        Ok(()) if framing.keeps_alive => return After::KeepAlive,
-        Ok(()) if !wire.unread.is_empty() => wire.close().await,
+    let wire = &mut client.wire;
+    match (written, record) {
+        (Ok(()), _) if framing.keeps_alive => return ControlFlow::Continue(()),
+        (Ok(()), _) if !wire.unread.is_empty() => Box::pin(wire.close()).await,
         // The wire was being read until now, so nothing is left in it to cause a reset.
-        Ok(()) if matches!(wire.stream, Stream::Tls(_)) => {
-            let _ = futures_util::FutureExt::now_or_never(wire.stream.shutdown());
+        (Ok(()), _) if matches!(wire.stream, Stream::Tls(_)) => {
+            let _ = wire.stream.shutdown().now_or_never();
         }
-        Ok(()) => {}
-        Err(_) => record.abandoned(),
+        (Err(_), Some(mut record)) => record.abandoned(),
+        _ => {}
     }
-    After::Close
+    ControlFlow::Break(())
 }

@@ -8,28 +8,29 @@ use tokio::{
 
 use crate::{
     lifecycle::Phase,
-    server::{connection::Connection, router::Tunnel, wire::Writes},
+    server::{client::Client, router::Tunnel, traffic::Traffic},
     telemetry::Held,
 };
 
 /// A tunnel has no end to wait for, so the drain closes it along with the listeners.
 pub async fn serve(
-    connection: &mut Connection,
+    client: &mut Client,
     Tunnel {
         upstream,
         mut record,
+        memory: _memory,
     }: Tunnel,
 ) {
-    let Connection { wire, shared, .. } = connection;
-    let _open = Held::new(&shared.metrics.server.tunnels);
+    let Client { wire, context, .. } = client;
+    let _open = Held::new(&context.process.metrics.server.tunnels);
     let (mut from_upstream, mut to_upstream) = split(TokioIo::new(upstream));
-    let writes = Writes::default();
-    let (mut from_client, mut to_client) = split(wire.lend(&writes, shared).into_inner());
+    let traffic = Traffic::default();
+    let (mut from_client, mut to_client) = split(context.lend(wire, &traffic).into_inner());
     // WebSocket has no use for a half-closed connection, so either side's end is the end.
     select! {
         () = relay(&mut from_client, &mut to_upstream, &mut record.read_bytes) => {}
         () = relay(&mut from_upstream, &mut to_client, &mut record.written_bytes) => {}
-        () = shared.lifecycle.reached(Phase::Closing) => {}
+        () = context.process.lifecycle.reached(Phase::Closing) => {}
     }
 }
 

@@ -2,7 +2,7 @@
 
 mod stall;
 
-use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, error::Error, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use hyper::{Request, Response, body::Incoming, server::conn::http2::Builder, service::service_fn};
@@ -12,16 +12,21 @@ use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep},
 };
+use tracing::warn;
 
 use self::stall::{Sending, Watchdog};
 use super::{
-    connection::{Connection, Shared},
-    router::{Handled, Peer, Reply},
-    wire::Writes,
+    client::{Client, Context},
+    router::{Peer, ResponseBody, Routed},
+    traffic::Traffic,
 };
 use crate::{lifecycle::Phase, telemetry::Refusal};
 
 const MOST_STREAMS: u32 = 2048;
+/// Streams that the client has reset before they were taken up, and streams that were malformed.
+/// A balancer has many of the first after a pause, and collects the second from all its clients.
+const MOST_UNSEEN_RESETS: usize = 2 * MOST_STREAMS as usize;
+const MOST_MALFORMED: usize = 16_384;
 const STREAM_WINDOW: u32 = 512 * 1024;
 /// Several streams' worth, so that one stalled upload does not block the polls beside it.
 const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
@@ -31,8 +36,9 @@ const QUIET_STEP: Duration = Duration::from_millis(250);
 
 /// What the streams of one connection share.
 struct Streams {
-    shared: Arc<Shared>,
+    context: Arc<Context>,
     peer: Peer,
+    traffic: Arc<Traffic>,
     /// Each open stream holds a receiver.
     open: watch::Sender<()>,
     started: Notify,
@@ -40,62 +46,67 @@ struct Streams {
     retire: Notify,
 }
 
-enum End {
+enum Closing {
     /// Everything is written, but some of it may still be in the kernel.
     Finished,
     Dropped,
 }
 
-pub async fn serve(connection: &mut Connection) {
-    if let End::Finished = drive(connection).await {
+pub async fn serve(client: &mut Client) {
+    if let Closing::Finished = drive(client).await {
         // A client sends window updates as it reads. On a closed socket the first would draw a
         // reset, which discards the rest of the response.
-        let limit = connection.shared.timeouts.stall;
-        connection.wire.linger(QUIET, limit).await;
+        let limit = client.context.timeouts.stall;
+        client.wire.linger(QUIET, limit).await;
     }
 }
 
-async fn drive(connection: &mut Connection) -> End {
-    let Connection {
-        wire, peer, shared, ..
-    } = connection;
+async fn drive(client: &mut Client) -> Closing {
+    let Client {
+        wire,
+        peer,
+        context,
+        ..
+    } = client;
     let streams = Arc::new(Streams {
-        shared: shared.clone(),
+        context: context.clone(),
         peer: *peer,
+        traffic: Arc::default(),
         open: watch::Sender::new(()),
         started: Notify::new(),
         retire: Notify::new(),
     });
-    let writes = Writes::default();
     let mut hyper = pin!(
-        Builder::new(Watchdog(shared.clone()))
+        Builder::new(Watchdog(context.clone()))
             .timer(TokioTimer::new())
             .max_concurrent_streams(MOST_STREAMS)
-            .max_header_list_size(shared.header_bytes)
+            .max_pending_accept_reset_streams(MOST_UNSEEN_RESETS)
+            .max_local_error_reset_streams(MOST_MALFORMED)
+            .max_header_list_size(context.header_bytes)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .serve_connection(
-                wire.lend(&writes, shared),
+                context.lend(wire, &streams.traffic),
                 service_fn(|request| streams.clone().serve(request))
             )
     );
-    let end = |result: hyper::Result<()>| result.map_or(End::Dropped, |()| End::Finished);
+    let end = |result| streams.ending(result);
 
     let is_evicted = select! {
         result = &mut hyper => return end(result),
         is_evicted = streams.idle_too_long() => is_evicted,
         () = streams.retire.notified() => false,
-        () = shared.lifecycle.reached(Phase::Closing) => false,
+        () = context.process.lifecycle.reached(Phase::Closing) => false,
     };
     hyper.as_mut().graceful_shutdown();
     if is_evicted {
         let _goaway = hyper.now_or_never();
-        return End::Dropped;
+        return Closing::Dropped;
     }
     select! {
         result = hyper => end(result),
         // hyper would wait for ever on a peer that never acknowledges the GOAWAY.
-        () = streams.silence(&writes) => End::Dropped,
+        () = streams.silence() => Closing::Dropped,
     }
 }
 
@@ -109,32 +120,56 @@ impl Streams {
         // Boxed, so that the stream of a parked poll does not keep the room that these took.
         let request = Box::new(request);
         async move {
-            let Self { shared, peer, .. } = &*self;
-            let handled = Box::pin(shared.router.handle(*{ request }, peer, shared)).await;
-            let arrival = match handled {
-                Handled::Reply(response) | Handled::Upgrade(response, _) => {
+            let router = &self.context.router;
+            let arrival = match Box::pin(router.route(*{ request }, &self.peer)).await {
+                Routed::Response(response) | Routed::Upgrade(response, _) => {
                     return Ok(self.finish(response, open));
                 }
-                Handled::Poll(arrival) => arrival,
+                Routed::Poll(arrival) => arrival,
             };
-            let response = arrival.serve_in_place(&shared.router.polls).await;
+            let response = router.serve_in_place(arrival, &self.traffic).await;
             Ok(self.finish(response, open))
         }
     }
 
-    fn finish(&self, response: Response<Reply>, open: watch::Receiver<()>) -> Response<Sending> {
-        if self.shared.lifecycle.is_draining() || self.peer.is_refused {
+    fn finish(
+        &self,
+        response: Response<ResponseBody>,
+        open: watch::Receiver<()>,
+    ) -> Response<Sending> {
+        if self.context.process.lifecycle.is_draining() || self.peer.is_refused {
             self.retire.notify_one();
         }
         response.map(|body| Sending::new(body, open))
     }
 
+    fn ending(&self, result: hyper::Result<()>) -> Closing {
+        let Err(error) = result else {
+            return Closing::Finished;
+        };
+        let cause = error
+            .source()
+            .and_then(|cause| cause.downcast_ref::<h2::Error>());
+        let is_flood = |cause: &&h2::Error| cause.reason() == Some(h2::Reason::ENHANCE_YOUR_CALM);
+        if let Some(cause) = cause.filter(is_flood) {
+            self.context
+                .process
+                .metrics
+                .server
+                .refuse(Refusal::StreamResets);
+            if let Some(suppressed) = self.context.complaints.admit("stream resets") {
+                warn!(error = %cause, suppressed, "closed an HTTP/2 connection for its flood of resets");
+            }
+        }
+        Closing::Dropped
+    }
+
     /// Resolves when no stream has been open, and nothing written or waiting to be, for [`QUIET`].
-    async fn silence(&self, writes: &Writes) {
+    async fn silence(&self) {
         let mut since = Instant::now();
         while since.elapsed() < QUIET {
             sleep(QUIET_STEP).await;
-            if writes.have_moved() || writes.is_unflushed() || !self.open.is_closed() {
+            if self.traffic.has_moved() || self.traffic.is_unflushed() || !self.open.is_closed() {
                 since = Instant::now();
             }
         }
@@ -144,11 +179,18 @@ impl Streams {
     async fn idle_too_long(&self) -> bool {
         loop {
             self.open.closed().await;
+            // The end of a response may be waiting for room in the socket.
+            while self.traffic.is_unflushed() {
+                sleep(QUIET_STEP).await;
+            }
+            if !self.open.is_closed() {
+                continue;
+            }
             select! {
                 () = self.started.notified() => {}
-                () = self.shared.admission.evicted(Instant::now()), if !self.peer.is_refused => return true,
-                () = sleep(self.shared.timeouts.idle) => {
-                    self.shared.metrics.server.refuse(Refusal::IdleTimeout);
+                () = self.context.admission.evicted(Instant::now()), if !self.peer.is_refused => return true,
+                () = sleep(self.context.timeouts.idle) => {
+                    self.context.process.metrics.server.refuse(Refusal::IdleTimeout);
                     return false;
                 }
             }

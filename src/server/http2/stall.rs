@@ -9,21 +9,21 @@ use std::{
     future::poll_fn,
     pin::Pin,
     sync::Arc,
-    task::{Context, Poll, ready},
+    task::{self, Poll, ready},
 };
 
-use bytes::Bytes;
 use hyper::{
     body::{Body, Frame, SizeHint},
     rt::Executor,
 };
 use tokio::{
-    sync::watch,
+    sync::{oneshot, watch},
     time::{Instant, sleep_until},
 };
+use tower::BoxError;
 
 use crate::{
-    server::{connection::Shared, router::Reply},
+    server::{client::Context, router::ResponseBody, traffic::Chunk},
     telemetry::Refusal,
 };
 
@@ -32,23 +32,27 @@ tokio::task_local! {
     static CLIENTS_TURN: Cell<Option<Instant>>;
 }
 
+fn set_clients_turn(is_clients_turn: bool) {
+    CLIENTS_TURN.with(|since| since.set(is_clients_turn.then(Instant::now)));
+}
+
 /// Runs each stream in a task, and drops one that stalls, which resets it.
 #[derive(Clone)]
-pub struct Watchdog(pub Arc<Shared>);
+pub struct Watchdog(pub Arc<Context>);
 
 impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Watchdog {
     fn execute(&self, stream: F) {
-        let (shared, mut stream, mut timer) = (self.0.clone(), Box::pin(stream), None);
+        let (context, mut stream, mut timer) = (self.0.clone(), Box::pin(stream), None);
         let watched = poll_fn(move |cx| {
             if stream.as_mut().poll(cx).is_pending() {
                 let Some(since) = CLIENTS_TURN.with(Cell::get) else {
                     return Poll::Pending;
                 };
-                let deadline = since + shared.timeouts.stall;
+                let deadline = since + context.timeouts.stall;
                 let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
                 timer.as_mut().reset(deadline);
                 ready!(timer.as_mut().poll(cx));
-                shared.metrics.server.refuse(Refusal::StallTimeout);
+                context.process.metrics.server.refuse(Refusal::StallTimeout);
             }
             Poll::Ready(())
         });
@@ -57,37 +61,53 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Watchdog {
 }
 
 /// The body of a response on a stream that a [`Watchdog`] runs.
+///
+/// It yields a chunk only once the one before is written, and ends only after its last. hyper
+/// would otherwise queue the end of the response and forget the stream, which could then neither
+/// time out nor keep its connection from being taken for idle.
 pub struct Sending {
-    reply: Reply,
+    body: Box<ResponseBody>,
+    unwritten: Option<oneshot::Receiver<()>>,
     /// Counts the stream as open until the body is done.
     _open: watch::Receiver<()>,
 }
 
 impl Sending {
-    pub fn new(reply: Reply, open: watch::Receiver<()>) -> Self {
-        CLIENTS_TURN.with(|since| since.set(Some(Instant::now())));
-        Self { reply, _open: open }
+    pub fn new(body: ResponseBody, open: watch::Receiver<()>) -> Self {
+        set_clients_turn(true);
+        Self {
+            body: Box::new(body),
+            unwritten: None,
+            _open: open,
+        }
     }
 }
 
 impl Body for Sending {
-    type Data = Bytes;
-    type Error = hyper::Error;
+    type Data = Chunk;
+    type Error = BoxError;
 
     fn poll_frame(
         mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = Pin::new(&mut self.reply).poll_frame(cx);
-        CLIENTS_TURN.with(|since| since.set(frame.is_ready().then(Instant::now)));
+        cx: &mut task::Context<'_>,
+    ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
+        if let Some(unwritten) = &mut self.unwritten {
+            let _ = ready!(Pin::new(unwritten).poll(cx));
+            self.unwritten = None;
+        }
+        let mut frame = Pin::new(&mut *self.body).poll_frame(cx);
+        set_clients_turn(frame.is_ready());
+        if let Poll::Ready(Some(Ok(frame))) = &mut frame {
+            self.unwritten = frame.data_mut().map(Chunk::receipt);
+        }
         frame
     }
 
     fn is_end_stream(&self) -> bool {
-        self.reply.is_end_stream()
+        self.unwritten.is_none() && self.body.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.reply.size_hint()
+        self.body.size_hint()
     }
 }

@@ -11,11 +11,13 @@ use listenfd::ListenFd;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, UnixListener};
 
-use super::{BACKLOG, Listener, Listening, SocketFile};
+use super::{
+    setup::Setup,
+    socket::{BACKLOG, Listener, Listening},
+    socket_file::SocketFile,
+};
 use crate::{
-    ConfigError,
-    config::{Address, ListenAddr},
-    server::parts::Door,
+    config::{Address, ConfigError, ListenAddr},
     telemetry::Throttle,
 };
 
@@ -41,11 +43,11 @@ impl Binder {
     pub fn bind(
         &mut self,
         setting: &str,
-        doors: &[Arc<Door>],
+        setups: &[Arc<Setup>],
     ) -> Result<Vec<Listener>, ConfigError> {
         let mut listeners = Vec::new();
-        for door in doors {
-            listeners.extend(self.open(door).map_err(|error| {
+        for setup in setups {
+            listeners.extend(self.open(setup).map_err(|error| {
                 let advice = match error.kind() {
                     io::ErrorKind::AddrInUse => {
                         "; stop what listens there, or choose a free address"
@@ -53,7 +55,7 @@ impl Binder {
                     io::ErrorKind::AddrNotAvailable => "; choose an address of this host",
                     _ => "",
                 };
-                let addr = &door.settings.addr;
+                let addr = &setup.settings.addr;
                 ConfigError::new(
                     setting,
                     format_args!("cannot listen on {addr}: {error}{advice}"),
@@ -63,17 +65,17 @@ impl Binder {
         Ok(listeners)
     }
 
-    fn open(&mut self, door: &Arc<Door>) -> io::Result<Vec<Listener>> {
+    fn open(&mut self, setup: &Arc<Setup>) -> io::Result<Vec<Listener>> {
         let listener = |socket, file| {
-            let (door, complaints) = (door.clone(), Throttle::default());
+            let (setup, complaints) = (setup.clone(), Throttle::default());
             io::Result::Ok(Listener {
                 socket: register(socket)?,
                 file,
-                door,
+                setup,
                 complaints,
             })
         };
-        match &door.settings.addr {
+        match &setup.settings.addr {
             ListenAddr::Bind(Address::Tcp { host, port }) => {
                 // IPv4 first, so that `localhost` is where most clients look for it.
                 let addr = (host.as_str(), *port).to_socket_addrs()?.min();
@@ -83,7 +85,8 @@ impl Binder {
                 )?])
             }
             ListenAddr::Bind(Address::Unix(path)) => {
-                let (socket, file) = SocketFile::bind(path, door.settings.socket_mode)?;
+                let (socket, file) = SocketFile::bind(path, setup.settings.socket_mode)?;
+                socket.listen(BACKLOG)?;
                 Ok(vec![listener(socket, Some(file))?])
             }
             ListenAddr::Systemd(name) => self

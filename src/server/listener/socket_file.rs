@@ -9,7 +9,6 @@ use std::{
 
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::BACKLOG;
 use crate::config::SocketMode;
 
 pub struct SocketFile {
@@ -30,11 +29,10 @@ impl SocketFile {
             path: path.into(),
             created: fs::symlink_metadata(path)?,
         };
-        // Before listening, so that nobody connects under looser permissions.
+        // Before the caller listens, so that nobody connects under looser permissions.
         if let Some(SocketMode(mode)) = mode {
             fs::set_permissions(path, Permissions::from_mode(mode))?;
         }
-        socket.listen(BACKLOG)?;
         Ok((socket, file))
     }
 }

@@ -1,11 +1,11 @@
 //! Receiving the body of a poll, within its limits.
 
-use std::net::IpAddr;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use hyper::{
-    Response, StatusCode, Version,
-    body::Incoming,
+    Response, StatusCode,
+    body::{Body, Incoming},
     header::{CONNECTION, HeaderValue},
     http::request,
 };
@@ -14,105 +14,77 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{Handled, Peer, PollReply, Reply, refusal, reply::no_content};
+use super::{
+    response::{ResponseBody, empty, refusal},
+    routed::{Arrival, Framing, Routed},
+};
 use crate::{
     lifecycle::Phase,
-    poll::{self, BodyError, Outcome, Poll, Polls, WatchedByHyper},
-    server::connection::Shared,
-    telemetry::{Held, Record, Refusal},
+    memory::{Charge, Purpose},
+    poll::{self, BodyError, Poll, Sender},
+    process::Process,
+    server::admission::Admission,
+    telemetry::{Directory, Held, Outcome, Record, Refusal, WorkhorseStatus},
     upstream::headers,
 };
 
-/// A poll that is read whole.
-pub struct Arrival {
-    pub poll: Box<Poll>,
-    pub record: Record,
+/// hyper's buffers, while it waits for the body.
+const READING_BYTES: usize = 24 * 1024;
+/// A poll's own state while it waits at the gate.
+const FORWARDING_BYTES: usize = 4 * 1024;
+/// A runner's poll has under 2 KiB, or under 4 with a session server's certificate.
+const ORDINARY_BYTES: usize = 8 * 1024;
+
+pub struct Intake {
+    pub admission: Arc<Admission>,
+    pub directory: Arc<Directory>,
+    pub process: Process,
+    pub timeout: Duration,
+}
+
+/// How a poll came.
+pub struct Envelope {
     pub framing: Framing,
+    pub sender: Sender,
+    /// Its connection is past the limit.
+    pub is_refused: bool,
+    /// An HTTP/2 stream has no descriptor to give back.
+    pub is_stream: bool,
 }
 
-impl Arrival {
-    /// Serves the poll inside hyper, which drops this future if the runner leaves.
-    pub async fn serve_in_place(mut self: Box<Self>, polls: &Polls) -> Response<Reply> {
-        self.record.outcome = Some(Outcome::RunnerLeft.label());
-        let answer = polls.serve(self.poll, &mut WatchedByHyper).await;
-        self.record.outcome = Some(answer.outcome().label());
-        Reply::of_poll(answer.into(), self.record)
-    }
-}
-
-/// What an HTTP/1 answer must know of its request, which is gone by the time it is written.
-#[derive(Clone, Copy)]
-pub struct Framing {
-    pub is_http10: bool,
-    pub keeps_alive: bool,
-}
-
-impl Framing {
-    pub const CLOSE: Self = Self {
-        is_http10: false,
-        keeps_alive: false,
-    };
-
-    /// RFC 9112, section 9.3.
-    fn of(head: &request::Parts) -> Self {
-        let says = |option| headers::lists(&head.headers, CONNECTION, option);
-        let is_http10 = head.version == Version::HTTP_10;
-        Self {
-            is_http10,
-            keeps_alive: !says("close") && (!is_http10 || says("keep-alive")),
-        }
-    }
-}
-
-pub struct Intake<'a> {
-    framing: Framing,
-    client: Option<IpAddr>,
-    is_refused: bool,
-    is_evictable: bool,
-    shared: &'a Shared,
-}
-
-impl<'a> Intake<'a> {
-    /// Takes `head` as the client sent it.
-    pub fn new(
-        head: &request::Parts,
-        client: Option<IpAddr>,
-        peer: &Peer,
-        shared: &'a Shared,
-    ) -> Self {
-        // An HTTP/2 stream has no descriptor to give back.
-        let is_evictable = !peer.is_refused && head.version != Version::HTTP_2;
-        Self {
-            framing: Framing::of(head),
-            client,
-            is_refused: peer.is_refused,
-            is_evictable,
-            shared,
-        }
-    }
-
+impl Intake {
     /// Takes `head` as prepared for the upstream.
-    pub async fn read(self, head: request::Parts, body: Incoming, mut record: Record) -> Handled {
-        let Shared {
-            metrics,
-            lifecycle,
-            admission,
-            timeouts,
-            ..
-        } = self.shared;
+    pub async fn read(
+        &self,
+        head: request::Parts,
+        body: Incoming,
+        envelope: Envelope,
+        mut record: Box<Record>,
+    ) -> Routed {
+        let Process {
+            metrics, lifecycle, ..
+        } = &self.process;
+        let no_job = || empty(StatusCode::NO_CONTENT);
+        let Some(mut memory) = self.charge(&head, &body, &envelope) else {
+            metrics.server.refuse(Refusal::Memory);
+            return turn_away(no_job(), Outcome::Refused, record);
+        };
         let _reading = Held::new(&metrics.poll.reading);
         let refuse = |cause, status, problem| {
             metrics.server.refuse(cause);
             refusal(status, problem)
         };
+        let is_evictable = !envelope.is_refused && !envelope.is_stream;
         let response = select! {
             biased;
             body = poll::read_body(body) => match body {
-                Ok(_) if self.is_refused => return self.turn_away(no_content(), Outcome::Refused, record),
+                Ok(_) if envelope.is_refused => return turn_away(no_job(), Outcome::Refused, record),
                 Ok(body) => {
                     record.read_bytes = body.len() as u64;
-                    let (poll, framing) = (Poll::new(head, body, self.client), self.framing);
-                    return Handled::Poll(Box::new(Arrival { poll, record, framing }));
+                    memory.shrink_to(headers::weight(&head) + body.len() + FORWARDING_BYTES);
+                    let poll = Poll::new(head, body, envelope.sender, memory);
+                    record.visit = poll.visit(&self.directory);
+                    return Routed::Poll(Arrival { poll, record, framing: envelope.framing });
                 }
                 Err(BodyError::TooLarge) => {
                     refuse(Refusal::PollBodySize, StatusCode::PAYLOAD_TOO_LARGE, "the limit is 32 KiB")
@@ -122,31 +94,47 @@ impl<'a> Intake<'a> {
                 }
             },
             () = lifecycle.reached(Phase::Finishing) => {
-                return self.turn_away(no_content(), Outcome::Drained, record);
+                return turn_away(no_job(), Outcome::Drained, record);
             }
-            () = admission.evicted(Instant::now()), if self.is_evictable => {
+            () = self.admission.evicted(Instant::now()), if is_evictable => {
                 refusal(StatusCode::REQUEST_TIMEOUT, "the body is slow, and connections are scarce")
             }
-            () = sleep(timeouts.poll_body) => {
+            () = sleep(self.timeout) => {
                 refuse(Refusal::PollBodyTimeout, StatusCode::REQUEST_TIMEOUT, "the body took too long")
             }
         };
-        self.shared.router.polls.count_unreadable();
-        self.turn_away(response, Outcome::Refused, record)
+        metrics.poll.statuses.count(WorkhorseStatus::BodyReadError);
+        turn_away(response, Outcome::Refused, record)
     }
 
-    /// Answers a poll that will not be served. Its body may be unread, so the connection ends.
-    pub fn turn_away(
+    fn charge(
         &self,
-        mut response: Response<Bytes>,
-        outcome: Outcome,
-        mut record: Record,
-    ) -> Handled {
-        self.shared.router.polls.count(outcome);
-        record.outcome = Some(outcome.label());
-        response
-            .headers_mut()
-            .insert(CONNECTION, HeaderValue::from_static("close"));
-        Handled::Reply(Reply::of_poll(PollReply::new(response, None), record))
+        head: &request::Parts,
+        body: &Incoming,
+        envelope: &Envelope,
+    ) -> Option<Charge> {
+        let budget = &self.process.budget;
+        let declared = body.size_hint().exact().unwrap_or(u64::MAX);
+        let size = headers::weight(head) + declared.min(poll::LARGEST_BODY as u64) as usize;
+        let purpose = match size {
+            // It is about to get its 204, and reading it first spares it a reset.
+            _ if envelope.is_refused => return Some(budget.nothing()),
+            ..=ORDINARY_BYTES => Purpose::Brief,
+            _ => Purpose::Lasting,
+        };
+        // hyper keeps the bytes that it parsed, beside the poll's own copy.
+        budget.charge(purpose, 2 * size + READING_BYTES)
     }
+}
+
+/// Answers a poll that will not be served. Its body may be unread, so the connection ends.
+pub fn turn_away(
+    mut response: Response<Bytes>,
+    outcome: Outcome,
+    mut record: Box<Record>,
+) -> Routed {
+    record.ended(outcome);
+    let close = HeaderValue::from_static("close");
+    response.headers_mut().insert(CONNECTION, close);
+    Routed::Response(ResponseBody::of_poll(response, record))
 }

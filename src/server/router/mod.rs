@@ -4,115 +4,165 @@ mod hops;
 mod intake;
 mod origin;
 mod proxy;
-mod reply;
+mod response;
 mod route;
+mod routed;
 mod target;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use hyper::{Request, Response, StatusCode, body::Incoming};
+use arc_swap::ArcSwap;
+use hyper::{Request, Response, StatusCode, Version, body::Incoming};
 
-use self::{intake::Intake, origin::Trust, route::Route};
-pub use self::{
-    intake::{Arrival, Framing},
-    origin::Peer,
-    proxy::Tunnel,
-    reply::{PollReply, Reply, refusal},
+use self::{
+    intake::{Envelope, Intake},
+    origin::Trust,
+    route::Route,
 };
-use super::{Parts, connection::Shared};
+pub use self::{
+    origin::Peer,
+    response::{ResponseBody, refusal},
+    routed::{Arrival, Framing, Routed, Tunnel},
+};
+use super::{admission::Admission, traffic::Traffic};
 use crate::{
-    Config,
-    config::UrlRoot,
-    lifecycle::Lifecycle,
-    poll::{Outcome, Polls},
-    telemetry::{Record, Refusal, RequestFields},
-    upstream::{Pool, headers},
-    watch::Watcher,
+    config::{Config, UrlRoot},
+    poll::{Polls, Sender},
+    process::Process,
+    telemetry::{Directory, Outcome, Record, Refusal, RequestFields},
+    upstream::{Pools, headers},
 };
 
 pub struct Router {
-    pub polls: Polls,
-    pub trust: Trust,
-    default_pool: Option<Arc<Pool>>,
-    root: UrlRoot,
+    pub polls: Arc<Polls>,
+    pub root: UrlRoot,
+    intake: Intake,
+    pools: Arc<ArcSwap<Pools>>,
+    policy: ArcSwap<Policy>,
+    stall: Duration,
+    process: Process,
+}
+
+/// What a reload can change.
+struct Policy {
+    trust: Arc<Trust>,
     logs_access: bool,
 }
 
-pub enum Handled {
-    Reply(Response<Reply>),
-    /// A poll that is read whole, for the connection to see through.
-    Poll(Box<Arrival>),
-    /// A 101, and what to join the connection to once it is written.
-    Upgrade(Response<Reply>, Box<Tunnel>),
-}
-
-impl Handled {
-    fn local(response: Response<Bytes>, record: Record) -> Self {
-        Self::Reply(Reply::local(response, record))
+impl Policy {
+    fn new(config: &Config) -> Arc<Self> {
+        Arc::new(Self {
+            trust: Trust::new(&config.trusted_proxies).into(),
+            logs_access: config.log.access,
+        })
     }
 }
 
 impl Router {
     pub fn new(
         config: &Config,
-        parts: &Parts,
-        watcher: Option<Arc<Watcher>>,
-        lifecycle: &Arc<Lifecycle>,
+        polls: Arc<Polls>,
+        pools: Arc<ArcSwap<Pools>>,
+        admission: Arc<Admission>,
+        directory: Arc<Directory>,
+        process: &Process,
     ) -> Self {
+        // A refused runner sends its three polls between two scrapes, so these must start at zero.
+        for status in [403, 429] {
+            let route = Route::JobRequest.labels();
+            process
+                .metrics
+                .http
+                .with_series(route, "post", status, |_| {});
+        }
         Self {
-            polls: Polls::new(
-                config,
-                watcher,
-                parts.jobs_pool.clone(),
-                lifecycle.clone(),
-                parts.metrics.clone(),
-            ),
-            trust: Trust::new(&config.trusted_proxies),
-            default_pool: parts.default_pool.clone(),
+            polls,
             root: config.relative_url_root.clone(),
-            logs_access: config.log.access,
+            intake: Intake {
+                admission,
+                directory,
+                process: process.clone(),
+                timeout: config.timeouts.poll_body,
+            },
+            pools,
+            policy: ArcSwap::new(Policy::new(config)),
+            stall: config.timeouts.stall,
+            process: process.clone(),
         }
     }
 
-    pub async fn handle(
-        &self,
-        request: Request<Incoming>,
-        peer: &Peer,
-        shared: &Shared,
-    ) -> Handled {
+    pub fn reconfigure(&self, config: &Config) {
+        self.policy.store(Policy::new(config));
+        self.polls.reconfigure(config);
+    }
+
+    pub fn trust(&self) -> Arc<Trust> {
+        self.policy.load().trust.clone()
+    }
+
+    pub async fn route(&self, request: Request<Incoming>, peer: &Peer) -> Routed {
         let (mut head, body) = request.into_parts();
         let checked = target::normalize(&mut head);
         let route = Route::of(&head.method, head.uri.path(), &self.root);
+        let policy = self.policy.load();
+        let peer = &policy.trust.review(peer);
         // Read before hop-by-hop headers are removed and written after, or a client could have
         // its address struck out by listing the header under `Connection`.
-        let origin = self.trust.identify(&head.headers, peer);
-        let fields = self
-            .logs_access
-            .then(|| RequestFields::new(&head, origin.id(), origin.client, origin.port));
-        let record = Record::begin(&shared.metrics, route.labels(), &head.method, fields);
-        let intake = route
-            .is_poll()
-            .then(|| Intake::new(&head, origin.client, peer, shared));
+        let origin = policy.trust.identify(&head.headers, peer);
+        let fields = || RequestFields::new(&head, origin.id(), origin.client, origin.port);
+        let fields = policy.logs_access.then(fields);
+        drop(policy);
+        let metrics = &self.process.metrics;
+        let mut record = Record::begin(metrics, route.labels(), &head.method, fields);
+        let envelope = route.is_poll().then(|| {
+            record.mark_as_poll();
+            Envelope {
+                framing: Framing::of(&head),
+                sender: Sender {
+                    client: origin.client,
+                    is_relayed: route == Route::JobRouterRequest,
+                },
+                is_refused: peer.is_refused,
+                is_stream: head.version == Version::HTTP_2,
+            }
+        });
         if let Err(flaw) = checked {
-            shared.metrics.server.refuse(Refusal::Malformed);
+            metrics.server.refuse(Refusal::Malformed);
             let response = refusal(flaw.status, flaw.problem);
-            return match intake {
-                Some(intake) => intake.turn_away(response, Outcome::Refused, record),
-                None => Handled::local(response, record),
+            return match envelope {
+                Some(_) => intake::turn_away(response, Outcome::Refused, record),
+                None => Routed::local(response, record),
             };
         }
 
         headers::prepare_request(&mut head);
         origin.write_to(&mut head.headers, peer);
-        let (status, problem) = match (intake, &self.default_pool) {
-            (Some(intake), _) => return intake.read(head, body, record).await,
-            (None, _) if peer.is_refused => {
-                (StatusCode::SERVICE_UNAVAILABLE, "too many connections")
+        if let Some(envelope) = envelope {
+            return self.intake.read(head, body, envelope, record).await;
+        }
+        let pool = self.pools.load().default.clone();
+        let (status, problem) = match pool {
+            _ if peer.is_refused => (StatusCode::SERVICE_UNAVAILABLE, "too many connections"),
+            Some(pool) => {
+                return proxy::forward(head, body, record, &pool, self.stall, &self.process).await;
             }
-            (None, Some(pool)) => return proxy::forward(head, body, record, pool, shared).await,
-            (None, None) => (StatusCode::NOT_FOUND, "only job requests are served here"),
+            None => (StatusCode::NOT_FOUND, "only job requests are served here"),
         };
-        Handled::local(refusal(status, problem), record)
+        Routed::local(refusal(status, problem), record)
+    }
+
+    /// Serves a poll inside hyper, which drops this future if the runner leaves.
+    pub async fn serve_in_place(
+        &self,
+        mut arrival: Arrival,
+        traffic: &Arc<Traffic>,
+    ) -> Response<ResponseBody> {
+        let (record, runner) = (&mut arrival.record, &mut &**traffic);
+        let answer = self.polls.serve(arrival.poll, record, runner).await;
+        if answer.has_job() {
+            // A write to a closed socket or stream succeeds. Unwritten, the job can be handed back.
+            Box::pin(traffic.catch_up()).await;
+        }
+        ResponseBody::of_answer(answer, arrival.record, &self.root, traffic)
     }
 }

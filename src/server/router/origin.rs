@@ -70,6 +70,15 @@ impl Trust {
         }
     }
 
+    /// A connection outlives a reload, so its peer is judged anew for each request.
+    pub fn review(&self, peer: &Peer) -> Peer {
+        let is_trusted = peer.ip.is_none_or(|ip| self.includes(ip));
+        Peer {
+            is_trusted,
+            ..*peer
+        }
+    }
+
     pub fn identify(&self, headers: &HeaderMap, peer: &Peer) -> Origin {
         // From the right, up to the first address that is not trusted: that is the client.
         // What stands to its left is the client's own claim, and is not passed on.

@@ -8,19 +8,19 @@ use hyper::{
 
 use crate::upstream::headers::members;
 
-pub struct Flaw {
+pub struct Unforwardable {
     pub status: StatusCode,
     pub problem: &'static str,
 }
 
-fn bad(problem: &'static str) -> Flaw {
-    Flaw {
+fn bad(problem: &'static str) -> Unforwardable {
+    Unforwardable {
         status: StatusCode::BAD_REQUEST,
         problem,
     }
 }
 
-pub fn normalize(head: &mut request::Parts) -> Result<(), Flaw> {
+pub fn normalize(head: &mut request::Parts) -> Result<(), Unforwardable> {
     if head.method == Method::CONNECT {
         return Err(bad("CONNECT is not served here"));
     }
@@ -33,7 +33,7 @@ pub fn normalize(head: &mut request::Parts) -> Result<(), Flaw> {
 }
 
 /// RFC 9112, section 3.2, and RFC 9113, section 8.3.1: an authority in the target wins.
-fn settle_host(head: &mut request::Parts) -> Result<(), Flaw> {
+fn settle_host(head: &mut request::Parts) -> Result<(), Unforwardable> {
     if head.headers.get_all(HOST).iter().count() > 1 {
         return Err(bad("there is more than one Host header"));
     }
@@ -61,12 +61,12 @@ fn settle_host(head: &mut request::Parts) -> Result<(), Flaw> {
 }
 
 /// RFC 9110, section 7.6.2.
-fn count_hop(head: &mut request::Parts) -> Result<(), Flaw> {
+fn count_hop(head: &mut request::Parts) -> Result<(), Unforwardable> {
     if matches!(head.method, Method::OPTIONS | Method::TRACE)
         && let Some(hops) = head.headers.get_mut(MAX_FORWARDS)
         && let Some(left) = hops.to_str().ok().and_then(|text| text.parse::<u64>().ok())
     {
-        let last_hop = Flaw {
+        let last_hop = Unforwardable {
             status: StatusCode::NOT_IMPLEMENTED,
             problem: "Max-Forwards ends here",
         };

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use parking_lot::RwLock;
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge};
 
-use super::Catalog;
+use super::catalog::Catalog;
 
 const LABELS: &[&str] = &["code", "method", "route", "route_id", "backend_id"];
 const SECONDS: &[f64] = &[0.005, 0.025, 0.1, 0.5, 1.0, 10.0, 30.0, 60.0, 300.0];

@@ -17,7 +17,10 @@ use self::{
 };
 pub use self::{http::RouteLabels, server::Refusal, upstream::PoolMetrics, watch::DialMetrics};
 use super::log;
-use crate::lifecycle::{Lifecycle, Phase, Work};
+use crate::{
+    lifecycle::{Lifecycle, Phase, Work},
+    memory::Budget,
+};
 
 pub struct Metrics {
     pub http: HttpMetrics,
@@ -33,6 +36,8 @@ pub struct Metrics {
 struct Sampled {
     phase: IntGaugeVec,
     connections: IntGauge,
+    memory_limit: IntGauge,
+    memory_used: IntGauge,
     dropped_lines: IntCounter,
 }
 
@@ -58,6 +63,11 @@ impl Default for Metrics {
                 &["phase"],
             ),
             connections: catalog.gauge("paddock_connections", "Open client connections."),
+            memory_limit: catalog.gauge("paddock_memory_limit_bytes", "The limit on memory."),
+            memory_used: catalog.gauge(
+                "paddock_memory_used_bytes",
+                "The memory that is counted against the limit, by estimate.",
+            ),
             dropped_lines: catalog.counter(
                 "paddock_log_dropped_lines_total",
                 "Log lines dropped because the output was blocked.",
@@ -77,7 +87,7 @@ impl Default for Metrics {
 
 impl Metrics {
     /// Prometheus's text format.
-    pub fn render(&self, lifecycle: &Lifecycle) -> prometheus::Result<String> {
+    pub fn render(&self, lifecycle: &Lifecycle, budget: &Budget) -> prometheus::Result<String> {
         let sampled = self.sampled.lock();
         let phases = [
             (Phase::Serving, "serving"),
@@ -96,6 +106,10 @@ impl Metrics {
         sampled
             .connections
             .set(lifecycle.count(Work::Connection) as i64);
+        sampled
+            .memory_limit
+            .set(budget.limit().try_into().unwrap_or(i64::MAX));
+        sampled.memory_used.set(budget.used() as i64);
         sampled
             .dropped_lines
             .inc_by(log::dropped_lines() - sampled.dropped_lines.get());

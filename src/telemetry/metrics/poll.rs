@@ -1,19 +1,29 @@
 //! Metrics of the poll routes and the gate.
 
-use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec, IntGauge};
+use prometheus::{Gauge, Histogram, IntCounter, IntGauge};
 
-use super::Catalog;
+use super::catalog::Catalog;
+use crate::telemetry::{
+    label::Counters,
+    outcome::{Outcome, WorkhorseStatus},
+};
 
 const QUEUE: &str = "ci_api_job_requests";
 
 pub struct PollMetrics {
-    pub statuses: IntCounterVec,
-    pub outcomes: IntCounterVec,
+    pub statuses: Counters<WorkhorseStatus>,
+    pub outcomes: Counters<Outcome>,
     pub reading: IntGauge,
     pub watching: IntGauge,
     pub proxying: IntGauge,
     pub wake_seconds: Histogram,
+    pub searches: IntCounter,
+    pub searches_spared: IntCounter,
+    pub searches_sparable: IntCounter,
+    pub unanswered: IntCounter,
     pub undelivered_jobs: IntCounter,
+    pub handed_back: IntCounter,
+    pub hand_back_errors: IntCounter,
     pub redis_mismatches: IntCounter,
     pub upstream_long_polls: IntCounter,
     pub gate: GateMetrics,
@@ -21,6 +31,7 @@ pub struct PollMetrics {
 
 pub struct GateMetrics {
     pub limit: Gauge,
+    pub bound: IntGauge,
     pub queue_limit: Gauge,
     pub queue_timeout: Gauge,
     pub busy: Gauge,
@@ -37,17 +48,22 @@ impl PollMetrics {
             "Polls in each state; watching means parked.",
             &["state"],
         );
+        let handed_back = catalog.counters(
+            "paddock_jobs_handed_back_total",
+            "Undelivered jobs that were reported to GitLab for a retry.",
+            &["result"],
+        );
         Self {
-            statuses: catalog.counters(
+            statuses: Counters::new(catalog.counters(
                 "gitlab_workhorse_builds_register_handler_requests",
                 "Polls, by what was decided about them.",
                 &["status"],
-            ),
-            outcomes: catalog.counters(
+            )),
+            outcomes: Counters::new(catalog.counters(
                 "paddock_polls_total",
                 "Polls, by how they ended.",
                 &["outcome"],
-            ),
+            )),
             reading: open.with_label_values(&["reading"]),
             watching: open.with_label_values(&["watching"]),
             proxying: open.with_label_values(&["proxying"]),
@@ -56,6 +72,21 @@ impl PollMetrics {
                 "Time from learning of a change until a parked poll acts on it.",
                 &[0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5],
             ),
+            searches: catalog.counter("paddock_searches_total", "Polls written to GitLab."),
+            searches_spared: catalog.counter(
+                "paddock_searches_spared_total",
+                "Times that a stale poll stayed parked because another found the queue empty.",
+            ),
+            searches_sparable: catalog.counter(
+                "paddock_searches_sparable_total",
+                "With sharing off, searches that only repeated another's empty answer.",
+            ),
+            unanswered: catalog.counter(
+                "paddock_unanswered_polls_total",
+                "Polls written to GitLab whose answer is unknown, and may have been a job.",
+            ),
+            handed_back: handed_back.with_label_values(&["ok"]),
+            hand_back_errors: handed_back.with_label_values(&["error"]),
             undelivered_jobs: catalog.counter(
                 "paddock_undelivered_jobs_total",
                 "Jobs that GitLab assigned and that could not be written to the runner.",
@@ -92,6 +123,10 @@ impl GateMetrics {
             limit: gauge(
                 "limit",
                 "The most polls in flight to the jobs pool; 0 for no bound.",
+            ),
+            bound: catalog.gauge(
+                "paddock_gate_bound",
+                "The polls that may be in flight now, as adapted to Puma; 0 for no bound.",
             ),
             queue_limit: gauge("queue_limit", "The most polls that may wait at the gate."),
             queue_timeout: gauge(

@@ -2,51 +2,40 @@
 
 use prometheus::{IntCounter, IntGauge};
 
-use super::Catalog;
+use super::catalog::Catalog;
+use crate::telemetry::label::{Counters, labels};
 
-/// A limit that a client ran into.
-#[derive(Clone, Copy, Debug)]
-pub enum Refusal {
-    Connections,
-    Evicted,
-    Descriptors,
-    ParkedPolls,
-    HeaderSize,
-    PollBodySize,
-    Malformed,
-    ProxyProtocol,
-    TlsHandshake,
-    HandshakeTimeout,
-    HeaderTimeout,
-    PollBodyTimeout,
-    StallTimeout,
-    IdleTimeout,
+labels! {
+    /// A limit that a client ran into.
+    pub enum Refusal {
+        Connections = "connections",
+        Evicted = "evicted",
+        Descriptors = "descriptors",
+        Memory = "memory",
+        ParkedPolls = "parked-polls",
+        HeaderSize = "header-size",
+        PollBodySize = "poll-body-size",
+        Malformed = "malformed",
+        StreamResets = "stream-resets",
+        ProxyProtocol = "proxy-protocol",
+        TlsHandshake = "tls-handshake",
+        HandshakeTimeout = "handshake-timeout",
+        HeaderTimeout = "header-timeout",
+        PollBodyTimeout = "poll-body-timeout",
+        StallTimeout = "stall-timeout",
+        IdleTimeout = "idle-timeout",
+    }
 }
-
-/// In the order of the variants.
-const REASONS: [&str; Refusal::IdleTimeout as usize + 1] = [
-    "connections",
-    "evicted",
-    "descriptors",
-    "parked-polls",
-    "header-size",
-    "poll-body-size",
-    "malformed",
-    "proxy-protocol",
-    "tls-handshake",
-    "handshake-timeout",
-    "header-timeout",
-    "poll-body-timeout",
-    "stall-timeout",
-    "idle-timeout",
-];
 
 pub struct ServerMetrics {
     pub connection_limit: IntGauge,
     pub tunnels: IntGauge,
+    pub reloads: IntCounter,
+    pub reload_errors: IntCounter,
+    pub last_reload_ok: IntGauge,
     pub tls_reloads: IntCounter,
     pub tls_reload_errors: IntCounter,
-    refusals: [IntCounter; REASONS.len()],
+    refusals: Counters<Refusal>,
 }
 
 impl ServerMetrics {
@@ -61,17 +50,28 @@ impl ServerMetrics {
             "Certificate renewals.",
             &["result"],
         );
+        let config_reloads = catalog.counters(
+            "paddock_config_reloads_total",
+            "Reloads of the settings.",
+            &["result"],
+        );
         Self {
+            reloads: config_reloads.with_label_values(&["ok"]),
+            reload_errors: config_reloads.with_label_values(&["error"]),
+            last_reload_ok: catalog.gauge(
+                "paddock_config_last_reload_successful",
+                "0 if the last reload of the settings failed.",
+            ),
             connection_limit: catalog
                 .gauge("paddock_connection_limit", "The most client connections."),
             tunnels: catalog.gauge("paddock_tunnels", "Open WebSocket tunnels."),
             tls_reloads: reloads.with_label_values(&["ok"]),
             tls_reload_errors: reloads.with_label_values(&["error"]),
-            refusals: REASONS.map(|reason| refusals.with_label_values(&[reason])),
+            refusals: Counters::new(refusals),
         }
     }
 
     pub fn refuse(&self, refusal: Refusal) {
-        self.refusals[refusal as usize].inc();
+        self.refusals.count(refusal);
     }
 }

@@ -2,7 +2,7 @@
 
 use prometheus::{IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
-use super::Catalog;
+use super::catalog::Catalog;
 
 pub struct UpstreamMetrics {
     endpoints: IntGaugeVec,

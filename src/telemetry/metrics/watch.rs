@@ -2,7 +2,7 @@
 
 use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
-use super::Catalog;
+use super::catalog::Catalog;
 
 pub struct WatchMetrics {
     pub waiters: IntGauge,

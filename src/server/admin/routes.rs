@@ -8,23 +8,24 @@ use http_body_util::Full;
 use hyper::{
     Method, Request, Response, StatusCode,
     body::Incoming,
-    header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue},
+    header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE},
 };
 use tokio::task::spawn_blocking;
 use tower::{ServiceBuilder, util::BoxCloneSyncService};
 use tower_http::{set_header::SetResponseHeaderLayer, timeout::TimeoutLayer};
 
-use super::Metrics;
-use crate::lifecycle::Lifecycle;
+use super::runners::{Denial, RunnersPage};
+use crate::process::Process;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const TEXT: &str = "text/plain; charset=utf-8";
 const JSON: &str = "application/json";
 
-type Answer = Response<Full<Bytes>>;
-pub type Routes = BoxCloneSyncService<Request<Incoming>, Answer, Infallible>;
+type Page = Response<Full<Bytes>>;
+pub type Routes = BoxCloneSyncService<Request<Incoming>, Page, Infallible>;
 
-pub fn routes(lifecycle: Arc<Lifecycle>, metrics: Arc<Metrics>) -> Routes {
+pub fn routes(process: Process, runners: RunnersPage) -> Routes {
+    let runners = Arc::new(runners);
     let service = ServiceBuilder::new()
         .layer(SetResponseHeaderLayer::overriding(
             CACHE_CONTROL,
@@ -34,15 +35,20 @@ pub fn routes(lifecycle: Arc<Lifecycle>, metrics: Arc<Metrics>) -> Routes {
             StatusCode::SERVICE_UNAVAILABLE,
             TIMEOUT,
         ))
-        .service_fn(move |request| route(request, lifecycle.clone(), metrics.clone()));
+        .service_fn(move |request| route(request, process.clone(), runners.clone()));
     BoxCloneSyncService::new(service)
 }
 
 async fn route(
     request: Request<Incoming>,
-    lifecycle: Arc<Lifecycle>,
-    metrics: Arc<Metrics>,
-) -> Result<Answer, Infallible> {
+    process: Process,
+    runners: Arc<RunnersPage>,
+) -> Result<Page, Infallible> {
+    let Process {
+        lifecycle,
+        budget,
+        metrics,
+    } = process;
     const OK: StatusCode = StatusCode::OK;
     const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
     // HAProxy's health checks send OPTIONS unless told otherwise.
@@ -56,7 +62,8 @@ async fn route(
             .insert(ALLOW, HeaderValue::from_static("GET, HEAD, OPTIONS"));
         return Ok(refusal);
     }
-    Ok(match (request.uri().path(), lifecycle.is_draining()) {
+    let (head, _) = request.into_parts();
+    Ok(match (head.uri.clone().path(), lifecycle.is_draining()) {
         ("/livez", _) => answer(OK, TEXT, "alive\n"),
         ("/readyz", false) => answer(OK, TEXT, "ready\n"),
         ("/readyz", true) => answer(UNAVAILABLE, TEXT, "draining\n"),
@@ -64,23 +71,39 @@ async fn route(
         ("/readiness", false) => answer(OK, JSON, r#"{"checks":{},"ready":true}"#),
         ("/readiness", true) => answer(UNAVAILABLE, JSON, r#"{"checks":{},"ready":false}"#),
         // The process figures come from files, which may be slow to read.
-        ("/metrics", _) => match spawn_blocking(move || metrics.render(&lifecycle)).await {
-            Ok(Ok(text)) => answer(OK, prometheus::TEXT_FORMAT, text),
-            _ => answer(
+        ("/metrics", _) => {
+            match spawn_blocking(move || metrics.render(&lifecycle, &budget)).await {
+                Ok(Ok(text)) => answer(OK, prometheus::TEXT_FORMAT, text),
+                _ => answer(
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    TEXT,
+                    "cannot gather metrics\n",
+                ),
+            }
+        }
+        ("/runners", _) => match spawn_blocking(move || runners.render(&head)).await {
+            Ok(Ok(json)) => answer(OK, JSON, json),
+            Ok(Err(Denial { status, problem })) => {
+                let mut denial = answer(status, TEXT, problem);
+                let scheme = HeaderValue::from_static("Bearer");
+                denial.headers_mut().insert(WWW_AUTHENTICATE, scheme);
+                denial
+            }
+            Err(_) => answer(
                 StatusCode::INTERNAL_SERVER_ERROR,
                 TEXT,
-                "cannot gather metrics\n",
+                "cannot list the runners\n",
             ),
         },
         _ => answer(
             StatusCode::NOT_FOUND,
             TEXT,
-            "try /readyz, /livez or /metrics\n",
+            "try /readyz, /livez, /metrics or /runners\n",
         ),
     })
 }
 
-fn answer(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Answer {
+fn answer(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Page {
     let mut response = Response::new(Full::new(body.into()));
     *response.status_mut() = status;
     response

@@ -1,23 +1,30 @@
 //! The order in which waiting polls pass the gate, and which is shed when too many wait.
 //!
-//! Three rules, each against one way of being crowded out:
+//! Four rules, each against one way of being crowded out:
 //!
 //! 1. Tokens that Redis knows wait apart from the rest, so made-up tokens cannot delay them. The
 //!    rest keep a quarter of the turns, since first polls and heartbeats are among them.
 //! 2. Within a lane polls go in rounds, and each token has one poll in a round.
 //! 3. Within a round, clients with fewer tokens waiting go first. In the unknown lane, where a
 //!    new token costs nothing, each further token of a client also waits one more round.
+//! 4. Polls that were woken together share a round, and go in an order that is spread evenly over
+//!    their arrivals. They arrive job by job, so each job soon has one of its runners through.
 
 use std::{
     collections::{BTreeMap, HashMap},
     hash::Hash,
     net::IpAddr,
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 use crate::watch::Token;
 
 /// The unknown lane is sure of one turn, and one place in the queue, in this many.
 const SHARE: usize = 4;
+/// Woken polls that arrive within this of the first count as woken together.
+const HERD: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lane {
@@ -38,22 +45,29 @@ pub struct Place {
     lane: Lane,
     round: u64,
     crowd: u64,
-    arrival: u64,
+    order: u64,
 }
 
 pub struct FairQueue<T> {
     lanes: [Line<T>; 2],
     arrivals: u64,
     turns: usize,
+    herd: Option<Herd>,
+}
+
+#[derive(Clone, Copy)]
+struct Herd {
+    since: Instant,
+    round: u64,
 }
 
 struct Line<T> {
     waiting: BTreeMap<Place, (Flow, T)>,
     round: u64,
-    tokens: Tally<Option<Token>>,
-    flows: Tally<Flow>,
+    tokens: Counts<Option<Token>>,
+    flows: Counts<Flow>,
     /// Counts a client's distinct tokens, so that one busy token is not held against the rest.
-    clients: Tally<Option<IpAddr>>,
+    clients: Counts<Option<IpAddr>>,
 }
 
 impl<T> Default for FairQueue<T> {
@@ -61,14 +75,15 @@ impl<T> Default for FairQueue<T> {
         let line = || Line {
             waiting: BTreeMap::new(),
             round: 0,
-            tokens: Tally(HashMap::new()),
-            flows: Tally(HashMap::new()),
-            clients: Tally(HashMap::new()),
+            tokens: Counts(HashMap::new()),
+            flows: Counts(HashMap::new()),
+            clients: Counts(HashMap::new()),
         };
         Self {
             lanes: [line(), line()],
             arrivals: 0,
             turns: 0,
+            herd: None,
         }
     }
 }
@@ -79,6 +94,22 @@ impl<T> FairQueue<T> {
     }
 
     pub fn push(&mut self, flow: Flow, item: T) -> Place {
+        self.insert(flow, item, None)
+    }
+
+    /// For a poll that comes straight from a wake-up.
+    pub fn push_woken(&mut self, flow: Flow, item: T, now: Instant) -> Place {
+        let line = &self.lanes[flow.lane as usize];
+        let is_going_on = |herd: &Herd| now < herd.since + HERD && !line.waiting.is_empty();
+        let herd = self.herd.filter(is_going_on).unwrap_or(Herd {
+            since: now,
+            round: line.round,
+        });
+        self.herd = Some(herd);
+        self.insert(flow, item, Some(herd))
+    }
+
+    fn insert(&mut self, flow: Flow, item: T, herd: Option<Herd>) -> Place {
         self.arrivals += 1;
         let line = &mut self.lanes[flow.lane as usize];
         if line.flows.add(flow.clone()) == 1 {
@@ -89,11 +120,21 @@ impl<T> FairQueue<T> {
             Lane::Known => 0,
             Lane::Unknown => crowd - 1,
         };
-        let place = Place {
-            lane: flow.lane,
-            round: line.round + line.tokens.add(flow.token.clone()) + penalty,
-            crowd,
-            arrival: self.arrivals,
+        let rounds = line.tokens.add(flow.token.clone()) + penalty;
+        let place = match herd {
+            // With its bits reversed, a count runs 1/2, 1/4, 3/4, 1/8 and so on.
+            Some(herd) => Place {
+                lane: flow.lane,
+                round: herd.round + rounds,
+                crowd: 1,
+                order: self.arrivals.reverse_bits(),
+            },
+            None => Place {
+                lane: flow.lane,
+                round: line.round + rounds,
+                crowd,
+                order: self.arrivals,
+            },
         };
         line.waiting.insert(place, (flow, item));
         place
@@ -116,13 +157,16 @@ impl<T> FairQueue<T> {
             .lanes
             .each_ref()
             .map(|line| line.waiting.keys().next().copied());
-        self.turns = (self.turns + 1) % SHARE;
+        if known.is_some() && unknown.is_some() {
+            self.turns = (self.turns + 1) % SHARE;
+        }
         let place = if self.turns == 0 {
             unknown.or(known)
         } else {
             known.or(unknown)
         }?;
-        self.lanes[place.lane as usize].round = place.round;
+        let line = &mut self.lanes[place.lane as usize];
+        line.round = line.round.max(place.round);
         self.remove(place)
     }
 
@@ -142,9 +186,9 @@ impl<T> FairQueue<T> {
     }
 }
 
-struct Tally<K>(HashMap<K, u64>);
+struct Counts<K>(HashMap<K, u64>);
 
-impl<K: Hash + Eq> Tally<K> {
+impl<K: Hash + Eq> Counts<K> {
     /// Returns the new count.
     fn add(&mut self, key: K) -> u64 {
         *self
@@ -245,6 +289,20 @@ mod tests {
             queue.pop() == Some(true)
         });
         assert_eq!(passed.count(), 5);
+    }
+
+    #[test]
+    fn each_job_of_a_herd_soon_has_one_runner_through() {
+        let (mut queue, now) = (FairQueue::default(), Instant::now());
+        let mut jobs_passed = Vec::new();
+        for runner in 0..10_000 {
+            queue.push_woken(flow(Lane::Known, runner, 1), runner / 100, now);
+            if runner % 500 == 499 {
+                jobs_passed.extend(queue.pop());
+            }
+        }
+        jobs_passed.extend(iter::from_fn(|| queue.pop()).take(160));
+        assert!((0..100).all(|job| jobs_passed.contains(&job)));
     }
 
     proptest! {

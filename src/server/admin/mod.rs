@@ -1,8 +1,11 @@
 //! Connections to the admin routes. They are served until the exit, and never hold it up.
 
+mod routes;
+mod runners;
+
 use std::{collections::VecDeque, sync::Arc};
 
-use hyper::server::conn::http1;
+use hyper::{Request, body::Incoming, server::conn::http1};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -11,21 +14,29 @@ use tokio::{
     task::{AbortHandle, JoinSet},
     time::timeout,
 };
+use tower::ServiceExt;
 
-use super::{connection::Shared, listener::Listener, parts::Door};
-use crate::{
-    net::{Socket, Stream},
-    telemetry::admin::Routes,
+use self::runners::AdminPeer;
+pub use self::{
+    routes::{Routes, routes},
+    runners::RunnersPage,
 };
+use super::{
+    client::Context,
+    listener::{Accepted, Listener, Setup},
+};
+use crate::net::Stream;
 
 /// Past this the oldest connection is closed, so that silent ones cannot lock a probe out.
 const MOST_CONNECTIONS: usize = 24;
 
-pub async fn serve(listener: Listener, routes: Routes, shared: Arc<Shared>) {
+pub async fn serve(listener: Listener, routes: Routes, context: Arc<Context>) {
     let mut tasks = JoinSet::new();
     let mut open = VecDeque::<AbortHandle>::new();
     loop {
-        let socket = listener.next(&shared).await.socket;
+        let accepted = listener
+            .next(&context.admission, &context.process.metrics)
+            .await;
         while tasks.try_join_next().is_some() {}
         open.retain(|task| !task.is_finished());
         if open.len() >= MOST_CONNECTIONS
@@ -34,25 +45,30 @@ pub async fn serve(listener: Listener, routes: Routes, shared: Arc<Shared>) {
             oldest.abort();
         }
         open.push_back(tasks.spawn(serve_one(
-            socket,
-            listener.door.clone(),
+            accepted,
+            listener.setup.clone(),
             routes.clone(),
-            shared.clone(),
+            context.clone(),
         )));
     }
 }
 
-async fn serve_one(socket: Socket, door: Arc<Door>, routes: Routes, shared: Arc<Shared>) {
-    let stream = match &door.tls {
+async fn serve_one(accepted: Accepted, setup: Arc<Setup>, routes: Routes, context: Arc<Context>) {
+    let Accepted { socket, peer } = accepted;
+    let routes = routes.map_request(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(AdminPeer(peer));
+        request
+    });
+    let stream = match &setup.tls {
         None => Stream::Plain(socket),
-        Some(tls) => match timeout(shared.timeouts.handshake, tls.handshake(socket)).await {
+        Some(tls) => match timeout(context.timeouts.handshake, tls.handshake(socket)).await {
             Ok(Ok(stream)) => stream,
             _ => return,
         },
     };
     let _ = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(shared.timeouts.idle)
+        .header_read_timeout(context.timeouts.idle)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
         .await;
 }

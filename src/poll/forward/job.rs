@@ -1,0 +1,215 @@
+//! Accounting for a job between GitLab's 201 and the runner's socket.
+
+use std::{fmt, num::NonZeroU64, sync::Arc};
+
+use hyper::header::HeaderValue;
+use serde::{
+    Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+use tokio::runtime::Handle;
+use tracing::{error, warn};
+
+use super::hand_back::HandBack;
+use crate::{
+    lifecycle::InFlight,
+    memory::Charge,
+    telemetry::{JobState, Metrics, Visit, log::ESSENTIAL},
+};
+
+/// What it takes to answer for a poll that was written upstream, and for any job that it gets.
+pub struct Custody {
+    pub visit: Option<Visit>,
+    pub request_id: Option<HeaderValue>,
+    pub hand_back: Option<HandBack>,
+    pub memory: Charge,
+    pub metrics: Arc<Metrics>,
+    /// Keeps the process from exiting before the job is accounted for.
+    pub _in_flight: InFlight,
+}
+
+/// Logs a line that is never dropped, and that names the runner and the request.
+macro_rules! log_for {
+    ($custody:expr, $level:ident, $($rest:tt)+) => {{
+        let name = $custody.visit.as_ref().map(Visit::name).unwrap_or_default();
+        $level!(
+            target: ESSENTIAL,
+            runner = name.runner.text(),
+            system_id = name.system_id.text(),
+            correlation_id = $custody.request_id.as_ref().and_then(|id| id.to_str().ok()),
+            $($rest)+
+        );
+    }};
+}
+
+impl Custody {
+    pub fn report_unanswered(&self) {
+        self.metrics.poll.unanswered.inc();
+        log_for!(
+            self,
+            warn,
+            "a poll was written to GitLab and got no usable answer; if GitLab gave it a job, that \
+             job is stuck"
+        );
+    }
+
+    fn note(&self, id: Option<NonZeroU64>, state: JobState) {
+        if let (Some(visit), Some(id)) = (&self.visit, id) {
+            visit.note_job(id, state);
+        }
+    }
+}
+
+/// A job that GitLab has assigned. Dropped in any way but [`Job::delivered`], it is reported.
+pub struct Job {
+    identity: Identity,
+    /// `None` once delivered.
+    custody: Option<Custody>,
+}
+
+impl Job {
+    pub(super) fn new(description: &[u8], custody: Custody) -> Self {
+        let identity = Identity::read(description);
+        custody.note(identity.id, JobState::Sending);
+        Self {
+            identity,
+            custody: Some(custody),
+        }
+    }
+
+    pub fn id(&self) -> Option<NonZeroU64> {
+        self.identity.id
+    }
+
+    /// The last byte is on its way to the socket, so the runner may get the job whatever happens.
+    /// A job that runs twice is worse than a stuck one, so from here on it is never handed back.
+    pub fn may_arrive(&mut self) {
+        if let Some(custody) = &mut self.custody {
+            custody.hand_back = None;
+        }
+    }
+
+    /// The last byte was written to the socket. That is as much as can be known.
+    pub fn delivered(mut self) {
+        if let Some(custody) = self.custody.take() {
+            custody.note(self.id(), JobState::Delivered);
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let Some(mut custody) = self.custody.take() else {
+            return;
+        };
+        let (job_id, token) = (self.id(), self.identity.token.take());
+        custody.metrics.poll.undelivered_jobs.inc();
+        custody.note(job_id, JobState::Undelivered);
+        custody.memory.shrink_to(0);
+        match (
+            custody.hand_back.take(),
+            job_id,
+            token,
+            Handle::try_current(),
+        ) {
+            (Some(hand_back), Some(id), Some(token), Ok(runtime)) => {
+                log_for!(
+                    custody,
+                    warn,
+                    job_id,
+                    "a job was assigned but not delivered to its runner; handing it back"
+                );
+                runtime.spawn(return_to_gitlab(hand_back, id, token, custody));
+            }
+            _ => log_for!(
+                custody,
+                error,
+                job_id,
+                "a job was assigned but not delivered to its runner; retry it, or it stays \
+                 running until GitLab times it out"
+            ),
+        }
+    }
+}
+
+async fn return_to_gitlab(hand_back: HandBack, id: NonZeroU64, token: String, custody: Custody) {
+    let (job_id, metrics) = (id.get(), &custody.metrics.poll);
+    match hand_back.send(id, &token).await {
+        Ok(()) => {
+            metrics.handed_back.inc();
+            custody.note(Some(id), JobState::HandedBack);
+            log_for!(
+                custody,
+                warn,
+                job_id,
+                "handed a job back, for GitLab to retry"
+            );
+        }
+        Err(error) => {
+            metrics.hand_back_errors.inc();
+            log_for!(
+                custody,
+                error,
+                job_id,
+                %error,
+                "cannot hand a job back; retry it, or it stays running until GitLab times it out"
+            );
+        }
+    }
+}
+
+/// The top-level `id` and `token` of a job's description.
+#[derive(Default)]
+struct Identity {
+    id: Option<NonZeroU64>,
+    token: Option<String>,
+}
+
+impl Identity {
+    /// Stops once it has both, so that it also reads a description that was cut short.
+    fn read(description: &[u8]) -> Self {
+        let mut identity = Self::default();
+        let _ = serde_json::Deserializer::from_slice(description).deserialize_map(&mut identity);
+        identity
+    }
+}
+
+impl<'de> Visitor<'de> for &mut Identity {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a job")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+        while self.id.is_none() || self.token.is_none() {
+            match fields.next_key::<String>()?.as_deref() {
+                Some("id") => self.id = Some(fields.next_value()?),
+                Some("token") => self.token = Some(fields.next_value()?),
+                Some(_) => drop(fields.next_value::<IgnoredAny>()?),
+                None => break,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_id_and_token_are_the_top_level_ones_even_in_a_cut_description() {
+        let read = |text: &str| {
+            let Identity { id, token } = Identity::read(text.as_bytes());
+            (id.map(NonZeroU64::get), token)
+        };
+        let nested = r#"{"job_info":{"id":1,"token":"no"},"#;
+        let cut = read(&format!(r#"{nested}"id":42,"token":"se"#));
+        assert_eq!(cut, (Some(42), None));
+        let whole = read(&format!(r#"{nested}"token":"secret","id":42,"st"#));
+        assert_eq!(whole, (Some(42), Some("secret".into())));
+        assert_eq!(read(r#"{"job_info":{"id":1}}"#), (None, None));
+        assert_eq!(read("<html>"), (None, None));
+    }
+}

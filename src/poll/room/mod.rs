@@ -1,0 +1,15 @@
+//! The waiting room: for each token, its parked polls, its searches and GitLab's last word.
+//!
+//! [`rooms`] and [`searches`] decide, and do no I/O. [`waiting`] gives them a lock and a clock.
+
+#[cfg(test)]
+mod model;
+mod rooms;
+mod searches;
+mod waiting;
+
+pub use self::{
+    rooms::{Applicant, Wake},
+    searches::Finding,
+    waiting::{Admission, Search, WaitingRoom},
+};

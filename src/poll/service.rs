@@ -1,0 +1,306 @@
+//! A poll's way from its arrival to its answer.
+//!
+//! Until a poll is written upstream, a drain or its runner's departure ends it at any point.
+//! After that, neither does.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use tokio::{join, select, time::sleep};
+
+use super::{
+    answer::Answer,
+    forward::{Forwarder, NoAnswer},
+    pace::Pacer,
+    request::{Claim, Poll},
+    room::{Admission, Applicant, Search, WaitingRoom, Wake},
+    runner::{Runner, unless_interrupted},
+    table,
+};
+use crate::{
+    config::{Config, OnWake, PollSettings},
+    lifecycle::Phase,
+    memory::{Charge, Purpose},
+    process::Process,
+    telemetry::{Outcome, Reason, Record, Refusal, WorkhorseStatus},
+    upstream::Pools,
+    watch::{Change, Watcher},
+};
+
+/// When Redis is given up, the parked polls are released over this long, not all at once.
+const OUTAGE_SPREAD: Duration = Duration::from_secs(3);
+/// A parked poll's records in its room and in the registry, and its task if it is a stream.
+const PARKED_BYTES: usize = 1536;
+
+pub struct Polls {
+    settings: ArcSwap<PollSettings>,
+    /// `None` without a Redis.
+    room: Option<WaitingRoom>,
+    forwarder: Forwarder,
+    pacer: Pacer,
+    held: AtomicUsize,
+    most_held: usize,
+    process: Process,
+}
+
+impl Polls {
+    pub fn new(
+        config: &Config,
+        watcher: Option<Arc<Watcher>>,
+        pools: Arc<ArcSwap<Pools>>,
+        process: &Process,
+    ) -> Self {
+        let metrics = &process.metrics;
+        Self {
+            settings: ArcSwap::from_pointee(config.poll),
+            room: watcher.map(|watcher| WaitingRoom::new(&config.poll, watcher, metrics.clone())),
+            forwarder: Forwarder::new(config, pools, process),
+            pacer: Pacer::default(),
+            held: AtomicUsize::new(0),
+            most_held: config.limits.parked_polls,
+            process: process.clone(),
+        }
+    }
+
+    /// Polls that are parked keep their deadlines, and follow the new settings when they wake.
+    pub fn reconfigure(&self, config: &Config) {
+        self.settings.store(config.poll.into());
+        self.forwarder.reconfigure(config);
+        if let Some(room) = &self.room {
+            room.reconfigure(&config.poll);
+        }
+    }
+
+    /// Returns the number of polls that the change woke.
+    pub fn on_change(&self, change: &Change) -> usize {
+        self.room.as_ref().map_or(0, |room| room.on_change(change))
+    }
+
+    /// Wakes parked polls at their deadlines and at the drain. Runs until dropped.
+    pub async fn keep_time(&self) {
+        if let Some(room) = &self.room {
+            join!(room.keep_time(), async {
+                self.process.lifecycle.reached(Phase::Draining).await;
+                room.drain();
+            });
+        }
+    }
+
+    /// This future is what a parked poll costs, so whatever is large and brief in it is boxed.
+    pub async fn serve(
+        &self,
+        poll: Box<Poll>,
+        record: &mut Record,
+        runner: &mut impl Runner,
+    ) -> Answer {
+        let (mut parking, held) = match Box::pin(self.admit(&poll, runner)).await {
+            (Admission::Parked(parking), held) => (parking, held),
+            (Admission::Answer(outcome), _) => return self.release(outcome, record),
+            (Admission::Forward(reason, search), _) => {
+                return Box::pin(self.forward(poll, reason, search, record, runner)).await;
+            }
+        };
+        let recall = poll.recalls.next();
+        // The request is most of what a parked poll would weigh, and only a dispatch needs it.
+        let kept = (self.on_wake() == OnWake::Dispatch).then_some(poll);
+        record.parked();
+        let memory = self.charge_parked(record);
+        let wake = select! {
+            biased;
+            () = runner.departure() => None,
+            wake = parking.woken() => Some(wake),
+        };
+        if wake == Some(Wake::Lost) {
+            let spread = sleep(OUTAGE_SPREAD.mul_f32(fastrand::f32()));
+            let waited =
+                Box::pin(unless_interrupted(&self.process.lifecycle, runner, spread)).await;
+            return self.release(waited.err().unwrap_or(Outcome::RedisLost), record);
+        }
+        drop((parking, held, memory));
+        record.explain(format_args!(
+            "left the waiting room: {}",
+            wake.map_or("its runner hung up", Wake::explanation)
+        ));
+
+        let status = match wake {
+            Some(Wake::Changed(learned)) => {
+                let latency = learned.elapsed().as_secs_f64();
+                self.process.metrics.poll.wake_seconds.observe(latency);
+                WorkhorseStatus::SeenChange
+            }
+            Some(Wake::Repeated) => WorkhorseStatus::NoChange,
+            Some(Wake::Expired) => return self.release(Outcome::Expired, record),
+            Some(Wake::Draining | Wake::Lost) => return self.release(Outcome::Drained, record),
+            None => return self.release(Outcome::RunnerLeft, record),
+        };
+        let (outcome, answer) = match (self.on_wake(), recall, kept) {
+            _ if self.process.lifecycle.is_draining() => {
+                return self.release(Outcome::Drained, record);
+            }
+            (OnWake::Dispatch, _, Some(poll)) if status == WorkhorseStatus::SeenChange => {
+                let dispatch = self.forward(poll, Reason::Dispatched, None, record, runner);
+                return Box::pin(dispatch).await;
+            }
+            (OnWake::Recall, Some(recall), _) => (Outcome::Recalled, Answer::Recall(recall)),
+            _ => (Outcome::Woken, Answer::NoJob),
+        };
+        self.process.metrics.poll.statuses.count(status);
+        record.ended(outcome);
+        answer
+    }
+
+    fn charge_parked(&self, record: &Record) -> Charge {
+        let mut memory = self.process.budget.nothing();
+        memory.add(PARKED_BYTES + record.weight());
+        memory
+    }
+
+    fn on_wake(&self) -> OnWake {
+        self.settings.load().on_wake
+    }
+
+    /// Learns what the table of answers needs to know, and has the room apply it.
+    async fn admit(
+        &self,
+        poll: &Poll,
+        runner: &mut impl Runner,
+    ) -> (Admission<'_>, Option<Held<'_>>) {
+        let forward = |reason| (Admission::Forward(reason, None), None);
+        let may_park = !self.settings.load().duration.is_zero();
+        let (room, token, seen) = match (self.room.as_ref().filter(|_| may_park), &poll.claim) {
+            _ if self.process.lifecycle.is_draining() => {
+                return (Admission::Answer(Outcome::Drained), None);
+            }
+            (_, Claim::Incomplete { reason, .. }) => return forward(*reason),
+            (None, _) => return forward(Reason::NotParking),
+            (Some(room), Claim::Complete { token, seen }) => (room, token, seen),
+        };
+        let mut watch = match room.watcher().watch(token) {
+            Ok(watch) => watch,
+            Err(miss) => return forward(table::reason(miss)),
+        };
+        let mut miss = None;
+        loop {
+            let held = self.hold_one();
+            let applicant = Applicant {
+                token,
+                seen,
+                recalls: poll.recalls,
+                miss,
+                has_space: held.is_some(),
+            };
+            watch = match room.admit(applicant, watch) {
+                Ok(admission @ Admission::Parked(_)) => return (admission, held),
+                Ok(admission) => return (admission, None),
+                Err(watch) => watch,
+            };
+            drop(held);
+            miss = match unless_interrupted(&self.process.lifecycle, runner, watch.check(seen))
+                .await
+            {
+                Ok(checked) => checked.err(),
+                Err(outcome) => return (Admission::Answer(outcome), None),
+            };
+        }
+    }
+
+    async fn forward(
+        &self,
+        poll: Box<Poll>,
+        reason: Reason,
+        mut search: Option<Search<'_>>,
+        record: &mut Record,
+        runner: &mut impl Runner,
+    ) -> Answer {
+        self.process.metrics.poll.statuses.count(reason.into());
+        record.forwarded(reason);
+        let forwarding = self
+            .forwarder
+            .forward(&poll, reason, search.as_ref(), record, runner);
+        let (mut outcome, answer) = match forwarding.await {
+            Ok(answer) => {
+                if let Some(search) = &mut search {
+                    search.finding = answer.finding();
+                }
+                let outcome = match reason {
+                    Reason::Dispatched => Outcome::Dispatched,
+                    _ => Outcome::Forwarded,
+                };
+                (outcome, Answer::GitLab(answer))
+            }
+            Err(NoAnswer::Failed(error)) => {
+                record.explain(format_args!("{error}"));
+                (Outcome::UpstreamError, Answer::Failed(error.into()))
+            }
+            Err(NoAnswer::Stopped(outcome)) => return ended(outcome, record),
+        };
+        let token = poll.claim.token().cloned();
+        drop((search, poll));
+
+        if let Some(pause) = self
+            .pacer
+            .pause_after(&answer, reason, &self.settings.load())
+            && let Some(_held) = self.hold_one()
+        {
+            record.explain(format_args!(
+                "holding the answer for up to {:?}",
+                pause.length
+            ));
+            let watcher = self.room.as_ref().map(WaitingRoom::watcher);
+            let paused = self.pacer.sit_out(pause, watcher.zip(token.as_ref()));
+            outcome = match unless_interrupted(&self.process.lifecycle, runner, paused).await {
+                Err(Outcome::RunnerLeft) => return ended(Outcome::RunnerLeft, record),
+                _ if outcome == Outcome::UpstreamError => outcome,
+                _ => Outcome::Paced,
+            };
+        }
+        record.ended(outcome);
+        answer
+    }
+
+    /// Ends a poll that was not forwarded.
+    fn release(&self, outcome: Outcome, record: &mut Record) -> Answer {
+        if outcome == Outcome::ParkingFull {
+            let is_full = self.held.load(Relaxed) >= self.most_held;
+            let limit = if is_full {
+                Refusal::ParkedPolls
+            } else {
+                Refusal::Memory
+            };
+            self.process.metrics.server.refuse(limit);
+        }
+        if let Some(status) = WorkhorseStatus::of_release(outcome) {
+            self.process.metrics.poll.statuses.count(status);
+        }
+        ended(outcome, record)
+    }
+
+    /// A place among the polls that are parked or paced, if the limits leave one.
+    fn hold_one(&self) -> Option<Held<'_>> {
+        let has_place = self.held.fetch_add(1, Relaxed) < self.most_held;
+        let held = Held(&self.held);
+        (has_place && self.process.budget.has_room(Purpose::Lasting, 0)).then_some(held)
+    }
+}
+
+fn ended(outcome: Outcome, record: &mut Record) -> Answer {
+    record.ended(outcome);
+    match outcome {
+        Outcome::RunnerLeft => Answer::Nobody,
+        _ => Answer::NoJob,
+    }
+}
+
+struct Held<'a>(&'a AtomicUsize);
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,85 @@
+//! What can become of a poll and its job, and the words for that in metrics, logs and `/runners`.
+
+use super::label::labels;
+
+labels! {
+    /// How a poll ended.
+    pub enum Outcome {
+        Forwarded = "forwarded",
+        Dispatched = "dispatched",
+        Paced = "paced",
+        Woken = "woken",
+        Recalled = "recalled",
+        Spared = "spared",
+        Expired = "expired",
+        Drained = "drained",
+        Shed = "shed",
+        ParkingFull = "parking-full",
+        RedisLost = "redis-lost",
+        RunnerLeft = "runner-left",
+        Refused = "refused",
+        UpstreamError = "upstream-error",
+    }
+}
+
+labels! {
+    /// Why a poll went to GitLab.
+    pub enum Reason {
+        NotJson = "not-json",
+        MissingValues = "missing-values",
+        /// There is no Redis, or the poll duration is zero.
+        NotParking = "not-parking",
+        RedisAway = "redis-away",
+        KeyAbsent = "key-absent",
+        KeyChanged = "key-changed",
+        Dispatched = "dispatched",
+    }
+}
+
+labels! {
+    /// What was decided about a poll, in the words of Workhorse's metrics.
+    pub enum WorkhorseStatus {
+        BodyReadError = "body-read-error",
+        BodyParseError = "body-parse-error",
+        MissingValues = "missing-values",
+        WatchError = "watch-error",
+        AlreadyChanged = "already-changed",
+        SeenChange = "seen-change",
+        NoChange = "no-change",
+        Timeout = "timeout",
+    }
+}
+
+impl WorkhorseStatus {
+    /// For a poll that was neither woken nor forwarded.
+    pub fn of_release(outcome: Outcome) -> Option<Self> {
+        match outcome {
+            Outcome::Expired => Some(Self::Timeout),
+            Outcome::RedisLost => Some(Self::WatchError),
+            Outcome::RunnerLeft => None,
+            _ => Some(Self::NoChange),
+        }
+    }
+}
+
+impl From<Reason> for WorkhorseStatus {
+    fn from(reason: Reason) -> Self {
+        match reason {
+            Reason::NotJson => Self::BodyParseError,
+            Reason::MissingValues => Self::MissingValues,
+            Reason::NotParking | Reason::RedisAway => Self::WatchError,
+            Reason::KeyAbsent | Reason::KeyChanged => Self::AlreadyChanged,
+            Reason::Dispatched => Self::SeenChange,
+        }
+    }
+}
+
+labels! {
+    /// Where a job that GitLab assigned has got to.
+    pub enum JobState {
+        Sending = "sending",
+        Delivered = "delivered",
+        Undelivered = "undelivered",
+        HandedBack = "handed-back",
+    }
+}

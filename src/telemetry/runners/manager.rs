@@ -1,0 +1,138 @@
+//! What is kept about one manager, which is one process that polls with a runner's token.
+//!
+//! Every parked poll has one of these, so each field is as small as it can be.
+
+use std::{
+    net::IpAddr,
+    num::NonZeroU64,
+    time::{Duration, SystemTime},
+};
+
+use super::name::RunnerName;
+use crate::telemetry::outcome::{JobState, Outcome, Reason};
+
+/// Searches are counted over this span and the one before it.
+const SPAN_SECONDS: u32 = 300;
+
+/// Seconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Second(pub u32);
+
+impl Second {
+    pub fn now() -> Self {
+        let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self(elapsed.as_secs() as u32)
+    }
+
+    pub fn time(self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_secs(self.0.into())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ending {
+    pub at: Second,
+    pub status: u16,
+    pub outcome: Outcome,
+    pub reason: Option<Reason>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(Rust, packed)]
+pub struct Assignment {
+    pub id: NonZeroU64,
+    pub at: Second,
+    pub state: JobState,
+}
+
+#[derive(Clone)]
+pub struct Manager {
+    /// Of the whole token, so that a made-up one cannot pass for a real one that starts alike.
+    pub hash: u32,
+    pub name: RunnerName,
+    pub client: Option<IpAddr>,
+    /// Polls and jobs that refer to this entry, which stays while there are any.
+    pub visits: u32,
+    pub parked: u32,
+    pub parked_since: Second,
+    /// Redis or GitLab has recognised the token.
+    pub is_real: bool,
+    /// Newest first. A repeat of the newest only moves its time.
+    pub latest: [Option<Ending>; 3],
+    pub last_job: Option<Assignment>,
+    /// In the span of the newest ending, and in the one before.
+    searches: [u16; 2],
+}
+
+impl Manager {
+    pub fn new(hash: u32, name: RunnerName) -> Self {
+        Self {
+            hash,
+            name,
+            client: None,
+            visits: 0,
+            parked: 0,
+            parked_since: Second(0),
+            is_real: false,
+            latest: [None; 3],
+            last_job: None,
+            searches: [0; 2],
+        }
+    }
+
+    pub fn note(&mut self, ending: Ending, has_searched: bool) {
+        self.searches = self.searches_at(ending.at);
+        self.searches[0] = self.searches[0].saturating_add(has_searched.into());
+        self.is_real |= has_searched && matches!(ending.status, 201 | 204 | 409);
+        let at = ending.at;
+        if self.latest[0].map(|newest| Ending { at, ..newest }) != Some(ending) {
+            self.latest.rotate_right(1);
+        }
+        self.latest[0] = Some(ending);
+    }
+
+    /// The polls that reached GitLab in the last five to ten minutes.
+    pub fn searches(&self, now: Second) -> u64 {
+        self.searches_at(now).into_iter().map(u64::from).sum()
+    }
+
+    fn searches_at(&self, now: Second) -> [u16; 2] {
+        let counted = self.latest[0].map_or(now, |newest| newest.at);
+        match (now.0 / SPAN_SECONDS).saturating_sub(counted.0 / SPAN_SECONDS) {
+            0 => self.searches,
+            1 => [0, self.searches[0]],
+            _ => [0, 0],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ending(at: u32, status: u16) -> Ending {
+        Ending {
+            at: Second(at),
+            status,
+            outcome: Outcome::Forwarded,
+            reason: None,
+        }
+    }
+
+    #[test]
+    fn repeats_do_not_push_out_what_came_before_and_old_searches_lapse() {
+        let mut manager = Manager::new(0, RunnerName::new("", ""));
+        for (at, status) in [(1, 500), (2, 204), (3, 204), (301, 204)] {
+            manager.note(ending(at, status), true);
+        }
+        let expected = [Some(ending(301, 204)), Some(ending(1, 500)), None];
+        assert_eq!(manager.latest, expected);
+        let searches = [599, 600, 900].map(|now| manager.searches(Second(now)));
+        assert_eq!(searches, [4, 1, 0]);
+    }
+
+    #[test]
+    fn a_manager_stays_small() {
+        assert!(size_of::<Manager>() <= 100, "{}", size_of::<Manager>());
+    }
+}

@@ -1,0 +1,12 @@
+//! What this process has seen of each runner, for whoever is on call.
+
+mod directory;
+mod manager;
+mod name;
+mod report;
+
+pub use self::{
+    directory::{Directory, Visit},
+    name::RunnerName,
+    report::{JobEntry, ManagerEntry, OutcomeEntry, Query, Report, Time},
+};
