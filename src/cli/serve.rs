@@ -5,9 +5,8 @@ use std::{
 };
 
 use futures_util::StreamExt;
-use signal_hook::consts::{
-    SIGALRM, SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGVTALRM, SIGXCPU, SIGXFSZ,
-};
+use rustix::process::Signal;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
 use tokio::{
     runtime::{Builder, Runtime},
@@ -22,7 +21,17 @@ use crate::{
 
 /// These would end the process, but do not end a Go program such as Workhorse. GitLab's own unit
 /// file sends SIGUSR2 on a reload.
-const IGNORED: [i32; 6] = [SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU, SIGXFSZ];
+const IGNORED: [Signal; 9] = [
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::VTALARM,
+    Signal::PROF,
+    Signal::XCPU,
+    Signal::XFSZ,
+    Signal::IO,
+    Signal::POWER,
+];
 /// How long tasks get to report what the drain cut. A name lookup that hangs must not hold the exit.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 /// How long the last log lines may take. A full pipe must not hold the exit.
@@ -54,7 +63,7 @@ async fn serve(config: Config, read: impl ReadConfig) -> anyhow::Result<Exit> {
         SIGTERM => Stop::Terminate,
         _ => Stop::Interrupt,
     });
-    let _ignored = Signals::new(IGNORED)?;
+    let _ignored = Signals::new(IGNORED.map(Signal::as_raw))?;
     let reloads = Signals::new([SIGHUP])?.then(move |_| {
         let reading = spawn_blocking(read.clone());
         async {

@@ -240,3 +240,34 @@ async fn a_drain_releases_the_polls_at_the_gate_and_waits_for_the_one_inside() {
     assert!(jam.site.exited().await.success());
     jam.site.puma.assert_untouched();
 }
+
+/// Answers after `wait`, of which Rails says that it took 1 ms.
+async fn answer_after(call: Call, wait: Duration) {
+    tokio::time::sleep(wait).await;
+    call.answer(204, &["X-Runtime: 0.001000"], "").await;
+}
+
+#[tokio::test]
+async fn the_bound_falls_when_answers_have_queued_unless_it_is_fixed() {
+    for (config, lowest) in [("", 1), ("gate.adaptive = false", 64)] {
+        let site = Site::setup().config(config).start().await;
+        let mut runner = site.connect().await;
+        let mut wait = Duration::ZERO;
+        let has_fallen = async || {
+            runner.send(first_poll(&"steady".into())).await;
+            answer_after(site.puma.next().await, wait).await;
+            runner.read().await;
+            let has_queued = !std::mem::replace(&mut wait, Duration::from_millis(100)).is_zero();
+            has_queued && site.metric("paddock_gate_bound", &[]).await == lowest
+        };
+        paddock_bench::wait::until("the bound", has_fallen)
+            .await
+            .unwrap();
+
+        // One search that takes long does not shut the gate.
+        runner.send(first_poll(&"slow".into())).await;
+        let _slow = site.puma.next().await;
+        let _next = site.send(first_poll(&"next".into())).await;
+        site.puma.next().await;
+    }
+}

@@ -21,12 +21,11 @@ use tokio::{
     time::sleep,
 };
 
-use crate::support::{Pki, Site, Socket, soon};
-
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const DATA: u8 = 0;
-const PING: u8 = 6;
-const WINDOW_UPDATE: u8 = 8;
+use crate::support::{
+    Pki, Site, Socket,
+    frames::{DATA, Frame, PING, frame, get, settings, widen},
+    soon,
+};
 
 struct Client {
     sender: SendRequest<Full<Bytes>>,
@@ -60,20 +59,6 @@ impl Client {
 
 async fn answer(pending: Pending) -> Response<Incoming> {
     soon("an answer", pending).await.unwrap().unwrap()
-}
-
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
-    let length = (payload.len() as u32).to_be_bytes();
-    [&length[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
-}
-
-/// GET, http and / from HPACK's static table, then the authority "a", on stream 1.
-fn get() -> Vec<u8> {
-    frame(1, 0x05, 1, &[0x82, 0x86, 0x84, 0x01, 1, b'a'])
-}
-
-fn settings(payload: &[u8]) -> Vec<u8> {
-    [PREFACE, &frame(4, 0, 0, payload)].concat()
 }
 
 #[tokio::test]
@@ -176,20 +161,17 @@ async fn download_in_a_drain(stream_window: u32, first_pause: Duration) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.set_recv_buffer_size(16 * 1024).unwrap();
     let mut client = Socket::new(socket.connect(site.pod.addr()).await.unwrap());
-    let widen = |stream, by: u32| frame(WINDOW_UPDATE, 0, stream, &by.to_be_bytes());
     let window = settings(&[&[0, 4], &stream_window.to_be_bytes()[..]].concat());
     client
-        .send([window, widen(0, 1 << 30), get()].concat())
+        .send([window, widen(0, 1 << 30), get(1)].concat())
         .await;
     let call = site.workhorse.next().await;
     site.terminate().await;
 
     let (mut call, mut received) = (Some(call), 0);
     while received < LARGE {
-        let head = client.read_exactly(9).await;
-        let length = u32::from_be_bytes([0, head[0], head[1], head[2]]);
-        let payload = client.read_exactly(length as usize).await;
-        match head[3] {
+        let Frame { kind, payload, .. } = Frame::read(&mut client).await;
+        match kind {
             PING => {
                 client.send(frame(PING, 1, 0, &payload)).await;
                 let call = call.take().expect("one ping, after GOAWAY");
@@ -198,7 +180,7 @@ async fn download_in_a_drain(stream_window: u32, first_pause: Duration) {
             }
             DATA => {
                 received += payload.len();
-                client.send(widen(1, length)).await;
+                client.send(widen(1, payload.len() as u32)).await;
             }
             _ => {}
         }
@@ -224,7 +206,7 @@ async fn a_stream_whose_window_stays_shut_frees_its_upstream_connection() {
         .start()
         .await;
     let no_window = settings(&[0, 4, 0, 0, 0, 0]);
-    let _client = site.send([no_window, get()].concat()).await;
+    let _client = site.send([no_window, get(1)].concat()).await;
     let mut call = site.workhorse.next().await;
     call.socket.send("HTTP/1.1 200 OK\r\n\r\n").await;
     call.flood_until_closed().await;

@@ -57,7 +57,7 @@ async fn the_exit_waits_to_report_a_job_whose_runner_left() {
     site.terminate().await;
     call.socket.assert_quiet(Duration::from_millis(800)).await;
     call.job(42).await;
-    site.puma.next().await.ok().await;
+    site.expect_hand_back(42).await;
     assert!(site.exited().await.success());
     assert_eq!(site.wait_for_log("not delivered").await["job_id"], 42);
 }

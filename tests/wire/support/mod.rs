@@ -1,5 +1,6 @@
 //! What the tests share. These helpers panic, since any failure here fails the test.
 
+pub mod frames;
 mod message;
 mod openssl;
 mod pki;

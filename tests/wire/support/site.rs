@@ -8,7 +8,7 @@ use paddock_bench::{
     process::{Launch, Pod, Redis, Signal},
     wait,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Message, Pair, Socket, Upstream, soon};
 
@@ -166,6 +166,16 @@ impl Site {
     pub async fn wait_for_refusals(&self, reason: &str, count: u64) {
         self.wait_for_metric("paddock_refusals_total", &[("reason", reason)], count)
             .await;
+    }
+
+    /// Takes the next request to the jobs pool, which must hand this job back, and accepts it.
+    pub async fn expect_hand_back(&self, job: u64) -> Message {
+        let update = self.puma.next().await.ok().await;
+        assert_eq!(update.line, format!("PUT /api/v4/jobs/{job} HTTP/1.1"));
+        let expected =
+            json!({"token": "job-token", "state": "failed", "failure_reason": "scheduler_failure"});
+        assert_eq!(update.text().parse::<Value>().unwrap(), expected);
+        update
     }
 
     /// The first line of the log whose message contains `text`.

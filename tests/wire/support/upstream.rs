@@ -160,6 +160,14 @@ impl Call {
             .await
     }
 
+    /// A job whose description has `size` bytes.
+    pub async fn large_job(self, id: u64, size: usize) -> Message {
+        let job = format!(r#"{{"id":{id},"token":"job-token"}}"#);
+        let job = job.clone() + &" ".repeat(size - job.len());
+        self.answer(201, &["Content-Type: application/json"], &job)
+            .await
+    }
+
     /// Sends body bytes until Paddock closes the connection.
     pub async fn flood_until_closed(mut self) {
         let flood = async { while self.socket.io().write_all(&[b'x'; 65536]).await.is_ok() {} };

@@ -1,0 +1,152 @@
+//! One HTTP/2 connection carries many runners. What one stream does hurts no other, and a job is
+//! delivered in the same sense as over HTTP/1.
+
+use std::time::Duration;
+
+use paddock_bench::{Token, fleet::poll_body, process::Signal};
+use tokio::io::AsyncWriteExt;
+
+use crate::support::{
+    Site, Socket,
+    frames::{
+        self, DATA, Frame, GOAWAY, HEADERS, PING, WINDOW_UPDATE, cancel, frame, settings, widen,
+    },
+    get,
+};
+
+const UNDELIVERED: &str = "paddock_undelivered_jobs_total";
+const WINDOW: usize = 65_535;
+const LARGE: usize = 200_000;
+
+fn poll(stream: u32) -> Vec<u8> {
+    frames::poll(stream, &poll_body(&Token::numbered(1), Some("current")))
+}
+
+fn streams(range: std::ops::Range<u32>) -> impl Iterator<Item = u32> {
+    range.map(|number| 2 * number + 1)
+}
+
+async fn park(site: &Site, count: u32) -> Socket {
+    site.know(&Token::numbered(1)).await;
+    let polls: Vec<_> = streams(0..count).flat_map(poll).collect();
+    let mut client = site.send(settings(&[])).await;
+    while Frame::read(&mut client).await.kind != WINDOW_UPDATE {}
+    client.send(polls).await;
+    site.wait_for_parked(count.into()).await;
+    client
+}
+
+/// Reads DATA until `bytes` have come, and acknowledges pings meanwhile.
+async fn take(client: &mut Socket, mut bytes: usize) {
+    while bytes > 0 {
+        let Frame { kind, payload, .. } = Frame::read(client).await;
+        match kind {
+            DATA => bytes -= payload.len(),
+            PING => client.send(frame(PING, 1, 0, &payload)).await,
+            _ => {}
+        }
+    }
+}
+
+/// A client that has taken its first window of a job that is larger than that.
+async fn with_part_of_a_job(site: &Site) -> Socket {
+    let mut client = site.send([settings(&[]), poll(1)].concat()).await;
+    site.puma.next().await.large_job(42, LARGE).await;
+    take(&mut client, WINDOW).await;
+    client
+}
+
+#[tokio::test]
+async fn a_burst_of_resets_ends_only_those_streams() {
+    let site = Site::start().await;
+    let mut client = park(&site, 200).await;
+    site.freeze().await;
+    let burst = streams(200..700).flat_map(|stream| [frames::get(stream), cancel(stream)].concat());
+    client.send(burst.collect::<Vec<_>>()).await;
+    site.pod.process().signal(Signal::CONT);
+
+    site.tick(&Token::numbered(1)).await;
+    let mut released = 0;
+    while released < 200 {
+        let Frame { kind, stream, .. } = Frame::read(&mut client).await;
+        assert_ne!(kind, GOAWAY);
+        released += u32::from(kind == HEADERS && stream < 400);
+    }
+    site.wait_for_refusals("stream-resets", 0).await;
+}
+
+#[tokio::test]
+async fn a_flood_of_resets_meets_a_limit_and_is_counted() {
+    let site = Site::start().await;
+    let mut client = park(&site, 1).await;
+    let flood =
+        streams(1..200_000).flat_map(|stream| [frames::get(stream), cancel(stream)].concat());
+    let _ = client.io().write_all(&flood.collect::<Vec<_>>()).await;
+    site.wait_for_refusals("stream-resets", 1).await;
+    site.wait_for_log("flood of resets").await;
+}
+
+#[tokio::test]
+async fn streams_that_were_reset_as_their_tick_came_are_not_dispatched() {
+    let setup = Site::setup().args(["--on-wake", "dispatch", "--jobs-concurrency", "0"]);
+    let site = setup.start().await;
+    let mut client = park(&site, 500).await;
+    site.freeze().await;
+    site.tick(&Token::numbered(1)).await;
+    client
+        .send(streams(0..500).flat_map(cancel).collect::<Vec<_>>())
+        .await;
+    site.pod.process().signal(Signal::CONT);
+
+    let left = [("outcome", "runner-left")];
+    site.wait_for_metric("paddock_polls_total", &left, 500)
+        .await;
+    site.puma.assert_untouched();
+}
+
+#[tokio::test]
+async fn a_job_that_is_reset_left_or_stalled_half_way_is_handed_back() {
+    let site = Site::setup().config("timeouts.stall = '2s'").start().await;
+    let mut resetting = with_part_of_a_job(&site).await;
+    resetting.send(cancel(1)).await;
+    site.expect_hand_back(42).await;
+
+    drop(with_part_of_a_job(&site).await);
+    site.expect_hand_back(42).await;
+
+    let _stalling = with_part_of_a_job(&site).await;
+    site.expect_hand_back(42).await;
+    assert_eq!(site.metric(UNDELIVERED, &[]).await, 3);
+}
+
+#[tokio::test]
+async fn a_drain_waits_for_a_job_whose_client_pauses() {
+    let delay = ["--drain-delay", "0s", "--drain-timeout", "10m"];
+    let site = Site::setup().args(delay).start().await;
+    let mut client = with_part_of_a_job(&site).await;
+    site.terminate().await;
+    // Longer than a silent connection is given once its responses are written.
+    tokio::time::sleep(Duration::from_secs(6)).await;
+
+    client
+        .send([widen(0, 1 << 20), widen(1, 1 << 20)].concat())
+        .await;
+    take(&mut client, LARGE - WINDOW).await;
+    drop(client);
+    assert!(site.exited().await.success());
+    assert!(!site.pod.process().log().contains("not delivered"));
+}
+
+#[tokio::test]
+async fn a_connection_with_a_job_still_to_send_is_not_idle() {
+    let site = Site::setup().config("limits.connections = 1").start().await;
+    let mut client = with_part_of_a_job(&site).await;
+    client.assert_quiet(Duration::from_millis(300)).await;
+    assert_eq!(site.send(get("/", &[])).await.read().await.status(), 503);
+
+    client
+        .send([widen(0, 1 << 20), widen(1, 1 << 20)].concat())
+        .await;
+    take(&mut client, LARGE - WINDOW).await;
+    assert_eq!(site.metric(UNDELIVERED, &[]).await, 0);
+}
