@@ -26,24 +26,35 @@
 //! # }
 //! ```
 
-pub mod compare;
-pub mod demo;
-pub mod fanout;
 pub mod fleet;
 pub mod gitlab;
-pub mod herd;
 pub mod interrupt;
-mod ledger;
-pub mod load;
-mod measure;
+pub mod ledger;
 pub mod metrics;
 pub mod net;
 pub mod process;
 pub mod report;
-mod rig;
-pub mod storm;
 mod token;
 pub mod wait;
 pub mod workload;
+
+#[cfg(feature = "commands")]
+pub mod chaos;
+#[cfg(feature = "commands")]
+pub mod compare;
+#[cfg(feature = "commands")]
+pub mod demo;
+#[cfg(feature = "commands")]
+pub mod fanout;
+#[cfg(feature = "commands")]
+pub mod herd;
+#[cfg(feature = "commands")]
+pub mod load;
+#[cfg(feature = "commands")]
+mod measure;
+#[cfg(feature = "commands")]
+mod rig;
+#[cfg(feature = "commands")]
+pub mod storm;
 
 pub use token::{Manager, SystemId, Token, runner_tokens};

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use paddock_bench::interrupt::unless_interrupted;
-use paddock_bench::{compare, demo, fanout, gitlab, herd, load, storm};
+use paddock_bench::{chaos, compare, demo, fanout, gitlab, herd, load, storm};
 
 /// Paddock's load-test harness
 #[derive(Parser)]
@@ -14,9 +14,11 @@ enum Command {
     Demo(demo::Args),
     /// Reproduce the 502 storm of a rollout, and compare the ways to end it
     Storm(storm::Args),
+    /// Fail pods, Redis, Pumas and runners all at once, and account for every job
+    Chaos(chaos::Args),
     /// Measure what watching the runners' keys costs Redis as pods are added
     Fanout(fanout::Args),
-    /// Measure GitLab's load in a stampede and in a Redis outage, and the time to pick up a job
+    /// Measure what GitLab is spared, and how soon and how safely jobs are picked up
     Herd(herd::Args),
     /// Measure Paddock beside HAProxy, nginx, Nchan and Workhorse
     Compare(compare::Args),
@@ -33,6 +35,7 @@ async fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo(args) => demo::run(args).await,
         Command::Storm(args) => unless_interrupted(storm::run(args)).await,
+        Command::Chaos(args) => unless_interrupted(chaos::run(args)).await,
         Command::Fanout(args) => unless_interrupted(fanout::run(args)).await,
         Command::Herd(args) => unless_interrupted(herd::run(args)).await,
         Command::Compare(args) => unless_interrupted(compare::run(args)).await,

@@ -27,6 +27,23 @@ fn version_1_opens_and_loses_nothing() -> Result<()> {
 }
 
 #[test]
+fn the_page_opens_with_its_conclusion() -> Result<()> {
+    let mut report = Report::from_json(VERSION_1)?;
+    let opening = |report: &Report| {
+        let page = report.html().unwrap();
+        page[page.find("</h1>").unwrap()..page.find("<nav>").unwrap()].to_owned()
+    };
+    let passed = opening(&report);
+    assert!(
+        passed.contains("The run passed.</p>\n<p>Paddock: none of "),
+        "{passed}"
+    );
+    report.problems.push("the sky fell".to_owned());
+    assert!(opening(&report).contains("The run failed: the sky fell."));
+    Ok(())
+}
+
+#[test]
 fn a_later_version_is_refused_by_number() {
     let refusal = Report::from_json(r#"{"format_version": 2}"#)
         .unwrap_err()

@@ -66,6 +66,56 @@ async fn load_reaches_gitlab_through_paddock_over_tls_under_a_root() -> Result<(
     expect_exit(&gitlab, 0).await
 }
 
+async fn pod_for_polls_only(redis: &Redis, gitlab: &str) -> Result<Pod> {
+    let launch = Pod::launch(paddock_binary()?);
+    let launch = launch.args(["--jobs-upstream", gitlab, "--redis", &redis.url()]);
+    launch.start().await
+}
+
+#[tokio::test]
+async fn load_tries_a_deployment_that_serves_only_polls() -> Result<()> {
+    let redis = Redis::start().await?;
+    let (_gitlab, url) = start_gitlab(&redis, &[]).await?;
+    let pod = pod_for_polls_only(&redis, &url).await?;
+    let target = format!("--target=http://{}", pod.addr());
+
+    let refused = start(bench([&SHORT_LOAD[..], &[&target]].concat()))?;
+    expect_exit(&refused, 2).await?;
+    assert!(
+        refused.log().contains("with --control"),
+        "{}",
+        refused.log()
+    );
+
+    let load = start(bench(
+        [&SHORT_LOAD[..], &[&target, "--control", &url]].concat(),
+    ))?;
+    expect_exit(&load, 0).await?;
+    let report = Report::open(&load.dir().join("load-report/results.json"))?;
+    let jobs = report.cases[0].observed.jobs;
+    assert!(jobs.queued > 0 && jobs.finished == jobs.queued, "{jobs:?}");
+    assert!(pod.metrics().await?.polls("seen-change") > 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn load_stops_at_one_poll_if_polls_lead_to_another_gitlab() -> Result<()> {
+    let redis = Redis::start().await?;
+    let (_gitlab, url) = start_gitlab(&redis, &[]).await?;
+    let other = GitLab::new(Store::redis(&redis.url())?, Default::default());
+    let endpoint = other.listen(&Address::ANY_PORT)?;
+    let pod = pod_for_polls_only(&redis, &endpoint.url()).await?;
+    let target = format!("--target=http://{}", pod.addr());
+
+    let load = start(bench(
+        [&SHORT_LOAD[..], &[&target, "--control", &url]].concat(),
+    ))?;
+    expect_exit(&load, 2).await?;
+    assert!(load.log().contains("do not reach"), "{}", load.log());
+    assert_eq!((other.stats().polls, other.stats().queue_queries), (1, 0));
+    Ok(())
+}
+
 #[tokio::test]
 async fn sigusr1_ends_a_load_as_its_duration_would() -> Result<()> {
     let redis = Redis::start().await?;
@@ -125,6 +175,7 @@ async fn nothing_is_sent_off_loopback_without_the_flag() -> Result<()> {
     let port = witness.local_addr()?.port();
     for args in [
         format!("load --runners=1 --target=http://127.1:{port}"),
+        format!("load --runners=1 --target=http://127.0.0.1:{port} --control=http://127.1:{port}"),
         format!("gitlab --listen=127.0.0.1:0 --redis=redis://127.1:{port}"),
         format!("gitlab --listen=0.0.0.0:{port} --redis=redis://127.0.0.1:{port}"),
     ] {

@@ -22,8 +22,9 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 
-use crate::measure::{Programs, Readings};
+use crate::measure::Setup;
 use crate::process::{Program, raise_descriptor_limit};
+use crate::report::Readings;
 use cpus::Cpus;
 
 #[derive(Clone, Debug, clap::Args)]
@@ -47,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "PATH")]
     workhorse_bin: Option<PathBuf>,
     #[command(flatten)]
-    programs: Programs,
+    setup: Setup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -147,13 +148,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         &[Program::REDIS, Program::HAPROXY, Program::NGINX]
     };
     let workhorse = args.workhorse_bin.as_deref();
-    println!(
-        "{}\n",
-        args.programs.describe(system, workhorse.as_slice())?
-    );
+    let mut tables = args
+        .setup
+        .begin("Paddock beside its peers", system, workhorse.as_slice())?;
 
     let bench = Bench {
-        paddock: args.programs.paddock()?,
+        paddock: args.setup.paddock()?,
         cpus: Cpus::divide()?,
         args,
     };
@@ -163,10 +163,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     for measure in measures {
         let readings = measure.take(&bench).await;
-        println!(
-            "{}",
-            readings.with_context(|| format!("cannot measure {measure:?}"))?
-        );
+        tables.add(readings.with_context(|| format!("cannot measure {measure:?}"))?);
     }
-    Ok(ExitCode::SUCCESS)
+    tables.finish()
 }

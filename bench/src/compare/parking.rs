@@ -5,7 +5,8 @@ use hyper::{Request, header};
 
 use super::Bench;
 use super::holder::{Holder, Kind, Protocol};
-use crate::measure::{Readings, interleave, micros, millis, number, percentile};
+use crate::measure::{micros, millis};
+use crate::report::{Readings, interleave, number, percentile};
 
 const POLLS: usize = 15_000;
 const HTTP2_POLLS: [usize; 3] = [2_000, 20_000, 200_000];

@@ -19,9 +19,10 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::Bench;
-use crate::measure::{Readings, Usage, interleave, number};
+use crate::measure::Usage;
 use crate::net::full;
 use crate::process::Pod;
+use crate::report::{Readings, interleave, number};
 use crate::wait;
 
 const TRANSFERS: usize = 1_000;

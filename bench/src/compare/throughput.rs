@@ -16,9 +16,10 @@ use super::Bench;
 use super::origin::{Origin, discard, zeros};
 use super::peers::{self, Server, Tuning};
 use super::wrk::{Load, Summary};
-use crate::measure::{Readings, UNTIL_WOKEN, Usage, interleave, number};
+use crate::measure::{UNTIL_WOKEN, Usage};
 use crate::net::{Port, Target, full};
 use crate::process::{Pod, Redis};
+use crate::report::{Readings, interleave, number};
 
 const MIB: u64 = 1 << 20;
 const LARGE_BODY: u64 = 64 * MIB;

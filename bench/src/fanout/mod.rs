@@ -17,8 +17,9 @@ use clap::builder::RangedU64ValueParser;
 use futures_util::future::try_join_all;
 use tokio::time::{interval, sleep};
 
-use crate::measure::{Line, Panel, Programs, Readings, number, plot};
+use crate::measure::Setup;
 use crate::process::{Program, raise_descriptor_limit};
+use crate::report::{Line, Panel, Readings, number, plot};
 use crate::rig::{Backend, Speed};
 use crate::{Token, runner_tokens};
 use cost::Cost;
@@ -46,19 +47,20 @@ pub struct Args {
     #[command(flatten)]
     speed: Speed,
     #[command(flatten)]
-    programs: Programs,
+    setup: Setup,
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
     raise_descriptor_limit()?;
     let Args { runners, speed, .. } = args;
-    println!("{}", args.programs.describe(&[Program::REDIS], &[])?);
-    println!("{} runners, {speed}\n", number(runners as f64));
+    let title = format!("Redis under {} runners, {speed}", number(runners as f64));
+    let mut tables = args.setup.begin(&title, &[Program::REDIS], &[])?;
+    println!("{title}\n");
 
     let tokens: Vec<_> = runner_tokens(runners).collect();
     let control = Backend::start(Default::default()).await?;
     control.gitlab.tick(&tokens).await?;
-    let paddock = args.programs.paddock()?;
+    let paddock = args.setup.paddock()?;
     let mut sites = Vec::new();
     for design in Design::ALL {
         for &pods in &args.pods {
@@ -81,7 +83,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     let title = format!("With {tick_rate} ticks a second");
     let ticking = stage.measure(&title, Stage::tick).await?;
-    println!("{}", ticking.table());
+    tables.add(ticking.table());
 
     eprintln!("taking every runner round the pods");
     stage.rest().await?;
@@ -90,14 +92,14 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     stage.rest().await?;
     let steady = stage.measure("Steady re-polling", Stage::rest).await?;
-    println!("{}", steady.table());
+    tables.add(steady.table());
     let onset = stage.measure("The first minute of ticks after that", Stage::tick);
-    println!("{}", onset.await?.table());
+    tables.add(onset.await?.table());
 
     if let Some(path) = args.plot {
         plot(&path, &[steady.panel(), ticking.panel()])?;
     }
-    Ok(ExitCode::SUCCESS)
+    tables.finish()
 }
 
 struct Stage {

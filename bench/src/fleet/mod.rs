@@ -11,7 +11,7 @@ mod wire;
 pub use counts::Counts;
 pub use options::{Habits, Options};
 pub use tally::{HangUp, Receipt, Tally};
-pub(crate) use wire::poll as poll_request;
+pub use wire::poll as poll_request;
 pub use wire::{JOB_ROUTER_POLL_PATH, POLL_PATH, manager_poll_body, poll_body};
 
 use std::pin::pin;
@@ -48,8 +48,20 @@ impl Fleet {
         options: Options,
         habits: Habits,
     ) -> Self {
+        Self::start_split(target.clone(), target, tokens, options, habits)
+    }
+
+    /// Sends only the polls to `target`, and what running jobs report to `job_target`.
+    pub(crate) fn start_split(
+        target: Target,
+        job_target: Target,
+        tokens: impl IntoIterator<Item = Token>,
+        options: Options,
+        habits: Habits,
+    ) -> Self {
         let shared = Arc::new(Shared {
             target,
+            job_target,
             options,
             habits,
             record: Arc::default(),

@@ -28,8 +28,10 @@ pub struct Habits {
     pub concurrent: usize,
     /// The most polls that a runner keeps open. It adds one at each check.
     pub request_concurrency: usize,
-    /// Closes each poll's connection at a random moment within this, unless it is answered first.
+    /// Closes a poll's connection at a random moment within this, unless it is answered first.
     pub hang_up_within: Option<Duration>,
+    /// The share of polls to which that happens.
+    pub hang_up_share: f64,
     /// Decides when each runner starts and hangs up.
     pub seed: u64,
 }
@@ -40,6 +42,7 @@ impl Default for Habits {
             concurrent: usize::MAX,
             request_concurrency: 1,
             hang_up_within: None,
+            hang_up_share: 1.0,
             seed: fastrand::u64(..),
         }
     }

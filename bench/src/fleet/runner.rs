@@ -28,6 +28,8 @@ const DISABLED_FOR: Duration = Duration::from_secs(3600);
 /// What the runners of one fleet have in common.
 pub(super) struct Shared {
     pub target: Target,
+    /// For updates and traces.
+    pub job_target: Target,
     pub options: Options,
     pub habits: Habits,
     pub record: Arc<Record>,
@@ -36,6 +38,7 @@ pub(super) struct Shared {
 pub(super) async fn run(fleet: &Shared, manager: &Manager, mut rng: fastrand::Rng) {
     let Shared {
         target,
+        job_target,
         options,
         habits,
         record,
@@ -59,7 +62,10 @@ pub(super) async fn run(fleet: &Shared, manager: &Manager, mut rng: fastrand::Rn
             let caller = idle_callers.pop();
             let caller =
                 caller.unwrap_or_else(|| Caller::new(target, record, |tally| &mut tally.polls));
-            let patience = habits.hang_up_within.map(|most| most.mul_f64(rng.f64()));
+            let patience = habits
+                .hang_up_within
+                .filter(|_| rng.f64() < habits.hang_up_share);
+            let patience = patience.map(|most| most.mul_f64(rng.f64()));
             polls.push(poll(record, manager, caller, last_update.clone(), patience));
             continue;
         }
@@ -98,7 +104,7 @@ pub(super) async fn run(fleet: &Shared, manager: &Manager, mut rng: fastrand::Rn
                 job: job.id,
                 at: now.into_std(),
             });
-            let caller = Caller::new(target, record, |tally| &mut tally.job_calls);
+            let caller = Caller::new(job_target, record, |tally| &mut tally.job_calls);
             jobs.spawn(job.run(caller, options.job_duration));
             just_got_a_job = true;
         }

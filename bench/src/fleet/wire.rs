@@ -68,7 +68,8 @@ pub fn manager_poll_body(manager: &Manager, last_update: Option<&str>) -> String
     serde_json::to_string(&poll).expect("strings serialise")
 }
 
-pub(crate) fn poll(
+/// The whole request, headers included.
+pub fn poll(
     client: &Client,
     manager: &Manager,
     last_update: Option<&str>,

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::poll::Answer;
-use super::{GitLab, Job, JobId, JobState, Tag};
+use super::{GitLab, INSTANCE_HEADER, Job, JobId, JobState, Tag};
 use crate::Manager;
 
 /// A runner sends at most 1 MiB of trace at a time. Uploads are streamed, and have no limit.
@@ -28,7 +28,10 @@ pub(super) type Response = hyper::Response<Full<Bytes>>;
 type Reply = Result<Response, StatusCode>;
 
 pub(super) async fn serve(gitlab: GitLab, request: Request<Incoming>) -> Response {
-    route(&gitlab, request).await.unwrap_or_else(empty)
+    let mut response = route(&gitlab, request).await.unwrap_or_else(empty);
+    let instance = gitlab.0.instance.into();
+    response.headers_mut().insert(INSTANCE_HEADER, instance);
+    response
 }
 
 pub(super) fn is_upload(request: &Request<Incoming>) -> bool {
@@ -299,7 +302,7 @@ async fn read_json<T: DeserializeOwned>(body: Incoming) -> Result<T, StatusCode>
 }
 
 /// Reads a body to its end and returns its size.
-async fn discard(mut body: Incoming) -> Result<u64, StatusCode> {
+pub(super) async fn discard(mut body: Incoming) -> Result<u64, StatusCode> {
     let mut size = 0;
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|_| StatusCode::BAD_REQUEST)?;

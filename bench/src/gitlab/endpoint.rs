@@ -94,7 +94,7 @@ impl Endpoint {
         self.address.url()
     }
 
-    /// Answers every request with `status` at once, until [`Self::recover`].
+    /// Answers every request with `status`, until [`Self::recover`].
     pub fn fail_with(&self, status: StatusCode) {
         self.phase.send_replace(Phase::Failing(status));
     }
@@ -178,7 +178,11 @@ impl Puma {
         let phase = *self.phase.borrow();
         let is_probe = request.uri().path().ends_with(Endpoint::READINESS);
         match phase {
-            Phase::Failing(status) => return Ok(api::empty(status)),
+            Phase::Failing(status) => {
+                // Closing on an unread body would reset the connection, and hide the status.
+                let _ = api::discard(request.into_body()).await;
+                return Ok(api::empty(status));
+            }
             Phase::Serving if is_probe => return Ok(api::empty(StatusCode::OK)),
             _ if is_probe => return Ok(api::empty(StatusCode::SERVICE_UNAVAILABLE)),
             _ => {}

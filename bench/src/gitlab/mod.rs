@@ -39,6 +39,9 @@ use crate::token::random_hex;
 use crate::{Manager, SystemId, Token};
 use database::Database;
 
+/// Every answer names the simulation that gave it, so that a client can tell where a route leads.
+pub const INSTANCE_HEADER: &str = "x-simulated-gitlab";
+
 const DEFAULT_SCRIPT: &str = "echo Hello from the simulated GitLab";
 const TICK_RETRY: Duration = Duration::from_millis(500);
 
@@ -83,6 +86,7 @@ pub struct Stats {
 pub struct GitLab(Arc<Shared>);
 
 struct Shared {
+    instance: u64,
     root: String,
     query_latency: Mutex<Duration>,
     store: Store,
@@ -94,6 +98,7 @@ struct Shared {
 impl GitLab {
     pub fn new(store: Store, options: Options) -> Self {
         Self(Arc::new(Shared {
+            instance: fastrand::u64(..),
             root: options.root,
             query_latency: Mutex::new(options.query_latency),
             store,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 
-use crate::measure::Programs;
+use crate::measure::Setup;
 use crate::process::Pod;
 use crate::rig::{Mode, Plan, Proxy, Speed};
 
@@ -40,7 +40,7 @@ pub struct Args {
     #[command(flatten)]
     pub(super) speed: Speed,
     #[command(flatten)]
-    pub(super) programs: Programs,
+    pub(super) setup: Setup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -130,7 +130,7 @@ impl Args {
                 poll_duration,
             },
             Subject::Paddock(mode) => Proxy::Paddock(
-                Pod::launch(self.programs.paddock()?)
+                Pod::launch(self.setup.paddock()?)
                     .args(mode.flags(self.speed))
                     .args([
                         format!("--poll-duration={}ms", poll_duration.as_millis()),

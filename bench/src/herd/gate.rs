@@ -10,7 +10,8 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::args::{Args, Subject, count_of_pods};
 use crate::gitlab::PumaOptions;
-use crate::measure::{Readings, UNTIL_WOKEN, number, percentile};
+use crate::measure::UNTIL_WOKEN;
+use crate::report::{Readings, number, percentile};
 use crate::rig::{Layout, Mode, Speed};
 use crate::{net, wait};
 
@@ -89,7 +90,7 @@ async fn stampede(
     let mut plan = args.plan(subject, UNTIL_WOKEN, config)?;
     (plan.pods, plan.layout) = (row.pods, row.layout);
     let rig = plan.start().await?;
-    let (gitlab, puma) = (rig.gitlab(), rig.backend.puma_addrs[0]);
+    let (gitlab, puma) = (rig.gitlab(), rig.backend.wiring.pumas[0]);
     let tokens = rig.register(runners, 1);
     // Searches cost nothing until now, so the fleet's arrival taught the gate no caution.
     let fleet = rig.parked_fleet(&tokens).await?;

@@ -9,8 +9,7 @@ use super::args::{Args, Subject};
 use crate::fleet::Habits;
 use crate::gitlab::{JobState, Tag};
 use crate::ledger::{Loss, losses};
-use crate::measure::{Readings, number, percentile};
-use crate::report::Ledger;
+use crate::report::{Ledger, Readings, number, percentile};
 use crate::rig::Mode;
 use crate::wait;
 

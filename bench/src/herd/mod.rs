@@ -17,8 +17,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::measure::Readings;
 use crate::process::{Program, require_descriptors};
+use crate::report::Readings;
 use args::Scenario;
 
 impl Scenario {
@@ -72,22 +72,19 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     }
     let mut programs = vec![Program::REDIS];
     programs.extend(scenarios.iter().flat_map(|scenario| scenario.programs()));
-    programs.sort_by_key(|program| program.name);
-    programs.dedup_by_key(|program| program.name);
     let supplied = [&args.workhorse_bin, &args.runner_bin];
     let supplied: Vec<_> = supplied
         .into_iter()
         .flatten()
         .map(PathBuf::as_path)
         .collect();
-    println!("{}\n", args.programs.describe(&programs, &supplied)?);
+    let mut tables = args
+        .setup
+        .begin("What Paddock spares GitLab", &programs, &supplied)?;
 
     for scenario in scenarios {
         let readings = scenario.run(&args).await;
-        println!(
-            "{}",
-            readings.with_context(|| format!("{scenario:?} failed"))?
-        );
+        tables.add(readings.with_context(|| format!("{scenario:?} failed"))?);
     }
-    Ok(ExitCode::SUCCESS)
+    tables.finish()
 }

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
 use super::args::{Args, Subject};
-use crate::measure::{Line, Panel, Readings, number, plot};
+use crate::report::{Line, Panel, Readings, number, plot};
 use crate::rig::Mode;
 
 const RUNNERS: usize = 2_000;

@@ -10,9 +10,10 @@ use tokio::time::sleep;
 use super::args::{Args, Subject};
 use crate::fleet::Habits;
 use crate::gitlab::{JobState, Tag};
-use crate::measure::{Readings, UNTIL_WOKEN, percentile};
+use crate::measure::UNTIL_WOKEN;
 use crate::net::Target;
 use crate::process::{BalancerKind, Process};
+use crate::report::{Readings, percentile};
 use crate::rig::{Front, Mode, Plan};
 use crate::{Token, wait};
 

@@ -9,8 +9,7 @@ use tokio::time::{interval, sleep};
 use super::args::{Args, Subject, count_of_pods};
 use crate::fleet::Fleet;
 use crate::gitlab::Tag;
-use crate::measure::{Readings, percentile};
-use crate::report::Ledger;
+use crate::report::{Ledger, Readings, percentile};
 use crate::rig::{Mode, Rig};
 
 const MANAGERS: usize = 200;

@@ -7,7 +7,8 @@ use futures_util::future::join_all;
 
 use super::args::{Args, Subject};
 use crate::gitlab::Tag;
-use crate::measure::{Readings, UNTIL_WOKEN, number};
+use crate::measure::UNTIL_WOKEN;
+use crate::report::{Readings, number};
 use crate::rig::Mode;
 use crate::wait;
 

@@ -6,9 +6,9 @@ use tokio::time::sleep;
 
 use super::args::{Args, Subject};
 use crate::gitlab::Tag;
-use crate::measure::{Readings, UNTIL_WOKEN};
+use crate::measure::UNTIL_WOKEN;
 use crate::process::BalancerKind;
-use crate::report::Ledger;
+use crate::report::{Ledger, Readings};
 use crate::rig::{Front, Mode, Plan};
 
 const RUNNERS: usize = 100;

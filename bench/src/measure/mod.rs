@@ -1,15 +1,11 @@
-//! What `compare`, `fanout` and `herd` share: the instruments and the tables.
+//! What `compare`, `fanout` and `herd` share beside the rig: their frame and their instruments.
 
-mod chart;
 mod http2;
-mod programs;
-mod readings;
+mod setup;
 mod usage;
 
-pub use chart::{Line, Panel, plot};
 pub use http2::Http2;
-pub use programs::Programs;
-pub use readings::{Readings, interleave, number, percentile};
+pub use setup::Setup;
 pub use usage::Usage;
 
 use std::net::SocketAddr;

@@ -49,6 +49,11 @@ impl Usage {
         Ok(self.kib("status", "VmHWM:")? / 1024.0)
     }
 
+    pub fn descriptors(&self) -> Result<usize> {
+        let open = fs::read_dir(self.0.join("fd")).context("the process has ended")?;
+        Ok(open.count())
+    }
+
     /// Waits until the process has nothing left to do. Asking it would add to its CPU time.
     pub async fn settle(&self) -> Result<()> {
         wait::until("the process to fall idle", async || {

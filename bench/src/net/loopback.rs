@@ -17,9 +17,11 @@ pub struct LoopbackGuard {
 
 impl LoopbackGuard {
     pub fn check_target(self, target: &Target) -> Result<()> {
-        target
-            .host()
-            .map_or(Ok(()), |host| self.check("--target", host))
+        self.check_url("--target", target)
+    }
+
+    pub fn check_url(self, flag: &str, url: &Target) -> Result<()> {
+        url.host().map_or(Ok(()), |host| self.check(flag, host))
     }
 
     pub fn check_listener(self, address: &Address) -> Result<()> {

@@ -37,6 +37,7 @@ global
 
 defaults
     mode http
+    option abortonclose
     retries 0
     timeout connect 15s
     timeout client 10m

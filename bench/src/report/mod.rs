@@ -1,20 +1,26 @@
-//! The results of `storm` and `load`: saved as JSON, and shown as a table, a page and a chart.
+//! The results of any command: saved as JSON, and shown as tables, a page and charts.
 
-mod chart;
+mod cases;
+mod conclusion;
 mod environment;
-mod html;
 mod progress;
+mod readings;
+#[cfg(feature = "commands")]
+mod render;
 mod results;
 mod table;
 
 pub use environment::environment;
 pub use progress::progress;
+pub use readings::{Readings, interleave, number, percentile};
+#[cfg(feature = "commands")]
+pub(crate) use render::{Line, Panel, plot};
 pub use results::{Case, Ending, Ledger, Observed, Percentiles, Replacement, Sample, Seconds};
+pub use table::{Cell, Row, Section, Table};
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -32,11 +38,27 @@ pub struct Report {
     pub settings: Facts,
     pub environment: Facts,
     pub cases: Vec<Case>,
+    /// Figures that belong to no case.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<Table>,
     /// Why the run failed. It passed if there is none.
     pub problems: Vec<String>,
 }
 
 impl Report {
+    /// An empty report, of this machine as it is now.
+    pub fn new(title: impl Into<String>) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            title: title.into(),
+            settings: Facts::new(),
+            environment: environment(),
+            cases: Vec::new(),
+            tables: Vec::new(),
+            problems: Vec::new(),
+        }
+    }
+
     pub fn open(path: &Path) -> Result<Self> {
         let read = || Self::from_json(&fs::read_to_string(path)?);
         read().with_context(|| format!("cannot read the results in {}", path.display()))
@@ -55,44 +77,12 @@ impl Report {
         Ok(serde_json::from_str(json)?)
     }
 
+    /// Every figure, for a terminal.
     pub fn table(&self) -> String {
-        table::Table::of(&self.cases).to_string()
-    }
-
-    /// One page that needs no other file and runs no script.
-    pub fn html(&self) -> Result<String> {
-        html::page(self)
-    }
-
-    /// Prints the table and the verdict, writes the files to `dir`, and gives the exit status.
-    ///
-    /// `timeline.svg` shows the cases whose `id` is in `headline`, on common axes.
-    pub fn publish(&self, dir: &Path, headline: &[&str]) -> Result<ExitCode> {
-        println!("\n{}", self.table());
-        let headline: Vec<_> = self
-            .cases
-            .iter()
-            .filter(|case| headline.contains(&case.id.as_str()))
-            .collect();
-        let write = |name, contents: String| {
-            fs::write(dir.join(name), contents)
-                .with_context(|| format!("cannot write {name} in {}", dir.display()))
-        };
-        write("results.json", serde_json::to_string(self)? + "\n")?;
-        write("report.html", self.html()?)?;
-        if !headline.is_empty() {
-            write("timeline.svg", chart::svg(&headline)?)?;
-        }
-
-        println!("Report: {}", dir.join("report.html").display());
-        for problem in &self.problems {
-            println!("FAILED: {}", table::printable(problem));
-        }
-        Ok(if self.problems.is_empty() {
-            ExitCode::SUCCESS
-        } else {
-            ExitCode::FAILURE
-        })
+        let cases = (!self.cases.is_empty()).then(|| cases::compare(&self.cases, |case| &case.id));
+        let others = self.tables.iter().map(Table::to_string);
+        let tables: Vec<_> = cases.iter().map(Table::aligned).chain(others).collect();
+        tables.join("\n")
     }
 }
 

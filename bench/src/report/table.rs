@@ -1,53 +1,55 @@
-//! The comparison of cases: one column each, for the terminal and the page alike.
+//! A table of figures, which every command's results come to.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use indicatif::HumanCount;
+use serde::{Deserialize, Serialize};
 
-use super::{Case, Ending, Percentiles, Replacement, Seconds};
-use crate::fleet::Counts;
-
-const NONE: &str = "-";
-
-pub(super) struct Table<'a> {
-    pub cases: &'a [Case],
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub title: String,
+    /// The first is that of the rows' labels.
+    pub headings: Vec<String>,
     pub sections: Vec<Section>,
 }
 
-pub(super) struct Section {
-    pub title: &'static str,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Section {
+    /// Empty in a table with only one.
+    pub title: String,
     pub rows: Vec<Row>,
 }
 
-pub(super) struct Row {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
     pub label: String,
     pub cells: Vec<Cell>,
 }
 
-pub(super) struct Cell {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cell {
     pub text: String,
     pub bad: bool,
 }
 
 impl Cell {
-    fn plain(text: impl ToString) -> Self {
+    pub(super) fn plain(text: impl ToString) -> Self {
         Self {
             text: text.to_string(),
             bad: false,
         }
     }
 
-    fn optional(value: Option<impl ToString>) -> Self {
-        value.map_or(Self::plain(NONE), Self::plain)
+    pub(super) fn optional(value: Option<impl ToString>) -> Self {
+        value.map_or(Self::plain("-"), Self::plain)
     }
 
-    fn count(count: u64) -> Self {
+    pub(super) fn count(count: u64) -> Self {
         Self::plain(HumanCount(count))
     }
 
     /// A count that should be zero.
-    fn fault(count: u64) -> Self {
+    pub(super) fn fault(count: u64) -> Self {
         Self {
             bad: count > 0,
             ..Self::count(count)
@@ -55,167 +57,51 @@ impl Cell {
     }
 }
 
-impl<'a> Table<'a> {
-    pub fn of(cases: &'a [Case]) -> Self {
-        let mut sections = vec![requests(cases), jobs(cases)];
-        if cases.iter().any(|case| !case.replacements.is_empty()) {
-            sections.insert(1, rollout(cases));
+impl Row {
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.label).chain(self.cells.iter().map(|cell| &cell.text))
+    }
+}
+
+impl Table {
+    /// In aligned columns, which suits a table of short headings and figures.
+    pub fn aligned(&self) -> String {
+        fn line<'a>(mut texts: impl Iterator<Item = &'a String>) -> String {
+            let label = texts.next().map(|text| printable(text)).unwrap_or_default();
+            let cells: String = texts
+                .map(|text| format!(" {:>10}", printable(text)))
+                .collect();
+            format!("  {label:22}{cells}\n")
         }
-        Self { cases, sections }
+        let mut text = line(self.headings.iter());
+        for section in &self.sections {
+            text += &format!("{}\n", printable(&section.title));
+            text.extend(section.rows.iter().map(|row| line(row.texts())));
+        }
+        text
     }
 }
 
-fn row(cases: &[Case], label: impl ToString, cell: impl Fn(&Case) -> Cell) -> Row {
-    Row {
-        label: label.to_string(),
-        cells: cases.iter().map(cell).collect(),
-    }
-}
-
-fn requests(cases: &[Case]) -> Section {
-    let statuses: BTreeSet<_> = cases
-        .iter()
-        .flat_map(|case| case.observed.requests().statuses.into_keys())
-        .collect();
-    let by_status = statuses.into_iter().map(|status| {
-        row(cases, status, |case| {
-            match case.observed.requests().status(status) {
-                count if !Counts::is_error(status) => Cell::count(count),
-                count => Cell::fault(count),
-            }
-        })
-    });
-    let failures = [
-        row(cases, "transport errors", |case| {
-            Cell::fault(case.observed.requests().unanswered())
-        }),
-        row(cases, "failed polls", |case| {
-            Cell::fault(case.observed.polls.failed())
-        }),
-        row(cases, "other failed requests", |case| {
-            Cell::fault(case.observed.other_requests.failed())
-        }),
-    ];
-    Section {
-        title: "Responses",
-        rows: by_status.chain(failures).collect(),
-    }
-}
-
-fn rollout(cases: &[Case]) -> Section {
-    let ended = |case: &Case, ending| {
-        case.replacements
-            .iter()
-            .filter(|pod| pod.ending == ending)
-            .count() as u64
-    };
-    let rows = vec![
-        row(cases, "replacements", |case| {
-            Cell::plain(case.replacements.len())
-        }),
-        row(cases, "ended by SIGKILL", |case| {
-            Cell::fault(ended(case, Ending::Killed))
-        }),
-        row(cases, "other unclean exits", |case| {
-            Cell::fault(ended(case, Ending::Unclean))
-        }),
-        row(cases, "polls released, median", |case| {
-            release(&case.replacements, |times| times.p50)
-        }),
-        row(cases, "polls released, worst", |case| {
-            release(&case.replacements, |times| times.max)
-        }),
-        row(cases, "exit, median", |case| {
-            Cell::optional(case.exits().map(|times| times.p50))
-        }),
-        row(cases, "exit, worst", |case| {
-            Cell::optional(case.exits().map(|times| times.max))
-        }),
-        row(cases, "whole rollout", |case| Cell::optional(case.rollout)),
-    ];
-    Section {
-        title: "Rollout",
-        rows,
-    }
-}
-
-/// A pod that ended with polls still parked counts as having taken for ever.
-fn release(pods: &[Replacement], pick: fn(Percentiles) -> Seconds) -> Cell {
-    const NEVER: Seconds = Seconds(f64::INFINITY);
-    let times = pods
-        .iter()
-        .filter(|pod| pod.parked.is_some())
-        .map(|pod| pod.released_after.unwrap_or(NEVER));
-    match Percentiles::of(times.collect()).map(pick) {
-        Some(time) if time == NEVER => Cell {
-            text: "never".to_owned(),
-            bad: true,
-        },
-        time => Cell::optional(time),
-    }
-}
-
-fn jobs(cases: &[Case]) -> Section {
-    let pick_up = |label, pick: fn(Percentiles) -> Seconds| {
-        row(cases, label, |case| {
-            Cell::optional(case.observed.jobs.pick_up.map(pick))
-        })
-    };
-    let rows = vec![
-        row(cases, "queued", |case| {
-            Cell::count(case.observed.jobs.queued)
-        }),
-        row(cases, "assigned", |case| {
-            Cell::count(case.observed.jobs.assigned)
-        }),
-        row(cases, "received by a runner", |case| {
-            Cell::count(case.observed.jobs.received)
-        }),
-        row(cases, "finished", |case| {
-            Cell::count(case.observed.jobs.finished)
-        }),
-        row(cases, "recovered by a retry", |case| {
-            Cell::count(case.observed.jobs.recovered)
-        }),
-        row(cases, "lost", |case| Cell::fault(case.observed.jobs.lost)),
-        row(cases, "duplicated", |case| {
-            Cell::fault(case.observed.jobs.duplicated)
-        }),
-        pick_up("pick-up, p50", |times| times.p50),
-        pick_up("pick-up, p90", |times| times.p90),
-        pick_up("pick-up, p99", |times| times.p99),
-        pick_up("pick-up, worst", |times| times.max),
-    ];
-    Section {
-        title: "Jobs",
-        rows,
+/// As Markdown.
+impl fmt::Display for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fn line<'a>(texts: impl Iterator<Item = &'a String>) -> String {
+            let texts: Vec<_> = texts.map(|text| printable(text)).collect();
+            format!("| {} |", texts.join(" | "))
+        }
+        writeln!(f, "### {}\n", printable(&self.title))?;
+        writeln!(f, "{}", line(self.headings.iter()))?;
+        writeln!(
+            f,
+            "|---|{}",
+            "--:|".repeat(self.headings.len().saturating_sub(1))
+        )?;
+        let mut rows = self.sections.iter().flat_map(|section| &section.rows);
+        rows.try_for_each(|row| writeln!(f, "{}", line(row.texts())))
     }
 }
 
 /// Text from a results file must not drive the terminal.
 pub(super) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
-}
-
-impl fmt::Display for Table<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const LABEL: usize = 22;
-        const CELL: usize = 10;
-        write!(f, "  {:LABEL$}", "")?;
-        for case in self.cases {
-            write!(f, " {:>CELL$}", printable(&case.id))?;
-        }
-        writeln!(f)?;
-        for section in &self.sections {
-            writeln!(f, "{}", section.title)?;
-            for row in &section.rows {
-                write!(f, "  {:LABEL$}", row.label)?;
-                for cell in &row.cells {
-                    write!(f, " {:>CELL$}", cell.text)?;
-                }
-                writeln!(f)?;
-            }
-        }
-        Ok(())
-    }
 }

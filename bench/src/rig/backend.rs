@@ -1,12 +1,12 @@
 //! What stands behind the pods: a real Redis, the simulated Rails and its Pumas.
 
-use std::net::SocketAddr;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::{StreamExt, stream};
 
-use super::Proxy;
+use super::proxy::Proxy;
+use super::wiring::Wiring;
 use crate::Token;
 use crate::gitlab::{self, Endpoint, GitLab, PumaOptions, Store};
 use crate::net::{Address, Port, Target};
@@ -43,8 +43,7 @@ pub struct Backend {
     pub gitlab: GitLab,
     /// The simulated Pumas. One that is taken out keeps its port, which refuses connections.
     pub endpoints: Vec<Endpoint>,
-    /// Where each Puma listens, be it simulated or real.
-    pub puma_addrs: Vec<SocketAddr>,
+    pub wiring: Wiring,
     /// Jobs are queued here, out of the way of any fault.
     control: Endpoint,
     _real_pumas: Vec<Puma>,
@@ -73,11 +72,13 @@ impl Backend {
                 endpoints.push(gitlab.listen_with(&addr.into(), layout.puma)?);
             }
         }
-        let puma_addrs = ports.iter().map(Port::addr);
+        let pumas = ports.iter().map(Port::addr);
         Ok(Self {
-            puma_addrs: puma_addrs
-                .chain(real_pumas.iter().map(Puma::addr))
-                .collect(),
+            wiring: Wiring {
+                pumas: pumas.chain(real_pumas.iter().map(Puma::addr)).collect(),
+                redis: redis.addr(),
+                sentinel: sentinel.as_ref().map(Sentinel::paddock_config),
+            },
             control: gitlab.listen(&Address::ANY_PORT)?,
             redis,
             sentinel,
@@ -94,36 +95,7 @@ impl Backend {
 
     /// Starts a pod that uses this backend, on a port of its own.
     pub async fn start_pod(&self, proxy: &Proxy) -> Result<Pod> {
-        self.start_pod_at(proxy, Port::reserve()?.addr()).await
-    }
-
-    pub async fn start_pod_at(&self, proxy: &Proxy, addr: SocketAddr) -> Result<Pod> {
-        match proxy.clone() {
-            Proxy::Paddock(paddock) => {
-                let flag = |addr| format!("--upstream=http://{addr}");
-                let paddock = paddock.listen(addr).args(self.puma_addrs.iter().map(flag));
-                let paddock = match &self.sentinel {
-                    Some(sentinel) => paddock.more_config(&sentinel.paddock_config()),
-                    None => paddock.args(["--redis", &self.redis.url()]),
-                };
-                paddock.start().await
-            }
-            Proxy::Workhorse {
-                binary,
-                poll_duration,
-            } => {
-                // Workhorse takes one backend: in GitLab's chart, the Puma in its own pod.
-                let puma = fastrand::choice(&self.puma_addrs).context("there is no Puma")?;
-                Pod::workhorse(
-                    &binary,
-                    addr,
-                    &(*puma).into(),
-                    self.redis.addr(),
-                    poll_duration,
-                )
-                .await
-            }
-        }
+        self.wiring.start_pod(proxy, Port::reserve()?.addr()).await
     }
 
     /// The values with which these runners' polls would park, in the same order.

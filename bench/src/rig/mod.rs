@@ -9,12 +9,14 @@ mod backend;
 mod census;
 mod pods;
 mod proxy;
+mod rollout;
 mod speed;
+mod wiring;
 
 pub use backend::{Backend, Layout};
-pub use census::Census;
 pub use pods::{Front, Pods};
 pub use proxy::{Mode, Proxy};
+pub use rollout::Termination;
 pub use speed::Speed;
 
 use std::time::Duration;
@@ -58,7 +60,7 @@ impl Plan {
             ..limit
         });
         let pods = Pods::start(
-            &backend,
+            &backend.wiring,
             &self.proxy,
             self.front,
             self.pods,

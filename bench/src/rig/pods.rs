@@ -5,7 +5,9 @@ use std::net::SocketAddr;
 
 use anyhow::{Context, Result, bail};
 
-use super::{Backend, Census, Proxy};
+use super::census::Census;
+use super::proxy::Proxy;
+use super::wiring::Wiring;
 use crate::net::{Port, Target};
 use crate::process::{Balancer, BalancerKind, BalancerOptions, Pod, Snippets};
 
@@ -24,6 +26,7 @@ pub struct Pods {
     /// Oldest first.
     pub serving: VecDeque<Pod>,
     pub census: Census,
+    wiring: Wiring,
     addr: SocketAddr,
     balancer: Option<Balancer>,
     /// The longest unused first, so that a pod is as unlikely to reuse a port as an IP address.
@@ -35,7 +38,7 @@ pub struct Pods {
 impl Pods {
     /// Starts `count` pods, and keeps `spare` further ports for their successors.
     pub(super) async fn start(
-        backend: &Backend,
+        wiring: &Wiring,
         proxy: &Proxy,
         front: Front,
         count: usize,
@@ -47,6 +50,7 @@ impl Pods {
         let mut pods = Self {
             serving: VecDeque::new(),
             census: Census::default(),
+            wiring: wiring.clone(),
             addr: *addrs.first().context("a rig needs a pod")?,
             balancer: None,
             free_addrs: addrs.clone().into(),
@@ -67,10 +71,10 @@ impl Pods {
             pods.addr = pods.balancer.insert(Balancer::start(options).await?).addr();
         }
         for _ in 0..count {
-            pods.add(backend, proxy).await?;
+            pods.add(proxy).await?;
         }
         if let Front::Snippets(kind) = front {
-            let snippets = Snippets::start(kind, &pods.serving[0], backend.puma_addrs[0]).await?;
+            let snippets = Snippets::start(kind, &pods.serving[0], wiring.pumas[0]).await?;
             pods.addr = pods._snippets.insert(snippets).addr();
         }
         Ok(pods)
@@ -81,10 +85,10 @@ impl Pods {
     }
 
     /// Starts a pod, waits until it is ready, and gives it to the balancer.
-    pub async fn add(&mut self, backend: &Backend, proxy: &Proxy) -> Result<()> {
+    pub async fn add(&mut self, proxy: &Proxy) -> Result<()> {
         let addr = self.free_addrs.pop_front();
         let addr = addr.context("more pods than were planned")?;
-        let pod = backend.start_pod_at(proxy, addr).await?;
+        let pod = self.wiring.start_pod(proxy, addr).await?;
         self.census.add(&pod);
         self.serving.push_back(pod);
         match &mut self.balancer {
@@ -94,7 +98,7 @@ impl Pods {
     }
 
     /// Has the balancer send the pod nothing new.
-    pub async fn withdraw(&mut self, pod: &Pod) -> Result<()> {
+    pub(super) async fn withdraw(&mut self, pod: &Pod) -> Result<()> {
         match &mut self.balancer {
             Some(balancer) => balancer.remove(pod.addr()).await,
             None => bail!("only a balancer can do without a pod"),
@@ -102,7 +106,7 @@ impl Pods {
     }
 
     /// Stops counting a pod that has ended, before its admin port can become another's.
-    pub fn forget(&mut self, pod: Pod) {
+    pub(super) fn forget(&mut self, pod: Pod) {
         self.census.remove(&pod);
         self.free_addrs.push_back(pod.addr());
     }

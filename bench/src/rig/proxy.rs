@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::Speed;
+use super::speed::Speed;
 use crate::process::Launch;
 
 #[derive(Clone, Debug)]

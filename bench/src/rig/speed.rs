@@ -11,7 +11,11 @@ pub struct Speed {
 }
 
 impl Speed {
-    pub const TRUE: Self = Self { speed: 1 };
+    pub const TRUE: Self = Self::times(1);
+
+    pub const fn times(speed: u32) -> Self {
+        Self { speed }
+    }
 
     pub fn scale(self, duration: Duration) -> Duration {
         duration / self.speed

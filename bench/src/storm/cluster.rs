@@ -8,20 +8,21 @@ use tokio::time::sleep;
 
 use super::scenario::Scenario;
 use super::settings::Settings;
-use crate::fleet::{Fleet, Habits};
+use crate::fleet::Fleet;
 use crate::gitlab::Endpoint;
 use crate::process::Pod;
-use crate::rig::{Front, Layout, Plan, Proxy, Rig, Speed};
+use crate::report::Replacement;
+use crate::rig::{Front, Layout, Plan, Proxy, Rig, Speed, Termination};
 use crate::wait;
-use crate::workload::{Workload, register_runners};
+use crate::workload::{Managers, Routes, Workload, register_runners};
 
 /// Long enough that some job is usually between its assignment and its 201.
 const SEARCH_TIME: Duration = Duration::from_millis(20);
 
 pub struct Cluster<'a> {
-    pub scenario: Scenario,
-    pub settings: &'a Settings,
-    pub proxy: Proxy,
+    scenario: Scenario,
+    settings: &'a Settings,
+    proxy: Proxy,
     pub rig: Rig,
 }
 
@@ -50,11 +51,33 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn start_workload(&self) -> Workload {
-        let (target, control) = (self.rig.pods.target(), self.rig.backend.control());
-        let Settings {
-            shape, managers, ..
-        } = *self.settings;
-        Workload::start_with(target, control, shape, managers, Habits::default())
+        let routes = Routes::all_through(self.rig.pods.target(), self.rig.backend.control());
+        let managers = Managers::per_token(self.settings.managers);
+        Workload::start_with(routes, self.settings.shape, managers)
+    }
+
+    /// One step of the rollout: of a pod, or in the case that rolls GitLab, of the Puma `index`.
+    pub async fn replace(&mut self, index: usize, workload: &Workload) -> Result<Replacement> {
+        let Self {
+            scenario,
+            settings,
+            proxy,
+            rig,
+        } = self;
+        if *scenario == Scenario::Upstream {
+            let (delay, at) = (settings.drain_delay, workload.elapsed());
+            return rig
+                .backend
+                .replace_puma(index, delay, settings.lag, at)
+                .await;
+        }
+        let termination = Termination {
+            sigterm_after: scenario.sigterm_after(settings),
+            grace: scenario.grace(settings),
+            lag: settings.lag,
+        };
+        rig.pods.add(proxy).await?;
+        rig.pods.end_oldest(termination, workload.elapsed()).await
     }
 
     /// A runner's first poll only fetches a `last_update`; its second parks.

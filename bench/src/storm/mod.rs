@@ -1,7 +1,6 @@
 //! `paddock-bench storm`: the same load through the same rollout, with and without a drain.
 
 mod cluster;
-mod rollout;
 mod scenario;
 mod settings;
 
@@ -12,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use crate::process::require_descriptors;
-use crate::report::{self, Case, FORMAT_VERSION, Report};
+use crate::report::{self, Case, Report};
 use cluster::Cluster;
 use scenario::Scenario;
 use settings::Settings;
@@ -34,29 +33,19 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
 async fn measure(settings: &Settings) -> Result<Report> {
     require_descriptors(settings.fleet_size(), DESCRIPTORS_PER_RUNNER)?;
-    let mut environment = report::environment();
-    environment.extend(settings.versions()?);
-
-    let (mut cases, mut problems) = (Vec::new(), Vec::new());
+    let runners = settings.fleet_size();
+    let mut report = Report::new(format!("Rolling out under {runners} long-polling runners"));
+    report.settings = settings.facts();
+    report.environment.extend(settings.versions()?);
     for &scenario in &settings.scenarios {
         let case = run_case(scenario, settings)
             .await
             .with_context(|| format!("the {} case broke off", scenario.id()))?;
         eprintln!("  {}", case.observed.requests());
-        problems.extend(scenario.problems(&case.observed));
-        cases.push(case);
+        report.problems.extend(scenario.problems(&case.observed));
+        report.cases.push(case);
     }
-    Ok(Report {
-        format_version: FORMAT_VERSION,
-        title: format!(
-            "Rolling out under {} long-polling runners",
-            settings.fleet_size()
-        ),
-        settings: settings.facts(),
-        environment,
-        cases,
-        problems,
-    })
+    Ok(report)
 }
 
 async fn run_case(scenario: Scenario, settings: &Settings) -> Result<Case> {
@@ -75,12 +64,7 @@ async fn run_case(scenario: Scenario, settings: &Settings) -> Result<Case> {
         let mut replacements = Vec::new();
         for _ in 0..rollouts {
             for index in 0..usize::from(settings.pods) {
-                replacements.push(match scenario {
-                    Scenario::Upstream => {
-                        rollout::replace_endpoint(&mut cluster, index, &workload).await?
-                    }
-                    _ => rollout::replace_pod(&mut cluster, &workload).await?,
-                });
+                replacements.push(cluster.replace(index, &workload).await?);
                 progress.inc(1);
             }
         }

@@ -12,15 +12,15 @@ use hyper::{Method, header};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Shared;
-use crate::net::{Client, full};
+use crate::net::{Client, Target, full};
 use crate::wait::PATIENCE;
 
 const PAUSE: Duration = Duration::from_millis(100);
 const UPLOAD_CHUNKS: u32 = 16;
 static UPLOAD_CHUNK: [u8; 16 << 10] = [0; _];
 
-pub(super) async fn browse(workload: Arc<Shared>) -> Result<()> {
-    let mut client = Client::new(workload.target.clone(), PATIENCE);
+pub(super) async fn browse(workload: Arc<Shared>, target: Target) -> Result<()> {
+    let mut client = Client::new(target, PATIENCE);
     while workload.go_on_after(jittered_pause()).await {
         let request = client
             .request(Method::GET, "/api/v4/version")
@@ -31,9 +31,9 @@ pub(super) async fn browse(workload: Arc<Shared>) -> Result<()> {
     Ok(())
 }
 
-pub(super) async fn upload(workload: Arc<Shared>) -> Result<()> {
+pub(super) async fn upload(workload: Arc<Shared>, target: Target) -> Result<()> {
     let duration = workload.shape.upload_duration;
-    let mut client = Client::new(workload.target.clone(), duration + PATIENCE);
+    let mut client = Client::new(target, duration + PATIENCE);
     // Uploaders that started together would all be between two uploads at the same moment.
     workload
         .go_on_after(sleep(duration.mul_f64(fastrand::f64())))

@@ -38,11 +38,12 @@ pub(super) async fn feed(workload: Arc<Shared>) -> Result<()> {
     let Some(period) = Duration::from_secs(1).checked_div(workload.shape.jobs_per_second) else {
         return Ok(());
     };
-    let mut client = Client::new(workload.control.clone(), PATIENCE);
+    let mut client = Client::new(workload.routes.control.clone(), PATIENCE);
     workload.go_on_after(sleep(workload.shape.warm_up())).await;
+    let mut rng = fastrand::Rng::with_seed(workload.seed);
     let mut arrivals = interval(period);
     while workload.go_on_after(arrivals.tick()).await {
-        let Tag(tag) = tag_of(fastrand::usize(..workload.shape.runners));
+        let Tag(tag) = tag_of(rng.usize(..workload.shape.runners));
         let request = client
             .request(Method::POST, &format!("/-/sim/jobs?tag={tag}"))
             .body(full(""))?;
@@ -78,11 +79,11 @@ pub(super) async fn settle(workload: &Shared, fleet: &Fleet) -> Result<Ledger> {
 }
 
 async fn job_states(workload: &Shared) -> Result<Vec<JobSummary>> {
-    let response = net::get(workload.control.clone(), "/-/sim/jobs").await?;
+    let response = net::get(workload.routes.control.clone(), "/-/sim/jobs").await?;
     serde_json::from_slice(response.body()).with_context(|| {
         format!(
             "asked for its jobs, {} answered {}",
-            workload.control,
+            workload.routes.control,
             response.status()
         )
     })

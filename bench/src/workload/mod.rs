@@ -81,6 +81,41 @@ impl Shape {
     }
 }
 
+/// Where each kind of request goes.
+#[derive(Clone, Debug)]
+pub struct Routes {
+    pub polls: Target,
+    /// API calls, uploads and what running jobs report. Without it, jobs report to `control`, and
+    /// there are no API calls or uploads.
+    pub others: Option<Target>,
+    /// The simulated GitLab's own routes.
+    pub control: Target,
+}
+
+impl Routes {
+    pub fn all_through(target: Target, control: Target) -> Self {
+        Self {
+            others: Some(target.clone()),
+            polls: target,
+            control,
+        }
+    }
+}
+
+/// The processes behind each runner's token.
+#[derive(Clone, Copy, Debug)]
+pub struct Managers {
+    pub per_token: usize,
+    pub habits: Habits,
+}
+
+impl Managers {
+    pub fn per_token(per_token: usize) -> Self {
+        let habits = Habits::default();
+        Self { per_token, habits }
+    }
+}
+
 pub struct Workload {
     shared: Arc<Shared>,
     fleet: Fleet,
@@ -89,9 +124,8 @@ pub struct Workload {
 
 struct Shared {
     shape: Shape,
-    target: Target,
-    /// Where the simulated GitLab's own routes are reached.
-    control: Target,
+    routes: Routes,
+    seed: u64,
     api: Mutex<Counts>,
     queued: Mutex<Vec<(JobId, Instant)>>,
     stopping: watch::Sender<bool>,
@@ -114,27 +148,26 @@ impl Workload {
     ///
     /// Jobs are queued through `control`, and all else goes to `target`.
     pub fn start(target: Target, control: Target, shape: Shape) -> Self {
-        Self::start_with(target, control, shape, 1, Habits::default())
+        Self::start_with(
+            Routes::all_through(target, control),
+            shape,
+            Managers::per_token(1),
+        )
     }
 
-    /// Gives each runner's token to this many `managers`.
-    pub fn start_with(
-        target: Target,
-        control: Target,
-        shape: Shape,
-        managers: usize,
-        habits: Habits,
-    ) -> Self {
+    pub fn start_with(routes: Routes, shape: Shape, managers: Managers) -> Self {
+        let Managers { per_token, habits } = managers;
         let options = fleet::Options {
             check_interval: shape.check_interval,
             job_duration: shape.check_interval / 3,
         };
-        let tokens = runner_tokens(shape.runners).flat_map(|token| repeat_n(token, managers));
-        let fleet = Fleet::start_with(target.clone(), tokens, options, habits);
+        let tokens = runner_tokens(shape.runners).flat_map(|token| repeat_n(token, per_token));
+        let job_target = routes.others.as_ref().unwrap_or(&routes.control).clone();
+        let fleet = Fleet::start_split(routes.polls.clone(), job_target, tokens, options, habits);
         let shared = Arc::new(Shared {
             shape,
-            target,
-            control,
+            routes,
+            seed: habits.seed,
             api: Mutex::default(),
             queued: Mutex::default(),
             stopping: watch::Sender::new(false),
@@ -155,6 +188,12 @@ impl Workload {
         &self.fleet
     }
 
+    /// Every request so far, polls included.
+    pub fn requests(&self) -> Counts {
+        let tally = self.fleet.tally();
+        tally.polls + &tally.job_calls + &*self.shared.api.lock()
+    }
+
     /// Adds jobs and API traffic for as long as `scenario` runs, lets them finish, and reports.
     ///
     /// `parked` counts the parked polls for the timeline, if anything can.
@@ -167,8 +206,11 @@ impl Workload {
         let run = async {
             let mut traffic = JoinSet::new();
             traffic.spawn(jobs::feed(self.shared.clone()));
-            traffic.extend((0..API_CLIENTS).map(|_| api::browse(self.shared.clone())));
-            traffic.extend((0..UPLOADERS).map(|_| api::upload(self.shared.clone())));
+            if let Some(target) = &self.shared.routes.others {
+                let shared = || self.shared.clone();
+                traffic.extend((0..API_CLIENTS).map(|_| api::browse(shared(), target.clone())));
+                traffic.extend((0..UPLOADERS).map(|_| api::upload(shared(), target.clone())));
+            }
             let outcome = scenario.await?;
             self.shared.stopping.send_replace(true);
             traffic

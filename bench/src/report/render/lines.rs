@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
+use crate::report::number;
+
 const PANEL_SIZE: (u32, u32) = (520, 400);
 const FONT: &str = "sans-serif";
 /// Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -59,8 +61,8 @@ impl Panel {
             .max_light_lines(0)
             .bold_line_style(BLACK.mix(0.1))
             .label_style((FONT, 15))
-            .x_label_formatter(&|x| super::number(*x))
-            .y_label_formatter(&|y| super::number(*y))
+            .x_label_formatter(&|x| number(*x))
+            .y_label_formatter(&|y| number(*y))
             .x_desc(self.x_label)
             .y_desc(self.y_label)
             .draw()?;

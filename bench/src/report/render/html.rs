@@ -5,8 +5,8 @@ use std::fmt::{self, Write};
 use anyhow::Result;
 use indicatif::HumanCount;
 
-use super::table::Table;
-use super::{Case, Facts, Report, chart};
+use super::timeline;
+use crate::report::{Case, Facts, Report, Table, cases};
 
 const STYLE: &str = include_str!("style.css");
 
@@ -17,29 +17,43 @@ pub(super) fn page(report: &Report) -> Result<String> {
          <meta name=\"viewport\" content=\"width=device-width\">\n\
          <title>{title}</title>\n<style>\n{STYLE}</style>\n<h1>{title}</h1>\n"
     );
-    if report.problems.is_empty() {
-        writeln!(page, "<p class=\"verdict good\">Passed.</p>")?;
+    conclusion(&mut page, report)?;
+    if report.cases.len() > 1 {
+        overview(&mut page, &report.cases)?;
     }
-    for problem in &report.problems {
-        writeln!(
-            page,
-            "<p class=\"verdict bad\">Failed: {}</p>",
-            Escaped(problem)
-        )?;
-    }
-    overview(&mut page, &report.cases)?;
     for (index, case) in report.cases.iter().enumerate() {
         writeln!(
             page,
             "<section id=\"case{index}\">\n{}",
-            chart::svg(&[case])?
+            timeline::svg(&[case])?
         )?;
         writeln!(page, "<p>{}</p>\n</section>", Escaped(&case.description))?;
     }
-    comparison(&mut page, &Table::of(&report.cases))?;
+    for figures in &report.tables {
+        table(&mut page, figures)?;
+    }
+    if !report.cases.is_empty() {
+        table(
+            &mut page,
+            &cases::compare(&report.cases, |case| &case.title),
+        )?;
+    }
     facts(&mut page, "Settings", &report.settings)?;
     facts(&mut page, "Environment", &report.environment)?;
     Ok(page + "</html>\n")
+}
+
+fn conclusion(page: &mut String, report: &Report) -> fmt::Result {
+    let class = if report.problems.is_empty() {
+        "good"
+    } else {
+        "bad"
+    };
+    writeln!(page, "<div class=\"verdict {class}\">")?;
+    for sentence in report.conclusion() {
+        writeln!(page, "<p>{}</p>", Escaped(&sentence))?;
+    }
+    writeln!(page, "</div>")
 }
 
 /// A card for each case, which links to its timeline.
@@ -66,22 +80,22 @@ fn overview(page: &mut String, cases: &[Case]) -> fmt::Result {
     writeln!(page, "</nav>")
 }
 
-fn comparison(page: &mut String, table: &Table) -> fmt::Result {
-    write!(
-        page,
-        "<h2>Figures</h2>\n<div class=\"wide\"><table>\n<thead><tr><td></td>"
-    )?;
-    for case in table.cases {
-        write!(page, "<th scope=\"col\">{}</th>", Escaped(&case.title))?;
+fn table(page: &mut String, table: &Table) -> fmt::Result {
+    writeln!(page, "<h2>{}</h2>", Escaped(&table.title))?;
+    write!(page, "<div class=\"wide\"><table>\n<thead><tr>")?;
+    for heading in &table.headings {
+        write!(page, "<th scope=\"col\">{}</th>", Escaped(heading))?;
     }
     writeln!(page, "</tr></thead>")?;
     for section in &table.sections {
-        let columns = table.cases.len() + 1;
-        writeln!(
-            page,
-            "<tbody><tr><th scope=\"rowgroup\" colspan=\"{columns}\">{}</th></tr>",
-            section.title
-        )?;
+        writeln!(page, "<tbody>")?;
+        if !section.title.is_empty() {
+            let (columns, title) = (table.headings.len(), Escaped(&section.title));
+            writeln!(
+                page,
+                "<tr><th scope=\"rowgroup\" colspan=\"{columns}\">{title}</th></tr>"
+            )?;
+        }
         for row in &section.rows {
             write!(page, "<tr><th scope=\"row\">{}</th>", Escaped(&row.label))?;
             for cell in &row.cells {
@@ -96,6 +110,9 @@ fn comparison(page: &mut String, table: &Table) -> fmt::Result {
 }
 
 fn facts(page: &mut String, heading: &str, facts: &Facts) -> fmt::Result {
+    if facts.is_empty() {
+        return Ok(());
+    }
     writeln!(page, "<h2>{heading}</h2>\n<dl>")?;
     for (name, value) in facts {
         writeln!(

@@ -1,7 +1,8 @@
-//! Collects readings over several rounds and prints them as a Markdown table.
+//! Collects readings over several rounds and sums them up in a table.
 
 use std::collections::HashMap;
-use std::fmt;
+
+use super::table::{Cell, Row, Section, Table};
 
 /// A row for each subject and a column for each figure, both in order of first mention.
 #[derive(Debug)]
@@ -68,28 +69,34 @@ impl Readings {
         let ratio = median(first)? / median(subject)?;
         ratio.is_finite().then(|| number(ratio))
     }
-}
 
-impl fmt::Display for Readings {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub fn table(&self) -> Table {
         let with_ratios = self.with_ratios && self.subjects.len() > 1;
         let mut headings = vec![self.subject_heading.to_owned()];
         for figure in &self.figures {
             headings.push((*figure).to_owned());
             headings.extend(with_ratios.then(|| format!("{} ÷ this", self.subjects[0])));
         }
-        writeln!(f, "### {}\n", self.title)?;
-        writeln!(f, "| {} |", headings.join(" | "))?;
-        writeln!(f, "|---|{}", "--:|".repeat(headings.len() - 1))?;
-        for subject in &self.subjects {
-            let mut cells = vec![subject.clone()];
+        let row = |subject: &String| {
+            let mut texts = Vec::new();
             for figure in &self.figures {
-                cells.push(self.summary(subject, figure).unwrap_or_default());
-                cells.extend(with_ratios.then(|| self.ratio(subject, figure).unwrap_or_default()));
+                texts.push(self.summary(subject, figure));
+                texts.extend(with_ratios.then(|| self.ratio(subject, figure)));
             }
-            writeln!(f, "| {} |", cells.join(" | "))?;
+            let cell = |text: Option<_>| Cell::plain(text.unwrap_or_default());
+            Row {
+                label: subject.clone(),
+                cells: texts.into_iter().map(cell).collect(),
+            }
+        };
+        Table {
+            title: self.title.clone(),
+            headings,
+            sections: vec![Section {
+                title: String::new(),
+                rows: self.subjects.iter().map(row).collect(),
+            }],
         }
-        Ok(())
     }
 }
 
@@ -134,7 +141,7 @@ mod tests {
             |---|--:|--:|\n\
             | Ours | 2.50 (1 to 9) |  |\n\
             | Theirs | 10 | 0.250 |\n";
-        assert_eq!(readings.to_string(), expected);
+        assert_eq!(readings.table().to_string(), expected);
     }
 
     #[test]

@@ -6,8 +6,8 @@ use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
-use super::{Case, Ending, Sample};
 use crate::fleet::Counts;
+use crate::report::{Case, Ending, Sample};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
@@ -33,7 +33,7 @@ struct Band {
 
 const BANDS: [Band; 3] = [
     Band {
-        label: "2xx",
+        label: "no error",
         colour: RGBColor(0xa5, 0xd6, 0xb7),
         height: Counts::total,
     },

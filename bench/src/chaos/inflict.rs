@@ -1,0 +1,110 @@
+//! Doing each fault to the rig.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use hyper::StatusCode;
+use tokio::time::sleep;
+
+use super::args::{Args, GRACE, LAG};
+use super::faults::{Fault, Step};
+use crate::process::{Pod, Signal};
+use crate::report::Replacement;
+use crate::rig::{Backend, Pods, Proxy, Termination};
+
+/// The pods' half of the chaos.
+pub struct Churn<'a> {
+    pub pods: &'a mut Pods,
+    /// It is paused like the others, but never replaced.
+    pub elder: &'a Pod,
+    /// One for each of [`Args::mode`].
+    pub proxies: &'a [Proxy],
+    pub replacements: Vec<Replacement>,
+}
+
+impl Churn<'_> {
+    pub async fn inflict(&mut self, step: Step, at: Duration) -> Result<()> {
+        let successor = &self.proxies[step.pick(self.proxies.len())];
+        let graceful = Termination {
+            sigterm_after: Some(Duration::ZERO),
+            grace: GRACE,
+            lag: LAG,
+        };
+        match step.fault {
+            Fault::Replace => {
+                self.pods.add(successor).await?;
+                self.replacements
+                    .push(self.pods.end_oldest(graceful, at).await?);
+            }
+            Fault::Kill => {
+                let sudden = Termination {
+                    sigterm_after: None,
+                    grace: Duration::ZERO,
+                    ..graceful
+                };
+                self.pods.end_oldest(sudden, at).await?;
+                self.pods.add(successor).await?;
+            }
+            Fault::Pause => {
+                let serving = &self.pods.serving;
+                let pod = serving
+                    .get(step.pick(serving.len() + 1))
+                    .unwrap_or(self.elder);
+                pod.process().signal(Signal::STOP);
+                sleep(step.lasts).await;
+                pod.process().signal(Signal::CONT);
+            }
+            other => bail!("{other} is no fault of a pod"),
+        }
+        Ok(())
+    }
+
+    pub fn is_done(&self, args: &Args, elapsed: Duration) -> bool {
+        match args.duration {
+            Some(duration) => elapsed >= duration,
+            None => self.replacements.len() >= args.replacements,
+        }
+    }
+}
+
+/// Returns with the backend whole again.
+pub async fn on_backend(backend: &mut Backend, step: Step) -> Result<()> {
+    let Backend {
+        redis,
+        sentinel,
+        gitlab,
+        endpoints,
+        ..
+    } = backend;
+    let puma = step.pick(endpoints.len());
+    match step.fault {
+        Fault::RedisRestart => {
+            redis.stop().await?;
+            sleep(step.lasts).await;
+            redis.restart().await?;
+        }
+        Fault::RedisPause => {
+            redis.freeze();
+            sleep(step.lasts).await;
+            redis.thaw();
+        }
+        Fault::RedisFailover => {
+            let sentinel = sentinel.as_mut().context("there is no Sentinel")?;
+            sentinel.fail_over(redis).await?;
+            gitlab.follow_redis(&redis.url()).await?;
+            sentinel.restore_replica(redis).await?;
+        }
+        Fault::PumaErrors => {
+            endpoints[puma].fail_with(StatusCode::INTERNAL_SERVER_ERROR);
+            sleep(step.lasts).await;
+            endpoints[puma].recover();
+        }
+        Fault::PumaCrash => {
+            let address = endpoints.remove(puma).address().clone();
+            sleep(step.lasts).await;
+            endpoints.insert(puma, gitlab.listen(&address)?);
+        }
+        other => bail!("{other} is no fault of the backend"),
+    }
+    Ok(())
+}

@@ -1,0 +1,87 @@
+//! The frame of a command that measures: which Paddock, on what, and where its tables go.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+use crate::process::{Program, paddock_binary};
+use crate::report::{self, Readings, Report};
+
+#[derive(Clone, Debug, clap::Args)]
+pub struct Setup {
+    /// The paddock to measure [default: the one beside this program]
+    #[arg(long, value_name = "PATH")]
+    paddock_bin: Option<PathBuf>,
+    /// Also write results.json and report.html there
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Setup {
+    pub fn paddock(&self) -> Result<PathBuf> {
+        self.paddock_bin.clone().map_or_else(paddock_binary, Ok)
+    }
+
+    /// Prints the machine and every version, without which a figure cannot be repeated.
+    pub fn begin(&self, title: &str, system: &[Program], supplied: &[&Path]) -> Result<Tables> {
+        self.out
+            .as_deref()
+            .map(report::prepare_directory)
+            .transpose()?;
+        let mut report = Report::new(title);
+        for binary in [self.paddock()?.as_path()].iter().chain(supplied) {
+            let name = binary.file_name().unwrap_or_default().display();
+            report
+                .environment
+                .insert(name.to_string(), version(binary)?);
+        }
+        for program in system {
+            report
+                .environment
+                .insert(program.name.to_owned(), program.version()?);
+        }
+        let facts = report.environment.iter();
+        let facts: Vec<_> = facts
+            .map(|(name, fact)| format!("{name}: {fact}"))
+            .collect();
+        println!("{}\n", facts.join("; "));
+        Ok(Tables {
+            report,
+            out: self.out.clone(),
+        })
+    }
+}
+
+/// A report that is printed table by table, as each is measured.
+pub struct Tables {
+    report: Report,
+    out: Option<PathBuf>,
+}
+
+impl Tables {
+    pub fn add(&mut self, readings: Readings) {
+        println!("{}", self.report.tables.push_mut(readings.table()));
+    }
+
+    pub fn finish(self) -> Result<ExitCode> {
+        self.out
+            .map(|dir| self.report.save(&dir, &[]))
+            .transpose()?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The last word of the first line that `--version` prints.
+fn version(binary: &Path) -> Result<String> {
+    let output = Command::new(binary).arg("--version").output();
+    let output = output.with_context(|| format!("cannot run {}", binary.display()))?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let version = text
+        .lines()
+        .next()
+        .and_then(|line| line.split_whitespace().last());
+    let version =
+        version.with_context(|| format!("{} --version printed nothing", binary.display()))?;
+    Ok(version.to_owned())
+}

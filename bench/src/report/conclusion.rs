@@ -1,0 +1,45 @@
+//! What a run comes to, in plain words.
+
+use indicatif::HumanCount;
+
+use super::{Case, Report};
+
+impl Report {
+    /// The verdict, then a sentence on each case: the unharmed ones first if the run passed.
+    pub fn conclusion(&self) -> Vec<String> {
+        let verdict = match self.problems.as_slice() {
+            [] => "The run passed.".to_owned(),
+            problems => format!("The run failed: {}.", problems.join("; ")),
+        };
+        let mut cases: Vec<_> = self.cases.iter().collect();
+        if self.problems.is_empty() {
+            cases.sort_by_key(|case| (case.id != "paddock", !case.observed.faults().is_empty()));
+        }
+        let sentences = cases.into_iter().map(sentence);
+        [verdict].into_iter().chain(sentences).collect()
+    }
+}
+
+fn sentence(case: &Case) -> String {
+    let (requests, jobs) = (case.observed.requests(), case.observed.jobs);
+    let some = |count| match count {
+        0 => "none".to_owned(),
+        count => HumanCount(count).to_string(),
+    };
+    let mut sentence = format!(
+        "{}: {} of {} requests failed",
+        case.title,
+        some(requests.failed()),
+        HumanCount(requests.total())
+    );
+    if !case.replacements.is_empty() {
+        let replacements = HumanCount(case.replacements.len() as u64);
+        sentence += &format!(" in {replacements} replacements");
+    }
+    let (lost, queued) = (some(jobs.lost), HumanCount(jobs.queued));
+    sentence += &format!(", and {lost} of {queued} jobs got lost");
+    if jobs.duplicated > 0 {
+        sentence += &format!(", but {} ran twice", HumanCount(jobs.duplicated));
+    }
+    sentence + "."
+}

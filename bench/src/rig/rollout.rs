@@ -1,0 +1,120 @@
+//! One step of a rollout, as Kubernetes takes it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use tokio::time::{sleep, timeout};
+
+use super::backend::Backend;
+use super::pods::Pods;
+use crate::process::{Pod, Signal};
+use crate::report::{Ending, Replacement};
+
+/// What follows the decision to delete a pod, each time counted from that moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Termination {
+    /// Absent if the signal never reaches the process.
+    pub sigterm_after: Option<Duration>,
+    /// Until SIGKILL.
+    pub grace: Duration,
+    /// Until the balancer stops using the pod.
+    pub lag: Duration,
+}
+
+impl Pods {
+    /// Returns once the pod is gone and the balancer knows. `at` is the present, on the timeline.
+    pub async fn end_oldest(
+        &mut self,
+        termination: Termination,
+        at: Duration,
+    ) -> Result<Replacement> {
+        let Termination {
+            sigterm_after,
+            grace,
+            lag,
+        } = termination;
+        let pod = self.serving.pop_front().context("no pod to replace")?;
+        let died = || format!("a pod died before its turn:\n{}", pod.process().log_tail());
+        let parked = pod.metrics().await.with_context(died)?.parked();
+
+        let signalled = Instant::now();
+        // The kubelet and the endpoint controller act independently, and neither waits for the other.
+        let kubelet =
+            async { anyhow::Ok((end(&pod, sigterm_after, grace).await?, signalled.elapsed())) };
+        let controller = async {
+            sleep(lag).await;
+            self.withdraw(&pod).await
+        };
+        let release = async { Ok(time_to_release(&pod, signalled).await) };
+        let ((ending, exited_after), (), released_after) =
+            tokio::try_join!(kubelet, controller, release)?;
+        self.forget(pod);
+
+        // A clean exit can come between two scrapes, and means that nothing was left.
+        let released_after = released_after.or((ending == Ending::Clean).then_some(exited_after));
+        Ok(Replacement {
+            at: at.into(),
+            parked: Some(parked),
+            released_after: released_after.map(Into::into),
+            exited_after: exited_after.into(),
+            ending,
+        })
+    }
+}
+
+async fn end(pod: &Pod, sigterm_after: Option<Duration>, grace: Duration) -> Result<Ending> {
+    let exit = async {
+        if let Some(pre_stop) = sigterm_after {
+            if !pre_stop.is_zero() {
+                sleep(pre_stop).await;
+            }
+            pod.process().signal(Signal::TERM);
+        }
+        pod.process().exited().await
+    };
+    match timeout(grace, exit).await {
+        Ok(status) => Ok(if status?.success() {
+            Ending::Clean
+        } else {
+            Ending::Unclean
+        }),
+        Err(_) => pod.process().kill().await.map(|_| Ending::Killed),
+    }
+}
+
+/// Scrapes the pod until it holds no poll or has ended, ever less often, for a 5% resolution.
+async fn time_to_release(pod: &Pod, signalled: Instant) -> Option<Duration> {
+    while pod.metrics().await.ok()?.parked() > 0 {
+        tokio::select! {
+            () = sleep(signalled.elapsed() / 20) => {}
+            _ = pod.process().exited() => return None,
+        }
+    }
+    Some(signalled.elapsed())
+}
+
+impl Backend {
+    /// Drains a Puma for `delay`, leaves its port refusing for `gap`, and starts it again.
+    pub async fn replace_puma(
+        &mut self,
+        index: usize,
+        delay: Duration,
+        gap: Duration,
+        at: Duration,
+    ) -> Result<Replacement> {
+        let endpoint = self.endpoints.remove(index);
+        let (address, signalled) = (endpoint.address().clone(), Instant::now());
+        endpoint.drain(delay).await;
+        let exited_after = signalled.elapsed();
+
+        sleep(gap).await;
+        self.endpoints.insert(index, self.gitlab.listen(&address)?);
+        Ok(Replacement {
+            at: at.into(),
+            parked: None,
+            released_after: None,
+            exited_after: exited_after.into(),
+            ending: Ending::Clean,
+        })
+    }
+}
