@@ -20,14 +20,16 @@ use crate::net::Address;
 use crate::process::require_descriptors;
 use crate::report::{Observed, Seconds};
 use crate::wait;
-use crate::workload::{Shape, Workload, register_runners};
+use crate::workload::{Managers, Routes, Shape, Workload, register_runners};
 
 const SHAPE: Shape = Shape {
-    runners: 200,
+    runners: 40,
     jobs_per_second: 2,
     check_interval: Duration::from_secs(1),
     upload_duration: Duration::from_secs(1),
 };
+const MANAGERS_PER_TOKEN: usize = 5;
+const RUNNERS: usize = SHAPE.runners * MANAGERS_PER_TOKEN;
 const SECONDS: u64 = 8;
 /// Both ends of a runner's connection are in this process.
 const DESCRIPTORS_PER_RUNNER: u64 = 2;
@@ -40,7 +42,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    require_descriptors(SHAPE.runners, DESCRIPTORS_PER_RUNNER)?;
+    require_descriptors(RUNNERS, DESCRIPTORS_PER_RUNNER)?;
     let store = MemoryStore::new();
     let gitlab = GitLab::new(Store::memory(store.clone()), gitlab::Options::default());
     register_runners(&gitlab, SHAPE.runners);
@@ -51,6 +53,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         listeners = [{{ addr = "127.0.0.1:0" }}]
         admin_listeners = [{{ addr = "127.0.0.1:0" }}]
         upstream.urls = ["{}"]
+        poll.on_wake = "recall"
+        poll.share_searches = "5m"
         drain.delay = "2s"
         log.access = false
         "#,
@@ -69,7 +73,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
     let ctrl_c = interrupted()?;
     introduce(&gitlab, addr, admin, args.keep).await;
-    let workload = Workload::start(addr.into(), puma.address().clone().into(), SHAPE);
+    let routes = Routes::all_through(addr.into(), puma.address().clone().into());
+    let workload = Workload::start_with(routes, SHAPE, Managers::per_token(MANAGERS_PER_TOKEN));
     let show = async {
         tokio::select! {
             shown = narrate(&gitlab, admin, if args.keep { u64::MAX } else { SECONDS }) => shown,
@@ -103,14 +108,15 @@ async fn introduce(gitlab: &GitLab, addr: SocketAddr, admin: SocketAddr, keep: b
     let token = Token::from("you");
     gitlab.register([token.clone()], Tag::default());
     let last_update = gitlab.last_update(&token).await;
-    let runners = SHAPE.runners;
+    let tokens = SHAPE.runners;
     let ending = if keep {
         "Ctrl-C drains it."
     } else {
         "Run with --keep to have time for that."
     };
     println!(
-        r#"Paddock is at http://{addr}, between {runners} simulated runners and a simulated GitLab.
+        r#"Paddock is at http://{addr}, between {RUNNERS} simulated runners on {tokens} tokens and a simulated GitLab.
+It runs with --on-wake recall and --share-searches 5m.
 Its metrics are at http://{admin}/metrics
 
 Be a runner. This poll parks, and gets 204 when a job is queued. Repeat it to take the job:
@@ -123,7 +129,9 @@ Queue that job:
 }
 
 async fn narrate(gitlab: &GitLab, admin: SocketAddr, seconds: u64) -> Result<()> {
-    println!("  time  polls parked  polls woken  jobs queued  jobs picked up");
+    println!(
+        "  time  polls parked  polls woken  jobs queued  jobs picked up  searches  searches spared"
+    );
     let mut clock = interval(Duration::from_secs(1));
     for second in 0..=seconds {
         clock.tick().await;
@@ -132,8 +140,10 @@ async fn narrate(gitlab: &GitLab, admin: SocketAddr, seconds: u64) -> Result<()>
         let jobs = gitlab.jobs();
         let picked_up = jobs.iter().filter(|job| job.assigned_at.is_some()).count();
         println!(
-            "{second:>4} s  {parked:>12}  {woken:>11}  {:>11}  {picked_up:>14}",
-            jobs.len()
+            "{second:>4} s  {parked:>12}  {woken:>11}  {:>11}  {picked_up:>14}  {:>8}  {:>15}",
+            jobs.len(),
+            gitlab.stats().queue_queries,
+            metrics.sum("paddock_searches_spared_total", &[]),
         );
     }
     Ok(())
@@ -177,4 +187,7 @@ fn summarise(observed: &Observed, during_drain: &Counts) {
         "  jobs                    {} queued, {} received, {} lost",
         jobs.queued, jobs.received, jobs.lost
     );
+    if let Some(pick_up) = jobs.pick_up {
+        println!("  median pick-up          {}", pick_up.p50);
+    }
 }
