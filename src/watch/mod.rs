@@ -4,6 +4,7 @@
 //! subscriptions over a [`link`], and replaces the link when it fails.
 
 mod fault;
+mod lingering;
 mod link;
 mod memory;
 #[cfg(test)]

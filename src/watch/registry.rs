@@ -18,7 +18,10 @@ use std::{
 
 use tokio::{sync::oneshot, time::Instant};
 
-use super::queue_key::{Change, Known, Miss, Revision, Token};
+use super::{
+    lingering::{Lingering, MOST_KEPT, Upkeep, Value},
+    queue_key::{Change, Known, Miss, Revision, Token},
+};
 
 /// The most keys in one command, so that none keeps Redis from its other clients for long.
 pub const BATCH: usize = 512;
@@ -69,7 +72,8 @@ struct Entry {
     /// Some poll's revision has matched, so the token is not made up.
     has_matched: bool,
     watchers: u32,
-    last_left: Option<Instant>,
+    /// From the last watcher's leaving to the next one's coming.
+    lingering: Option<Lingering>,
 }
 
 impl Entry {
@@ -79,6 +83,14 @@ impl Entry {
             began: Stamp(began),
         };
         id(0)..=id(u64::MAX)
+    }
+
+    fn value(&self) -> Value {
+        match self.revision {
+            _ if !self.is_current => Value::Unknown,
+            Some(_) => Value::Known,
+            None => Value::Absent,
+        }
     }
 
     fn void(&mut self, now: Stamp) {
@@ -132,8 +144,9 @@ impl Registry {
             is_read_queued: false,
             has_matched: false,
             watchers: 0,
-            last_left: None,
+            lingering: None,
         });
+        entry.lingering = None;
         entry.watchers += 1;
         self.watchers += 1;
         Ok(())
@@ -146,8 +159,8 @@ impl Registry {
         };
         self.watchers -= 1;
         entry.watchers -= 1;
-        entry.last_left = Some(now);
         if entry.watchers == 0 {
+            entry.lingering = Some(Lingering::new(now));
             self.checks
                 .extract_if(entry.check_ids(), |_, _| true)
                 .for_each(drop);
@@ -292,25 +305,34 @@ impl Registry {
         if let Some(entry) = self.entries.get_mut(token) {
             entry.void(self.clock.advance());
             entry.revision = None;
+            if let Some(lingering) = &mut entry.lingering {
+                lingering.on_notification();
+            }
         }
     }
 
-    /// Drops the keys that no poll has wanted for `linger`, and reads the rest again, since expiry
-    /// publishes nothing. Even an unused one: in a batch it costs Redis far less than the lone
-    /// read that its runner's return would otherwise need.
+    /// Reads the watched keys again, since expiry publishes nothing, and tends the [`Lingering`].
     pub fn sweep(&mut self, now: Instant, linger: Duration) {
         self.routine_reads.clear();
+        let mut room = MOST_KEPT;
         self.entries.retain(|token, entry| {
             if entry.subscription != Subscription::Confirmed {
                 return true;
             }
-            if entry.watchers == 0 && entry.last_left.is_some_and(|left| now - left >= linger) {
-                self.subscriptions -= 1;
-                self.to_unsubscribe.push_back(token.clone());
-                return false;
+            let value = entry.value();
+            let upkeep = match &mut entry.lingering {
+                Some(lingering) => lingering.sweep(value, now, linger, &mut room),
+                None => Upkeep::Read,
+            };
+            match upkeep {
+                Upkeep::Keep => {}
+                Upkeep::Read => self.routine_reads.push_back(token.clone()),
+                Upkeep::Unsubscribe => {
+                    self.subscriptions -= 1;
+                    self.to_unsubscribe.push_back(token.clone());
+                }
             }
-            self.routine_reads.push_back(token.clone());
-            true
+            upkeep != Upkeep::Unsubscribe
         });
         self.entries.shrink_to(2 * self.entries.len());
     }

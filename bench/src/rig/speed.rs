@@ -39,7 +39,7 @@ impl Speed {
     }
 
     pub fn linger(self) -> Duration {
-        self.seconds(300)
+        self.seconds(6 * 3600)
     }
 
     /// Paddock's default intervals at this speed. Its timeouts stay, since Redis is no faster.
