@@ -45,6 +45,7 @@ impl<F: FnOnce() -> Result<Config, ConfigError> + Clone + Send + 'static> ReadCo
 pub fn run(config: Config, read: impl ReadConfig) -> anyhow::Result<ExitCode> {
     let termination_log = config.drain.termination_log.clone();
     let runtime = runtime(config.threads)?;
+    runtime.spawn(super::allocator::purge_while_idle());
     let exit = runtime.block_on(serve(config, read));
     runtime.shutdown_timeout(LAST_WORDS);
     log::flush(FLUSH);

@@ -19,6 +19,7 @@ use crate::{
     net::Stream,
     poll::Runner,
     telemetry::{Metrics, Refusal},
+    upstream::ReadLimit,
 };
 
 /// The most that is read ahead behind a parked poll. The rest waits in the kernel.
@@ -90,6 +91,7 @@ impl Wire {
             stall,
             metrics,
             stalled: None,
+            reads: ReadLimit::default(),
         }
     }
 }
@@ -119,6 +121,7 @@ pub struct Lent<'a> {
     stall: Duration,
     metrics: &'a Metrics,
     stalled: Option<Pin<Box<Sleep>>>,
+    reads: ReadLimit,
 }
 
 impl Lent<'_> {
@@ -147,10 +150,15 @@ impl AsyncRead for Lent<'_> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let traffic = self.traffic;
-        let Wire { stream, unread } = &mut *self.wire;
+        let Self {
+            wire,
+            traffic,
+            reads,
+            ..
+        } = &mut *self;
+        let Wire { stream, unread } = &mut **wire;
         if unread.is_empty() {
-            let read = Pin::new(&mut *stream).poll_read(cx, buffer);
+            let read = reads.poll_read(stream, cx, buffer);
             if read.is_pending() {
                 traffic.on_read_pending(cx.waker(), || !stream.is_readable());
             }

@@ -37,7 +37,14 @@ static FAST: Semaphore = Semaphore::const_new(MOST_FAST);
 /// a cgroup counts that. Bytes on their way are not limited, so a long link loses no speed.
 pub const UNSENT_BYTES: u32 = 64 * KIB as u32;
 
-/// Sizes the reads that hyper makes on one HTTP/1 connection.
+/// What one proxied request holds while it is slow, at most: two small chunks, hyper's buffers for
+/// two heads, what TLS has encrypted ahead, and in the kernel the unsent bytes and a receive buffer
+/// of the initial size. Linux enlarges a receive buffer only while its reader is fast.
+///
+/// An upload over HTTP/2 also holds its stream's window.
+pub const TRANSFER_BYTES: usize = (2 * 32 + 48 + 64) * KIB + UNSENT_BYTES as usize + 144 * KIB;
+
+/// Sizes the reads that hyper makes on one connection.
 #[derive(Default)]
 pub struct ReadLimit {
     period_start: Option<Instant>,

@@ -29,7 +29,7 @@ impl Download {
         }
     }
 
-    fn break_off(&mut self) {
+    pub(super) fn break_off(&mut self) {
         self.sender = None;
         self.assignment.endpoint.record(Event::Broke);
     }

@@ -1,7 +1,8 @@
 //! Pools of upstream endpoints, and the rules for sending a request to one.
 //!
-//! Imports run one way: [`pool`] → [`discovery`] and [`lease`] → [`download`] and [`survey`] →
-//! [`endpoint`] → [`connection`], [`health`] and [`upload`] → [`buffers`].
+//! Imports run one way: [`pools`] → [`pool`] → [`discovery`], [`lease`] and [`transfer`] →
+//! [`download`] and [`survey`] → [`endpoint`] → [`connection`], [`health`] and [`upload`] →
+//! [`buffers`].
 
 mod buffers;
 mod connection;
@@ -15,13 +16,16 @@ mod lease;
 mod pool;
 mod pools;
 mod survey;
+mod transfer;
 mod upload;
 
 pub use self::{
+    buffers::{ReadLimit, TRANSFER_BYTES, UNSENT_BYTES},
     download::Download,
     error::Error,
     lease::{Failure, Lease},
     pool::{Attempts, Pool},
     pools::Pools,
+    transfer::Transfer,
     upload::{Outgoing, Progress},
 };

@@ -14,6 +14,7 @@ use super::{
     error::Error,
     health::Event,
     lease::{Failure, Lease},
+    transfer::{Stall, Transfer, may_pause},
     upload::Outgoing,
 };
 use crate::{
@@ -105,11 +106,25 @@ impl Pool {
         self.settings.header_timeout
     }
 
-    /// Sends a request, and moves it on for as long as that is safe.
+    /// Proxies a request. The response's body fails if the upstream pauses for `stall`.
     pub async fn forward(
         &self,
-        mut request: Request<Outgoing>,
-    ) -> Result<Response<Download>, Error> {
+        request: Request<Outgoing>,
+        stall: Duration,
+    ) -> Result<Response<Transfer>, Error> {
+        let upload = request.body().progress();
+        let response = self.send(request).await?;
+        let limit = if may_pause(response.headers()) {
+            stall.max(self.settings.header_timeout)
+        } else {
+            stall
+        };
+        let stall = Stall::new(limit, upload, self.metrics.timeouts.clone());
+        Ok(response.map(|download| Transfer::new(download, stall)))
+    }
+
+    /// Sends a request, and moves it on for as long as that is safe.
+    async fn send(&self, mut request: Request<Outgoing>) -> Result<Response<Download>, Error> {
         let mut attempts = Attempts::default();
         let mut spare = replica(&request);
         loop {

@@ -25,3 +25,4 @@ mod support;
 mod survey;
 mod telemetry;
 mod tls;
+mod transfers;

@@ -131,8 +131,10 @@ fn register(socket: Socket) -> io::Result<Listening> {
     if socket.local_addr()?.is_unix() {
         return UnixListener::from_std(socket.into()).map(Listening::Unix);
     }
-    // Accepted sockets inherit these, which spares each of them five system calls.
+    // Accepted sockets inherit these, which spares each of them six system calls.
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&KEEPALIVE)?;
+    #[cfg(target_os = "linux")]
+    socket.set_tcp_notsent_lowat(crate::upstream::UNSENT_BYTES)?;
     TcpListener::from_std(socket.into()).map(Listening::Tcp)
 }

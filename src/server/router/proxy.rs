@@ -16,11 +16,8 @@ use crate::{
     memory::Purpose,
     process::Process,
     telemetry::{Record, Refusal},
-    upstream::{Error, Outgoing, Pool, headers},
+    upstream::{Error, Outgoing, Pool, TRANSFER_BYTES, headers},
 };
-
-/// The buffers of both connections, with the kernel's share.
-const TRANSFER_BYTES: usize = 384 * 1024;
 
 pub async fn forward(
     mut head: request::Parts,
@@ -39,7 +36,7 @@ pub async fn forward(
     headers::frame(&mut head.headers, body.size_hint().exact());
     let body = Outgoing::stream(body, stall);
     let upload = body.progress();
-    let error = match pool.forward(Request::from_parts(head, body)).await {
+    let error = match pool.forward(Request::from_parts(head, body), stall).await {
         Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
             match hyper::upgrade::on(&mut response).await {
                 Ok(upstream) => {

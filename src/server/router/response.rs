@@ -20,7 +20,7 @@ use crate::{
     poll::{Answer, Job, POLLING_HEADER},
     server::traffic::{Chunk, Traffic},
     telemetry::Record,
-    upstream::{Download, Progress},
+    upstream::{self, Progress},
 };
 
 /// A whole body goes to hyper in pieces, so that a client that reads slowly is seen to move.
@@ -58,7 +58,7 @@ pub struct ResponseBody {
 
 /// A response that is passed on as it comes.
 pub struct Transfer {
-    pub download: Download,
+    pub download: upstream::Transfer,
     pub upload: Option<Progress>,
     pub _memory: Charge,
 }
