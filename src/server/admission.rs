@@ -1,17 +1,17 @@
-//! The limit on client connections, and who makes room when it is reached.
+//! The limits on client connections and proxied requests, and who makes room at the first.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{sync::oneshot, time::Instant};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, oneshot},
+    time::{Instant, timeout},
+};
 
-use crate::config::ConfigError;
+use super::descriptors::{Descriptors, OVERFLOW};
 
-/// Descriptors for listeners, Redis, probes, files and the runtime.
-const OWN_USE: usize = 64;
-/// Connections past the limit that are taken only to be told so.
-const OVERFLOW: usize = 32;
+/// How long a proxied request waits for another to end.
+const PATIENCE: Duration = Duration::from_secs(1);
 /// A connection idle for less than this is most likely about to send its request.
 const TOO_YOUNG: Duration = Duration::from_millis(100);
 
@@ -27,7 +27,8 @@ pub enum Admittance {
 }
 
 pub struct Admission {
-    limit: usize,
+    pub descriptors: Descriptors,
+    proxied: Arc<Semaphore>,
     idle: Mutex<Idle>,
 }
 
@@ -45,52 +46,30 @@ struct Age {
 }
 
 impl Admission {
-    /// Raises the descriptor limit as far as it may, and fits the connections into it.
-    pub fn new(wanted: Option<NonZeroUsize>) -> Result<Self, ConfigError> {
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        // If that is refused, the limit that stands is read back below.
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: maximum,
-                maximum,
-            },
-        );
-        let descriptors = getrlimit(Resource::Nofile)
-            .current
-            .unwrap_or(u32::MAX.into());
-        Self::within(descriptors as usize, wanted)
-    }
-
-    fn within(descriptors: usize, wanted: Option<NonZeroUsize>) -> Result<Self, ConfigError> {
-        let for_upstreams = descriptors / 10;
-        let room = descriptors.saturating_sub(for_upstreams + OWN_USE + OVERFLOW);
-        let limit = wanted.map_or(room.max(1), NonZeroUsize::get);
-        if limit > room {
-            return Err(ConfigError::new(
-                "limits.connections",
-                format_args!(
-                    "the limit of {descriptors} descriptors leaves room for {room} connections, \
-                     not {limit}; lower the setting or raise the hard limit (ulimit -Hn, LimitNOFILE)"
-                ),
-            ));
-        }
-        Ok(Self {
-            limit,
+    pub fn new(descriptors: Descriptors) -> Self {
+        Self {
+            descriptors,
+            proxied: Arc::new(Semaphore::new(descriptors.proxied)),
             idle: Mutex::default(),
-        })
+        }
     }
 
     pub fn limit(&self) -> usize {
-        self.limit
+        self.descriptors.clients
+    }
+
+    /// The right to use one upstream connection for a request that is not a poll.
+    pub async fn admit_proxied(&self) -> Option<OwnedSemaphorePermit> {
+        let permit = timeout(PATIENCE, self.proxied.clone().acquire_owned());
+        permit.await.ok()?.ok()
     }
 
     pub fn judge(&self, open: usize, has_memory: bool) -> Admittance {
-        if open < self.limit && has_memory {
+        if open < self.limit() && has_memory {
             Admittance::Admit
         } else if self.evict() {
             Admittance::Replace
-        } else if open < self.limit + OVERFLOW {
+        } else if open < self.limit() + OVERFLOW {
             Admittance::Refuse
         } else {
             Admittance::Drop
@@ -145,18 +124,13 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn the_limit_leaves_room_for_everything_else() {
-        assert_eq!(Admission::within(20_000, None).unwrap().limit, 17_904);
-        let refusal = Admission::within(1024, NonZeroUsize::new(1000))
-            .err()
-            .unwrap();
-        assert!(refusal.to_string().contains("room for 826"), "{refusal}");
-    }
-
     #[tokio::test(start_paused = true)]
     async fn the_longest_idle_connection_makes_room() {
-        let admission = Admission::within(1024, NonZeroUsize::new(2)).unwrap();
+        let admission = Admission::new(Descriptors {
+            clients: 2,
+            polls: 1,
+            proxied: 1,
+        });
         let now = Instant::now();
         let (mut newer, mut older) = (
             pin!(admission.evicted(now + TOO_YOUNG)),

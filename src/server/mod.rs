@@ -6,6 +6,7 @@ mod admission;
 mod background;
 mod client;
 mod connection;
+mod descriptors;
 mod drain;
 mod handshake;
 mod http1;
@@ -31,6 +32,7 @@ use self::{
     admission::Admission,
     background::Background,
     client::Context,
+    descriptors::Descriptors,
     listener::{Binder, Listener},
     reload::Reloader,
     router::Router,
@@ -69,7 +71,10 @@ impl Server {
     /// Reads the files that the settings name, raises the descriptor limit, and binds.
     pub async fn bind(config: Config) -> Result<Self, ConfigError> {
         let prepared = Prepared::new(&config)?;
-        let admission = Admission::new(config.limits.connections)?;
+        let descriptors = Descriptors::claim(&config)?;
+        prepared
+            .pools
+            .limit_connections(descriptors.polls, descriptors.proxied);
         let mut binder = Binder::new();
         // Admin first, so that a plain `systemd` listener takes only the sockets that are left.
         let admin_listeners = binder.bind(
@@ -80,7 +85,7 @@ impl Server {
         Ok(Self {
             config,
             prepared,
-            admission,
+            admission: Admission::new(descriptors),
             listeners,
             admin_listeners,
             store: None,

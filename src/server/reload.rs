@@ -72,6 +72,8 @@ impl Reloader {
             (&config.upstream, &config.jobs_upstream) == (&latest.upstream, &latest.jobs_upstream);
         if has_tls || !is_same {
             let pools = Pools::new(&config, &self.context.process.metrics)?;
+            let descriptors = self.context.admission.descriptors;
+            pools.limit_connections(descriptors.polls, descriptors.proxied);
             pools.resolve().await;
             pools.require_endpoints()?;
             self.pools.store(pools.into());

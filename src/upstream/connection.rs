@@ -9,6 +9,7 @@ use std::{
 
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
+use prometheus::IntGauge;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -30,8 +31,24 @@ const MOST_HEADER_FIELDS: usize = 1000;
 
 pub type Sender = SendRequest<Outgoing>;
 
+/// Counts a connection as open until it is dropped.
+pub struct Counted(IntGauge);
+
+impl Counted {
+    pub fn new(open: &IntGauge) -> Self {
+        open.inc();
+        Self(open.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
 /// Starts HTTP on `stream`. The connection closes once it is free and its sender is dropped.
-pub async fn start(stream: Stream) -> io::Result<Sender> {
+pub async fn start(stream: Stream, counted: Counted) -> io::Result<Sender> {
     if let Some(socket) = tcp(&stream) {
         socket.set_tcp_keepalive(&KEEPALIVE)?;
         #[cfg(target_os = "linux")]
@@ -45,6 +62,7 @@ pub async fn start(stream: Stream) -> io::Result<Sender> {
         stream,
         reads: ReadLimit::default(),
         request_bytes: Some(0),
+        _counted: counted,
     });
     let mut builder = Builder::new();
     let handshake = builder.max_headers(MOST_HEADER_FIELDS).handshake(io);
@@ -70,6 +88,7 @@ struct Connection {
     reads: ReadLimit,
     /// Written since the last read. `None` once the connection has carried an upload.
     request_bytes: Option<usize>,
+    _counted: Counted,
 }
 
 impl Connection {
@@ -150,7 +169,10 @@ mod tests {
         let stream = stream.await.unwrap();
         let (mut peer, _) = listener.accept().await.unwrap();
         let socket = SockRef::from(&stream).try_clone().unwrap();
-        let mut sender = start(Stream::Plain(Socket::Tcp(stream))).await.unwrap();
+        let counted = Counted::new(&IntGauge::new("open", "Open.").unwrap());
+        let mut sender = start(Stream::Plain(Socket::Tcp(stream)), counted)
+            .await
+            .unwrap();
 
         let patient = Some(DEAD_AFTER);
         for (size, user_timeout) in [(20_000, patient), (20_000, patient), (99_000, None)] {

@@ -78,6 +78,14 @@ impl Endpoints {
         health::choose(candidates).cloned()
     }
 
+    pub fn close_one_idle(&self) {
+        let endpoints = self.current.read();
+        let idle = endpoints.iter().filter_map(|e| Some((e.idle_since()?, e)));
+        if let Some((_, endpoint)) = idle.min_by_key(|(since, _)| *since) {
+            endpoint.close_oldest_idle();
+        }
+    }
+
     pub fn usable(&self) -> usize {
         let (endpoints, now) = (self.current.read(), Instant::now());
         let ranks = endpoints.iter().map(|endpoint| endpoint.rank(now));
@@ -181,8 +189,14 @@ impl Endpoints {
         let same = known
             .iter()
             .find(|known| known.address == address && known.service == *service);
-        same.cloned()
-            .unwrap_or_else(|| Arc::new(Endpoint::new(address, service, self.tls.as_ref())))
+        same.cloned().unwrap_or_else(|| {
+            Arc::new(Endpoint::new(
+                address,
+                service,
+                self.tls.as_ref(),
+                &self.metrics.open,
+            ))
+        })
     }
 
     async fn check(&self) {

@@ -15,10 +15,11 @@ use hyper::{
     header::{CONNECTION, HOST, HeaderValue, USER_AGENT},
 };
 use parking_lot::Mutex;
+use prometheus::IntGauge;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    connection::{self, Sender},
+    connection::{self, Counted, Sender},
     health::{Event, History, Rank},
     upload::Outgoing,
 };
@@ -37,6 +38,8 @@ pub struct Endpoint {
     /// Requests in flight.
     load: AtomicUsize,
     tls: Option<TlsClient>,
+    /// The open connections of the whole pool.
+    open: IntGauge,
     state: Mutex<State>,
 }
 
@@ -53,12 +56,18 @@ struct Idle {
 }
 
 impl Endpoint {
-    pub fn new(address: Address, service: &Service, tls: Option<&TlsClient>) -> Self {
+    pub fn new(
+        address: Address,
+        service: &Service,
+        tls: Option<&TlsClient>,
+        open: &IntGauge,
+    ) -> Self {
         Self {
             address,
             service: service.clone(),
             load: AtomicUsize::new(0),
             tls: tls.filter(|_| service.tls).cloned(),
+            open: open.clone(),
             state: Mutex::default(),
         }
     }
@@ -107,6 +116,19 @@ impl Endpoint {
         });
     }
 
+    /// Since when the oldest free connection has been idle.
+    pub fn idle_since(&self) -> Option<Instant> {
+        let idle = &self.state.lock().idle;
+        Some(idle.iter().find(|idle| idle.sender.is_ready())?.since)
+    }
+
+    pub fn close_oldest_idle(&self) {
+        let idle = &mut self.state.lock().idle;
+        if let Some(oldest) = idle.iter().position(|idle| idle.sender.is_ready()) {
+            idle.remove(oldest);
+        }
+    }
+
     pub fn close_expired(&self, idle_timeout: Duration) {
         let is_usable =
             |idle: &Idle| !idle.sender.is_closed() && idle.since.elapsed() < idle_timeout;
@@ -114,6 +136,7 @@ impl Endpoint {
     }
 
     pub async fn connect(&self, limit: Duration) -> io::Result<Sender> {
+        let counted = Counted::new(&self.open);
         let stream = timeout(limit, async {
             let socket = Socket::connect(&self.address).await?;
             match &self.tls {
@@ -122,7 +145,7 @@ impl Endpoint {
             }
         });
         let stream = stream.await.map_err(|_| io::ErrorKind::TimedOut)??;
-        connection::start(stream).await
+        connection::start(stream, counted).await
     }
 
     /// An active health check, on a connection of its own.

@@ -1,6 +1,12 @@
 //! Finding a connection for a request, and deciding when it may be tried again.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use hyper::{Request, Response, body::Body};
 use rustix::io::Errno;
@@ -32,6 +38,7 @@ pub struct Pool {
     name: &'static str,
     settings: PoolSettings,
     endpoints: Endpoints,
+    most_open: AtomicUsize,
     metrics: PoolMetrics,
     complaints: Throttle,
 }
@@ -68,9 +75,16 @@ impl Pool {
             name,
             settings: settings.clone(),
             endpoints: Endpoints::new(name, settings, tls, metrics.upstream.pool(name)),
+            most_open: AtomicUsize::new(usize::MAX),
             metrics: metrics.upstream.pool(name),
             complaints: Throttle::default(),
         }))
+    }
+
+    /// With this many connections open, each new one takes the place of an idle one. Those in use
+    /// are the caller's to bound.
+    pub(super) fn limit_connections(&self, most: usize) {
+        self.most_open.store(most, Relaxed);
     }
 
     pub async fn resolve(&self) {
@@ -124,7 +138,7 @@ impl Pool {
     }
 
     /// Sends a request, and moves it on for as long as that is safe.
-    async fn send(&self, mut request: Request<Outgoing>) -> Result<Response<Download>, Error> {
+    pub async fn send(&self, mut request: Request<Outgoing>) -> Result<Response<Download>, Error> {
         let mut attempts = Attempts::default();
         let mut spare = replica(&request);
         loop {
@@ -175,6 +189,9 @@ impl Pool {
             let now = Instant::now();
             if now >= *give_up.get_or_insert(now + connect_timeout * SLOW_ATTEMPTS) {
                 break;
+            }
+            if self.metrics.open.get() as usize >= self.most_open.load(Relaxed) {
+                self.endpoints.close_one_idle();
             }
             // Boxed, so that a TLS handshake does not add to the size of every request.
             let error = match Box::pin(endpoint.connect(connect_timeout)).await {

@@ -50,6 +50,17 @@ impl Pools {
         join_all(self.iter().map(|pool| pool.clone().maintain())).await;
     }
 
+    /// Has idle connections make way, so that each pool stays within its descriptors.
+    pub fn limit_connections(&self, for_polls: usize, for_others: usize) {
+        match &self.default {
+            Some(default) if !Arc::ptr_eq(default, &self.jobs) => {
+                default.limit_connections(for_others);
+                self.jobs.limit_connections(for_polls);
+            }
+            _ => self.jobs.limit_connections(for_polls + for_others),
+        }
+    }
+
     /// Each distinct pool.
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Pool>> {
         let default = self.default.iter();

@@ -3,6 +3,7 @@
 mod answers;
 mod certificates;
 mod clients;
+mod descriptors;
 mod drain;
 mod failing_endpoints;
 mod gate;

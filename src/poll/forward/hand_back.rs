@@ -95,7 +95,7 @@ impl HandBack {
         request.headers_mut().extend(self.headers.clone());
 
         let pool = self.pools.load().jobs.clone();
-        let answer = timeout(PATIENCE, pool.forward(request)).await;
+        let answer = timeout(PATIENCE, pool.send(request)).await;
         match answer.unwrap_or(Err(upstream::Error::Timeout))?.status() {
             StatusCode::OK => Ok(()),
             status => Err(Error::Refused(status)),

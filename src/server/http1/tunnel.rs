@@ -18,7 +18,7 @@ pub async fn serve(
     Tunnel {
         upstream,
         mut record,
-        memory: _memory,
+        allowance: _allowance,
     }: Tunnel,
 ) {
     let Client { wire, context, .. } = client;

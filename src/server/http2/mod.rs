@@ -17,7 +17,7 @@ use tracing::warn;
 use self::stall::{Sending, Watchdog};
 use super::{
     client::{Client, Context},
-    router::{Peer, ResponseBody, Routed},
+    router::{Peer, ResponseBody, Routed, STREAM_WINDOW},
     traffic::Traffic,
 };
 use crate::{lifecycle::Phase, telemetry::Refusal};
@@ -27,7 +27,6 @@ const MOST_STREAMS: u32 = 2048;
 /// A balancer has many of the first after a pause, and collects the second from all its clients.
 const MOST_UNSEEN_RESETS: usize = 2 * MOST_STREAMS as usize;
 const MOST_MALFORMED: usize = 16_384;
-const STREAM_WINDOW: u32 = 512 * 1024;
 /// Several streams' worth, so that one stalled upload does not block the polls beside it.
 const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
 /// After the last response was handed to hyper, how long a peer may pause before it is dropped.

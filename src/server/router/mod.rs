@@ -9,7 +9,7 @@ mod route;
 mod routed;
 mod target;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use hyper::{Request, Response, StatusCode, Version, body::Incoming};
@@ -17,10 +17,12 @@ use hyper::{Request, Response, StatusCode, Version, body::Incoming};
 use self::{
     intake::{Envelope, Intake},
     origin::Trust,
+    proxy::Proxy,
     route::Route,
 };
 pub use self::{
     origin::Peer,
+    proxy::STREAM_WINDOW,
     response::{ResponseBody, refusal},
     routed::{Arrival, Framing, Routed, Tunnel},
 };
@@ -39,7 +41,7 @@ pub struct Router {
     intake: Intake,
     pools: Arc<ArcSwap<Pools>>,
     policy: ArcSwap<Policy>,
-    stall: Duration,
+    proxy: Proxy,
     process: Process,
 }
 
@@ -79,14 +81,18 @@ impl Router {
             polls,
             root: config.relative_url_root.clone(),
             intake: Intake {
-                admission,
+                admission: admission.clone(),
                 directory,
                 process: process.clone(),
                 timeout: config.timeouts.poll_body,
             },
             pools,
             policy: ArcSwap::new(Policy::new(config)),
-            stall: config.timeouts.stall,
+            proxy: Proxy {
+                admission,
+                stall: config.timeouts.stall,
+                process: process.clone(),
+            },
             process: process.clone(),
         }
     }
@@ -114,6 +120,7 @@ impl Router {
         drop(policy);
         let metrics = &self.process.metrics;
         let mut record = Record::begin(metrics, route.labels(), &head.method, fields);
+        let is_stream = head.version == Version::HTTP_2;
         let envelope = route.is_poll().then(|| {
             record.mark_as_poll();
             Envelope {
@@ -123,7 +130,7 @@ impl Router {
                     is_relayed: route == Route::JobRouterRequest,
                 },
                 is_refused: peer.is_refused,
-                is_stream: head.version == Version::HTTP_2,
+                is_stream,
             }
         });
         if let Err(flaw) = checked {
@@ -144,7 +151,10 @@ impl Router {
         let (status, problem) = match pool {
             _ if peer.is_refused => (StatusCode::SERVICE_UNAVAILABLE, "too many connections"),
             Some(pool) => {
-                return proxy::forward(head, body, record, &pool, self.stall, &self.process).await;
+                return self
+                    .proxy
+                    .forward(head, body, is_stream, record, &pool)
+                    .await;
             }
             None => (StatusCode::NOT_FOUND, "only job requests are served here"),
         };

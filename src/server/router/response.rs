@@ -12,6 +12,7 @@ use hyper::{
     body::{Body, Frame, SizeHint},
     header::{CONTENT_TYPE, HeaderValue, LOCATION, RETRY_AFTER},
 };
+use tokio::sync::OwnedSemaphorePermit;
 use tower::BoxError;
 
 use crate::{
@@ -60,7 +61,13 @@ pub struct ResponseBody {
 pub struct Transfer {
     pub download: upstream::Transfer,
     pub upload: Option<Progress>,
+    pub _allowance: Allowance,
+}
+
+/// A proxied request's share of the limits, given back when it is dropped.
+pub struct Allowance {
     pub _memory: Charge,
+    pub _connection: OwnedSemaphorePermit,
 }
 
 impl ResponseBody {

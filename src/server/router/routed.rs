@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use hyper::{Response, Version, header::CONNECTION, http::request, upgrade::Upgraded};
 
-use super::response::ResponseBody;
-use crate::{memory::Charge, poll::Poll, telemetry::Record, upstream::headers};
+use super::response::{Allowance, ResponseBody};
+use crate::{poll::Poll, telemetry::Record, upstream::headers};
 
 pub enum Routed {
     Response(Response<ResponseBody>),
@@ -30,7 +30,7 @@ pub struct Arrival {
 pub struct Tunnel {
     pub upstream: Upgraded,
     pub record: Box<Record>,
-    pub memory: Charge,
+    pub allowance: Allowance,
 }
 
 /// What an HTTP/1 answer must know of its request, which is gone by the time it is written.

@@ -11,6 +11,7 @@ labels! {
         Connections = "connections",
         Evicted = "evicted",
         Descriptors = "descriptors",
+        ProxiedRequests = "proxied-requests",
         Memory = "memory",
         ParkedPolls = "parked-polls",
         HeaderSize = "header-size",

@@ -9,6 +9,7 @@ pub struct UpstreamMetrics {
     errors: IntCounterVec,
     retries: IntCounterVec,
     connections: IntCounterVec,
+    open: IntGaugeVec,
 }
 
 pub struct PoolMetrics {
@@ -20,6 +21,7 @@ pub struct PoolMetrics {
     pub misrouted: IntCounter,
     pub retries: IntCounter,
     pub connections: IntCounter,
+    pub open: IntGauge,
 }
 
 impl UpstreamMetrics {
@@ -45,6 +47,11 @@ impl UpstreamMetrics {
                 "Connections opened to the pool for requests.",
                 &["pool"],
             ),
+            open: catalog.gauges(
+                "paddock_upstream_open_connections",
+                "Connections to the pool that are in use or idle.",
+                &["pool"],
+            ),
         }
     }
 
@@ -58,6 +65,7 @@ impl UpstreamMetrics {
             misrouted: self.errors.with_label_values(&[pool, "misrouted"]),
             retries: self.retries.with_label_values(&[pool]),
             connections: self.connections.with_label_values(&[pool]),
+            open: self.open.with_label_values(&[pool]),
         }
     }
 }
