@@ -70,14 +70,6 @@ impl Config {
             "listeners",
             "at least one is needed",
         )?;
-        require(
-            !self
-                .admin_listeners
-                .iter()
-                .any(|listener| listener.proxy_protocol),
-            "admin_listeners.proxy_protocol",
-            "only the listeners for runners take the PROXY protocol",
-        )?;
         validate_listeners(self.listeners.iter().chain(&self.admin_listeners))?;
         validate_redis(&self.redis)
     }

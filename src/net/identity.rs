@@ -62,4 +62,10 @@ impl Identity {
             "{cert_file} and {key_file} are not a usable pair: {problem}"
         ))
     }
+
+    /// When the first certificate expires, in seconds since 1970.
+    pub fn expiry(&self) -> Option<i64> {
+        let (_, leaf) = parse_x509_certificate(self.chain.first()?).ok()?;
+        Some(leaf.validity().not_after.timestamp())
+    }
 }

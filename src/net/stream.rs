@@ -45,6 +45,23 @@ impl Socket {
         }
     }
 
+    /// Asks the kernel itself, since the runtime may not have heard yet.
+    pub fn has_hung_up(&self) -> bool {
+        #[cfg(target_os = "linux")]
+        return self.kernel_reports(PollFlags::RDHUP);
+        #[cfg(not(target_os = "linux"))]
+        self.kernel_reports(PollFlags::HUP)
+    }
+
+    fn kernel_reports(&self, event: PollFlags) -> bool {
+        let socket = match self {
+            Self::Tcp(stream) => stream.as_fd(),
+            Self::Unix(stream) => stream.as_fd(),
+        };
+        let at_once = Timespec::default();
+        poll(&mut [PollFd::new(&socket, event)], Some(&at_once)) == Ok(1)
+    }
+
     /// Waits for bytes and copies them without consuming them.
     pub async fn peek(&self, buffer: &mut [u8]) -> io::Result<usize> {
         match self {
@@ -85,26 +102,13 @@ impl Stream {
         std::future::pending().await
     }
 
-    /// Asks the kernel itself, since the runtime may not have heard yet.
     pub fn has_hung_up(&self) -> bool {
-        #[cfg(target_os = "linux")]
-        return self.kernel_reports(PollFlags::RDHUP);
-        #[cfg(not(target_os = "linux"))]
-        self.kernel_reports(PollFlags::HUP)
+        self.socket().has_hung_up()
     }
 
     /// Whether the kernel holds bytes, or an end, that are not read yet.
     pub fn is_readable(&self) -> bool {
-        self.kernel_reports(PollFlags::IN)
-    }
-
-    fn kernel_reports(&self, event: PollFlags) -> bool {
-        let socket = match self.socket() {
-            Socket::Tcp(stream) => stream.as_fd(),
-            Socket::Unix(stream) => stream.as_fd(),
-        };
-        let at_once = Timespec::default();
-        poll(&mut [PollFd::new(&socket, event)], Some(&at_once)) == Ok(1)
+        self.socket().kernel_reports(PollFlags::IN)
     }
 }
 

@@ -78,12 +78,17 @@ async fn open(
             .or(peer);
     }
     let stream = match &setup.tls {
-        Some(tls) => tls.handshake(socket).await,
+        Some(tls) => tls.handshake(socket, context.timeouts.handshake).await,
         None => Ok(Stream::Plain(socket)),
     };
     Some((
         stream
-            .map_err(|error| report(Refusal::TlsHandshake, "TLS handshake", error))
+            .map_err(|error| match error.kind() {
+                io::ErrorKind::ResourceBusy => {
+                    report(Refusal::Handshakes, "queue for TLS handshakes", error)
+                }
+                _ => report(Refusal::TlsHandshake, "TLS handshake", error),
+            })
             .ok()?,
         peer,
     ))

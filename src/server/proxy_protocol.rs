@@ -21,6 +21,23 @@ enum Parsed {
     Invalid,
 }
 
+/// Whether `bytes` start a header, even once hyper has skipped its leading line breaks.
+pub fn begins(bytes: &[u8]) -> bool {
+    let binary = v2::PROTOCOL_PREFIX.trim_ascii_start();
+    bytes.starts_with(b"PROXY ") || bytes.trim_ascii_start().starts_with(binary)
+}
+
+/// Passes over a header if there is one, and says whether there was. A network balancer sends one
+/// with its health checks, and the kubelet, on the same port, does not.
+pub async fn skip(socket: &mut Socket) -> io::Result<bool> {
+    let mut start = [0; v2::PROTOCOL_PREFIX.len()];
+    let peeked = socket.peek(&mut start).await?;
+    match parse(&start[..peeked]) {
+        Parsed::Invalid => Ok(false),
+        _ => read(socket).await.map(|_| true),
+    }
+}
+
 /// Consumes the header and not a byte more, since TLS or HTTP starts right after it.
 pub async fn read(socket: &mut Socket) -> io::Result<Option<SocketAddr>> {
     let mut buffer = vec![0; LONGEST];

@@ -12,9 +12,10 @@ use tokio::{task::spawn_blocking, time::sleep};
 use tokio_rustls::TlsAcceptor;
 use tracing::{info, warn};
 
+use super::signing::Signers;
 use crate::{
     config::ServerTls,
-    net::{Identity, Socket, Stream, provider},
+    net::{Identity, Socket, Stream, in_plain_words, provider},
     telemetry::Metrics,
 };
 
@@ -23,6 +24,8 @@ const RECHECK: Duration = Duration::from_secs(1);
 
 pub struct TlsServer {
     acceptor: TlsAcceptor,
+    /// Its own, so that a probe does not queue behind the runners.
+    signers: Signers,
     current: Arc<Current>,
     files: ServerTls,
     first: Identity,
@@ -49,21 +52,44 @@ impl TlsServer {
         config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
         Ok(Arc::new(Self {
             acceptor: Arc::new(config).into(),
+            signers: Signers::for_each_core(),
             current,
             files: files.clone(),
             first,
         }))
     }
 
-    pub async fn handshake(&self, socket: Socket) -> io::Result<Stream> {
+    /// `limit` is the caller's for the whole handshake. Half of it may pass in the queue, and
+    /// after that the error is of the kind `ResourceBusy`.
+    pub async fn handshake(&self, socket: Socket, limit: Duration) -> io::Result<Stream> {
+        if socket.peek(&mut [0]).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let turn = self.signers.turn(limit / 2).await.ok_or_else(|| {
+            let problem = "more clients connect at once than the CPUs can sign for; add CPUs, or \
+                           use an ECDSA key, which signs many times faster than RSA";
+            io::Error::new(io::ErrorKind::ResourceBusy, problem)
+        })?;
+        // Under overload many give up in the queue, and signing for them would keep it long.
+        if socket.has_hung_up() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        let handshake = Box::new(self.acceptor.accept(socket));
+        let stream = self.signers.run(turn, handshake).await;
         Ok(Stream::Tls(Box::new(
-            self.acceptor.accept(socket).await?.into(),
+            stream.map_err(in_plain_words)?.into(),
         )))
     }
 
     /// Runs until dropped. A bad renewal is reported once, and the old pair goes on serving.
     pub async fn follow_renewals(self: Arc<Self>, metrics: Arc<Metrics>) {
         let file = self.files.cert_file.display();
+        let note_expiry = |identity: &Identity| {
+            if let Some(expiry) = identity.expiry() {
+                metrics.server.tls_expiry.set(&self.files.cert_file, expiry);
+            }
+        };
+        note_expiry(&self.first);
         let mut seen = Ok(self.first.clone());
         loop {
             sleep(RECHECK).await;
@@ -80,6 +106,7 @@ impl TlsServer {
             {
                 Ok(renewed) => {
                     *self.current.0.write() = renewed.into();
+                    seen.iter().for_each(note_expiry);
                     metrics.server.tls_reloads.inc();
                     info!(%file, "serving a renewed certificate");
                 }

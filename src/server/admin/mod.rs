@@ -3,7 +3,7 @@
 mod routes;
 mod runners;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, io, sync::Arc};
 
 use hyper::{Request, body::Incoming, server::conn::http1};
 use hyper_util::{
@@ -24,8 +24,9 @@ pub use self::{
 use super::{
     client::Context,
     listener::{Accepted, Listener, Setup},
+    proxy_protocol,
 };
-use crate::net::Stream;
+use crate::{config::Timeouts, net::Stream};
 
 /// Past this the oldest connection is closed, so that silent ones cannot lock a probe out.
 const MOST_CONNECTIONS: usize = 24;
@@ -53,19 +54,32 @@ pub async fn serve(listener: Listener, routes: Routes, context: Arc<Context>) {
     }
 }
 
-async fn serve_one(accepted: Accepted, setup: Arc<Setup>, routes: Routes, context: Arc<Context>) {
-    let Accepted { socket, peer } = accepted;
-    let routes = routes.map_request(move |mut request: Request<Incoming>| {
-        request.extensions_mut().insert(AdminPeer(peer));
-        request
-    });
+async fn open(
+    accepted: Accepted,
+    setup: &Setup,
+    timeouts: &Timeouts,
+) -> io::Result<(Stream, AdminPeer)> {
+    let Accepted { mut socket, peer } = accepted;
+    let peer = match timeout(timeouts.idle, proxy_protocol::skip(&mut socket)).await?? {
+        true => AdminPeer::Balancer,
+        false => AdminPeer::Direct(peer),
+    };
+    let limit = timeouts.handshake;
     let stream = match &setup.tls {
         None => Stream::Plain(socket),
-        Some(tls) => match timeout(context.timeouts.handshake, tls.handshake(socket)).await {
-            Ok(Ok(stream)) => stream,
-            _ => return,
-        },
+        Some(tls) => timeout(limit, tls.handshake(socket, limit)).await??,
     };
+    Ok((stream, peer))
+}
+
+async fn serve_one(accepted: Accepted, setup: Arc<Setup>, routes: Routes, context: Arc<Context>) {
+    let Ok((stream, peer)) = open(accepted, &setup, &context.timeouts).await else {
+        return;
+    };
+    let routes = routes.map_request(move |mut request: Request<Incoming>| {
+        request.extensions_mut().insert(peer);
+        request
+    });
     let _ = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(context.timeouts.idle)

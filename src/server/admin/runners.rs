@@ -23,9 +23,14 @@ use crate::{
     },
 };
 
-/// The other end of an admin connection. `None` on a Unix socket.
+/// The other end of an admin connection.
 #[derive(Clone, Copy)]
-pub struct AdminPeer(pub Option<SocketAddr>);
+pub enum AdminPeer {
+    /// `None` on a Unix socket.
+    Direct(Option<SocketAddr>),
+    /// It began with a PROXY header. Anyone may send one here, so its source is not believed.
+    Balancer,
+}
 
 pub struct RunnersPage {
     pub directory: Arc<Directory>,
@@ -70,7 +75,7 @@ fn is_local(request: &request::Parts) -> bool {
         .iter()
         .any(|name| request.headers.contains_key(*name));
     match request.extensions.get() {
-        Some(AdminPeer(peer)) if !is_relayed => {
+        Some(AdminPeer::Direct(peer)) if !is_relayed => {
             peer.is_none_or(|peer| LOCAL.contains(&peer.ip().to_canonical()))
         }
         _ => false,

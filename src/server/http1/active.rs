@@ -28,6 +28,7 @@ use super::{
 use crate::{
     server::{
         client::Client,
+        malformed,
         router::{Arrival, Routed, Tunnel},
         traffic::Traffic,
     },
@@ -71,7 +72,10 @@ pub async fn serve(client: &mut Client, wait: &mut Wait) -> Handoff {
         (Release::Ended(Err(error)), _) if error.is_parse_too_large() => {
             server.refuse(Refusal::HeaderSize)
         }
-        (Release::Ended(Err(error)), _) if error.is_parse() => server.refuse(Refusal::Malformed),
+        (Release::Ended(Err(error)), _) if error.is_parse() => {
+            server.refuse(Refusal::Malformed);
+            malformed::report(&error, &client.wire.unread, &client.context.complaints);
+        }
         // A response that broke off must not look complete, as it might after a clean close.
         (Release::Ended(Err(_)), _) => return Handoff::Closed,
     }

@@ -2,6 +2,7 @@
 //! dashboards work; the rest start with `paddock_`. No label comes from a request.
 
 mod catalog;
+mod expiry;
 mod http;
 mod poll;
 mod server;

@@ -2,7 +2,7 @@
 
 use prometheus::{IntCounter, IntGauge};
 
-use super::catalog::Catalog;
+use super::{catalog::Catalog, expiry::Expiry};
 use crate::telemetry::label::{Counters, labels};
 
 labels! {
@@ -20,6 +20,7 @@ labels! {
         StreamResets = "stream-resets",
         ProxyProtocol = "proxy-protocol",
         TlsHandshake = "tls-handshake",
+        Handshakes = "handshakes",
         HandshakeTimeout = "handshake-timeout",
         HeaderTimeout = "header-timeout",
         PollBodyTimeout = "poll-body-timeout",
@@ -34,6 +35,7 @@ pub struct ServerMetrics {
     pub reloads: IntCounter,
     pub reload_errors: IntCounter,
     pub last_reload_ok: IntGauge,
+    pub tls_expiry: Expiry,
     pub tls_reloads: IntCounter,
     pub tls_reload_errors: IntCounter,
     refusals: Counters<Refusal>,
@@ -66,6 +68,7 @@ impl ServerMetrics {
             connection_limit: catalog
                 .gauge("paddock_connection_limit", "The most client connections."),
             tunnels: catalog.gauge("paddock_tunnels", "Open WebSocket tunnels."),
+            tls_expiry: Expiry::new(catalog),
             tls_reloads: reloads.with_label_values(&["ok"]),
             tls_reload_errors: reloads.with_label_values(&["error"]),
             refusals: Counters::new(refusals),
