@@ -24,6 +24,9 @@
 
 mod cli;
 mod config;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod lifecycle;
 mod memory;
 mod net;

@@ -13,6 +13,8 @@ mod values;
 mod wording;
 mod workhorse;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::workhorse::fuzz as fuzz_workhorse_flags;
 pub(crate) use self::{
     address::{Address, ListenAddr, Service},
     flags::Flags,

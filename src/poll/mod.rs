@@ -22,3 +22,5 @@ pub use self::{
     runner::Runner,
     service::Polls,
 };
+#[cfg(any(test, fuzzing))]
+pub use self::{forward::fuzz_job, request::fuzz as fuzz_body};

@@ -196,6 +196,16 @@ fn is_json(headers: &HeaderMap) -> bool {
     })
 }
 
+/// A poll parks only on the values that a full reading of its JSON gives, as GitLab's would.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(body: &[u8]) {
+    let read = serde_json::from_slice::<serde_json::Value>(body);
+    if let (Claim::Complete { token, seen }, Ok(json)) = (Claim::parse(body).0, read) {
+        assert_eq!(Some(token), json["token"].as_str().map(Token::new));
+        assert_eq!(Some(seen), json["last_update"].as_str().map(Revision::from));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -40,6 +40,10 @@ use self::{
     router::Router,
 };
 pub(crate) use self::{prepared::Prepared, reload::Reloads};
+#[cfg(any(test, fuzzing))]
+pub(crate) use self::{
+    proxy_protocol::fuzz as fuzz_proxy_header, router::fuzz_forwarded_addresses,
+};
 use crate::{
     config::{Config, ConfigError},
     lifecycle::Work,

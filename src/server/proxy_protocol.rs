@@ -122,6 +122,17 @@ fn parse_v2(bytes: &[u8]) -> Parsed {
     }
 }
 
+/// However the bytes are split into packets, the verdict is the same.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(bytes: &[u8]) {
+    let whole = parse(bytes);
+    let mut parts = (1..=bytes.len()).map(|length| (length, parse(&bytes[..length])));
+    if let Some((seen, first)) = parts.find(|(_, parsed)| *parsed != Parsed::Incomplete) {
+        assert_eq!(first, whole);
+        assert!(!matches!(first, Parsed::Header { length, .. } if length != seen));
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::net::IpAddr;

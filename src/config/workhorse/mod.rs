@@ -138,3 +138,13 @@ fn drain(delay: Option<Duration>, work: Option<Duration>, settings: &mut Setting
 fn unless_zero(duration: Option<Duration>) -> Option<Duration> {
     duration.filter(|duration| !duration.is_zero())
 }
+
+/// Takes an argument on each line, and reads no file. What is printed for the flags must load.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(lines: &[u8]) {
+    let args = String::from_utf8_lossy(lines);
+    let flags = WorkhorseFlags::parse(args.split('\n').map(Into::into));
+    if let Ok(translation) = flags.and_then(|flags| translate(flags, Section::default())) {
+        Config::from_toml(&translation.file).unwrap();
+    }
+}

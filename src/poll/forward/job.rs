@@ -194,6 +194,17 @@ impl<'de> Visitor<'de> for &mut Identity {
     }
 }
 
+/// A description that is cut short may name no job, but never another.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(description: &[u8]) {
+    let whole = Identity::read(description);
+    for length in 0..description.len() {
+        let cut = Identity::read(&description[..length]);
+        assert!(cut.id.is_none() || cut.id == whole.id);
+        assert!(cut.token.is_none() || cut.token == whole.token);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

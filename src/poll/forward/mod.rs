@@ -14,6 +14,8 @@ use hyper::Request;
 use tokio::select;
 use tracing::warn;
 
+#[cfg(any(test, fuzzing))]
+pub use self::job::fuzz as fuzz_job;
 pub use self::{exchange::FromGitLab, job::Job};
 use self::{
     exchange::{Exchange, Exchanged},

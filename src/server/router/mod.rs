@@ -14,6 +14,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use hyper::{Request, Response, StatusCode, Version, body::Incoming};
 
+#[cfg(any(test, fuzzing))]
+pub use self::origin::fuzz as fuzz_forwarded_addresses;
 use self::{
     intake::{Envelope, Intake},
     origin::Trust,

@@ -160,6 +160,43 @@ fn new_id() -> HeaderValue {
         .expect("hexadecimal digits are a valid header value")
 }
 
+/// Takes header lines from a balancer on loopback. Whatever they claim, the upstream is told only
+/// addresses, and the one that the balancer appended outweighs all before it.
+#[cfg(any(test, fuzzing))]
+pub fn fuzz(lines: &[u8]) {
+    let field = |line: &[u8]| {
+        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':')?);
+        let name = HeaderName::from_bytes(name).ok()?;
+        Some((name, HeaderValue::from_bytes(&value[1..]).ok()?))
+    };
+    let sent: HeaderMap = lines
+        .split(|byte| *byte == b'\n')
+        .filter_map(field)
+        .collect();
+    let trust = Trust::new(&[]);
+    let peer = trust.peer(Some((Ipv4Addr::LOCALHOST, 1).into()), false, false);
+
+    let (origin, mut passed) = (trust.identify(&sent, &peer), sent.clone());
+    let client = origin.client;
+    origin.write_to(&mut passed, &peer);
+    let chain = passed[FORWARDED_FOR].to_str().unwrap().split(", ");
+    let chain: Vec<IpAddr> = chain.map(|hop| hop.parse().unwrap()).collect();
+    assert_eq!(chain.first().copied(), client);
+    assert!(chain[1..].iter().all(IpAddr::is_loopback));
+    assert!(is_plain(&passed[REQUEST_ID]));
+
+    let mut appended = sent;
+    let claim = appended.remove(FORWARDED_FOR);
+    let line = [
+        claim.as_ref().map_or(&[][..], AsRef::as_ref),
+        b", 192.0.2.1",
+    ]
+    .concat();
+    appended.insert(FORWARDED_FOR, line.try_into().unwrap());
+    let client = trust.identify(&appended, &peer).client;
+    assert_eq!(client, Some([192, 0, 2, 1].into()));
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
