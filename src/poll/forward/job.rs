@@ -168,6 +168,9 @@ struct Identity {
 impl Identity {
     /// Stops once it has both, so that it also reads a description that was cut short.
     fn read(description: &[u8]) -> Self {
+        // Digits at the very end are a number that was cut, and would name another job.
+        let digits = description.iter().rev().take_while(|b| b.is_ascii_digit());
+        let description = &description[..description.len() - digits.count()];
         let mut identity = Self::default();
         let _ = serde_json::Deserializer::from_slice(description).deserialize_map(&mut identity);
         identity
@@ -184,8 +187,8 @@ impl<'de> Visitor<'de> for &mut Identity {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
         while self.id.is_none() || self.token.is_none() {
             match fields.next_key::<String>()?.as_deref() {
-                Some("id") => self.id = Some(fields.next_value()?),
-                Some("token") => self.token = Some(fields.next_value()?),
+                Some("id") if self.id.is_none() => self.id = Some(fields.next_value()?),
+                Some("token") if self.token.is_none() => self.token = Some(fields.next_value()?),
                 Some(_) => drop(fields.next_value::<IgnoredAny>()?),
                 None => break,
             }
@@ -222,5 +225,7 @@ mod tests {
         assert_eq!(whole, (Some(42), Some("secret".into())));
         assert_eq!(read(r#"{"job_info":{"id":1}}"#), (None, None));
         assert_eq!(read("<html>"), (None, None));
+        assert_eq!(read(r#"{"id":4"#), (None, None));
+        assert_eq!(read(r#"{"id":42,"id":43}"#), (Some(42), None));
     }
 }
