@@ -121,6 +121,25 @@ mod tests {
     }
 
     #[test]
+    fn files_of_the_first_release_open_whole_and_keep_their_answers() {
+        let released = include_str!("../../tests/data/released/paddock.toml");
+        let every_key = released.lines().map(|line| match line.strip_prefix("# ") {
+            Some(setting) if is_setting(setting) => setting,
+            _ => line,
+        });
+        Config::parse(&every_key.collect::<Vec<_>>().join("\n")).unwrap();
+        for text in [
+            released,
+            include_str!("../../tests/data/released/omnibus.toml"),
+        ] {
+            let poll = Config::from_toml(text).unwrap().poll;
+            assert!(
+                poll.on_wake == crate::config::OnWake::Release && poll.share_searches.is_zero()
+            );
+        }
+    }
+
+    #[test]
     fn a_file_saved_on_windows_reads_like_a_clean_one() {
         let saved = format!("\u{feff}{}", EXAMPLE.replace('\n', "\r\n"));
         let read = |text| format!("{:?}", Config::from_toml(text).unwrap());

@@ -4,6 +4,7 @@
 //! After that, neither does.
 
 use std::{
+    ops::ControlFlow,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -18,8 +19,9 @@ use super::{
     answer::Answer,
     forward::{Forwarder, NoAnswer},
     pace::Pacer,
+    recall::Recall,
     request::{Claim, Poll},
-    room::{Admission, Applicant, Search, WaitingRoom, Wake},
+    room::{Admission, Applicant, Parking, Search, WaitingRoom, Wake},
     runner::{Runner, unless_interrupted},
     table,
 };
@@ -47,6 +49,16 @@ pub struct Polls {
     held: AtomicUsize,
     most_held: usize,
     process: Process,
+}
+
+/// All that a parked poll keeps outside its room.
+struct Parked<'a> {
+    parking: Parking<'a>,
+    recall: Option<Recall>,
+    /// The request is most of what a parked poll would weigh, and only a dispatch needs it.
+    kept: Option<Box<Poll>>,
+    _held: Option<Held<'a>>,
+    _memory: Charge,
 }
 
 impl Polls {
@@ -99,30 +111,62 @@ impl Polls {
         record: &mut Record,
         runner: &mut impl Runner,
     ) -> Answer {
-        let (mut parking, held) = match Box::pin(self.admit(&poll, runner)).await {
-            (Admission::Parked(parking), held) => (parking, held),
-            (Admission::Answer(outcome), _) => return self.release(outcome, record),
-            (Admission::Forward(reason, search), _) => {
-                return Box::pin(self.forward(poll, reason, search, record, runner)).await;
-            }
+        let mut parked = match Box::pin(self.arrive(poll, record, runner)).await {
+            ControlFlow::Break(answer) => return answer,
+            ControlFlow::Continue(parked) => parked,
         };
-        let recall = poll.recalls.next();
-        // The request is most of what a parked poll would weigh, and only a dispatch needs it.
-        let kept = (self.on_wake() == OnWake::Dispatch).then_some(poll);
-        record.parked();
-        let memory = self.charge_parked(record);
         let wake = select! {
             biased;
             () = runner.departure() => None,
-            wake = parking.woken() => Some(wake),
+            wake = parked.parking.woken() => Some(wake),
         };
+        Box::pin(self.wake(parked, wake, record, runner)).await
+    }
+
+    /// Answers the poll, at once or from GitLab, or else parks it.
+    async fn arrive(
+        &self,
+        poll: Box<Poll>,
+        record: &mut Record,
+        runner: &mut impl Runner,
+    ) -> ControlFlow<Answer, Box<Parked<'_>>> {
+        let (parking, held) = match self.admit(&poll, runner).await {
+            (Admission::Parked(parking), held) => (parking, held),
+            (Admission::Answer(outcome), _) => {
+                return ControlFlow::Break(self.release(outcome, record));
+            }
+            (Admission::Forward(reason, search), _) => {
+                let forwarding = self.forward(poll, reason, search, record, runner);
+                return ControlFlow::Break(Box::pin(forwarding).await);
+            }
+        };
+        record.parked();
+        let mut memory = self.process.budget.nothing();
+        memory.add(PARKED_BYTES + record.weight());
+        ControlFlow::Continue(Box::new(Parked {
+            parking,
+            recall: poll.recalls.next(),
+            kept: (self.on_wake() == OnWake::Dispatch).then_some(poll),
+            _held: held,
+            _memory: memory,
+        }))
+    }
+
+    /// Answers a poll that has left its room. `wake` is `None` if its runner hung up.
+    async fn wake(
+        &self,
+        mut parked: Box<Parked<'_>>,
+        wake: Option<Wake>,
+        record: &mut Record,
+        runner: &mut impl Runner,
+    ) -> Answer {
         if wake == Some(Wake::Lost) {
             let spread = sleep(OUTAGE_SPREAD.mul_f32(fastrand::f32()));
-            let waited =
-                Box::pin(unless_interrupted(&self.process.lifecycle, runner, spread)).await;
+            let waited = unless_interrupted(&self.process.lifecycle, runner, spread).await;
             return self.release(waited.err().unwrap_or(Outcome::RedisLost), record);
         }
-        drop((parking, held, memory));
+        let (recall, kept) = (parked.recall, parked.kept.take());
+        drop(parked);
         record.explain(format_args!(
             "left the waiting room: {}",
             wake.map_or("its runner hung up", Wake::explanation)
@@ -153,12 +197,6 @@ impl Polls {
         self.process.metrics.poll.statuses.count(status);
         record.ended(outcome);
         answer
-    }
-
-    fn charge_parked(&self, record: &Record) -> Charge {
-        let mut memory = self.process.budget.nothing();
-        memory.add(PARKED_BYTES + record.weight());
-        memory
     }
 
     fn on_wake(&self) -> OnWake {

@@ -41,18 +41,44 @@ pub fn spawn(accepted: Accepted, setup: Arc<Setup>, context: Arc<Context>, is_re
         }))
     });
     let serving = async move {
-        let Some(mut client) = opening.await else {
-            return;
-        };
-        if client.wire.stream.alpn() == Some(b"h2")
-            || http1::serve(&mut client).await == Ending::Http2
-        {
-            Box::pin(http2::serve(&mut client)).await;
+        if let Some(client) = opening.await {
+            serve(client).await;
         }
     };
     if is_refused {
         tokio::spawn(timeout(REFUSAL, serving));
     } else {
         tokio::spawn(serving);
+    }
+}
+
+async fn serve(mut client: Box<Client>) {
+    if client.wire.stream.alpn() == Some(b"h2") || http1::serve(&mut client).await == Ending::Http2
+    {
+        Box::pin(http2::serve(&mut client)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::telemetry::Record;
+
+    fn size_of_future<F: Future>(_: fn(Box<Client>) -> F) -> usize {
+        size_of::<F>()
+    }
+
+    /// Each limit is where the allocator's next size begins. tokio adds about 128 bytes to a task.
+    #[test]
+    fn a_parked_poll_stays_small() {
+        let sizes = [
+            size_of_future(serve),
+            size_of::<Client>(),
+            size_of::<Record>(),
+        ];
+        assert!(
+            sizes[0] <= 256 && sizes[1] <= 160 && sizes[2] <= 224,
+            "{sizes:?}"
+        );
     }
 }

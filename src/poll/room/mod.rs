@@ -11,5 +11,5 @@ mod waiting;
 pub use self::{
     rooms::{Applicant, Wake},
     searches::Finding,
-    waiting::{Admission, Search, WaitingRoom},
+    waiting::{Admission, Parking, Search, WaitingRoom},
 };

@@ -1,11 +1,11 @@
 //! An HTTP/1 connection, which moves between three states.
 //!
 //! hyper parses every request, but it holds some 16 KiB while it owns a connection. So it owns
-//! one only while it is [`active`]. An [`idle`] or [`parked`] connection is a bare stream.
+//! one only while it is [`active`]. An [`idle`] or parked connection is a bare stream.
 
 mod active;
 mod idle;
-mod parked;
+mod reply;
 mod tunnel;
 mod warmth;
 mod write;
@@ -28,11 +28,20 @@ pub enum Ending {
 pub async fn serve(client: &mut Client) -> Ending {
     let mut is_first = true;
     loop {
-        let arrival = match Box::pin(until_poll(client, mem::take(&mut is_first))).await {
+        let Arrival {
+            poll,
+            mut record,
+            framing,
+        } = match Box::pin(until_poll(client, mem::take(&mut is_first))).await {
             Ok(arrival) => arrival,
             Err(ending) => return ending,
         };
-        if parked::serve(client, arrival).await.is_break() {
+        let polls = &client.context.router.polls;
+        let answer = polls.serve(poll, &mut record, &mut client.wire).await;
+        if Box::pin(reply::send(client, answer, framing, record))
+            .await
+            .is_break()
+        {
             return Ending::Closed;
         }
     }

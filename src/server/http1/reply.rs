@@ -1,4 +1,4 @@
-//! A connection whose poll has been read: a bare stream, until the poll has its answer.
+//! Giving a poll its answer, and deciding whether its connection goes on.
 
 use std::{ops::ControlFlow, sync::Arc};
 
@@ -12,21 +12,13 @@ use crate::{
     poll::Answer,
     server::{
         client::Client,
-        router::{Arrival, Framing, ResponseBody},
+        router::{Framing, ResponseBody},
     },
     telemetry::Record,
 };
 
 /// Breaks if the connection is to be closed.
-pub async fn serve(client: &mut Client, mut arrival: Arrival) -> ControlFlow<()> {
-    let polls = &client.context.router.polls;
-    let answer = polls
-        .serve(arrival.poll, &mut arrival.record, &mut client.wire)
-        .await;
-    Box::pin(reply(client, answer, arrival.framing, arrival.record)).await
-}
-
-async fn reply(
+pub async fn send(
     client: &mut Client,
     answer: Answer,
     mut framing: Framing,
