@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::future::{join_all, select_all};
-use paddock_bench::Token;
+use paddock_bench::{Token, net::Port, runner_tokens};
 use tokio::{select, time::sleep};
 
 use crate::support::{Call, Site, Upstream, get, poll_request, soon};
@@ -144,4 +144,30 @@ async fn a_job_with_many_header_fields_is_passed_on() {
         answer.assert_poll_answer(status);
         assert_eq!(answer.header("x-field-119").is_some(), status == 201);
     }
+}
+
+#[tokio::test]
+async fn polls_flow_to_a_new_endpoint_although_a_hung_one_holds_every_place_at_the_gate() {
+    let (hung, port) = (Upstream::start().await, Port::reserve().unwrap());
+    let urls = format!("{},http://{}", hung.url, port.addr());
+    let site = Site::setup().args(["--jobs-upstream", &urls]).start().await;
+    let mut held = Vec::new();
+    for token in runner_tokens(64) {
+        held.push((site.send(poll_request(&token)).await, hung.next().await));
+    }
+
+    let healthy = Upstream::at(port.addr()).await;
+    // A poll that has waited too long at the gate gets 204, and its runner asks again.
+    let runner = async {
+        let (mut runner, poll) = (site.connect().await, poll_request(&Token::numbered(64)));
+        while runner.ask(&poll).await.status() != 201 {}
+    };
+    tokio::join!(runner, async { healthy.next().await.job(64).await });
+
+    hung.assert_untouched();
+    for (id, (mut runner, call)) in (100..).zip(held) {
+        call.job(id).await;
+        runner.read().await.assert_poll_answer(201);
+    }
+    healthy.assert_untouched();
 }

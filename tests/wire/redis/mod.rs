@@ -6,6 +6,7 @@ mod connecting;
 mod cost;
 mod faults;
 mod findings;
+mod lingering;
 mod logins;
 mod names;
 mod relay;
