@@ -20,6 +20,8 @@ pub enum Phase {
     Closing,
     /// Connections on which no request has arrived are closed.
     Finishing,
+    /// The deadline is near. A job that is still unsent is given up, so that it can be handed back.
+    GivingUp,
 }
 
 /// What the exit waits for.
@@ -34,7 +36,7 @@ pub enum Work {
 pub struct Lifecycle {
     phase: AtomicU8,
     /// One for each phase, so that a drain does not wake every idle connection.
-    entered: [Notify; 4],
+    entered: [Notify; 5],
     in_flight: [AtomicUsize; 3],
     finished: Notify,
 }

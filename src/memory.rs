@@ -15,6 +15,8 @@ use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 pub enum Purpose {
     /// Parked polls, transfers and outsized polls: what can pile up and stay.
     Lasting,
+    /// Small proxied requests, such as the updates of running jobs.
+    Call,
     /// Connections and ordinary polls, so that a full pod still passes jobs on.
     Brief,
     /// A job that GitLab has assigned.
@@ -68,6 +70,7 @@ impl Budget {
     fn ceiling(&self, purpose: Purpose) -> usize {
         let percent = match purpose {
             Purpose::Lasting => 65,
+            Purpose::Call => 69,
             Purpose::Brief => 72,
             Purpose::Job => 80,
         };

@@ -85,7 +85,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Serve(flags) => {
             let config = flags.clone().load()?;
             log::start(&config.log)?;
-            serve::run(config, || flags.load())
+            serve::run(config, || flags.reload())
         }
         Command::Check { flags, options } => check::run(&flags.load()?, options),
         Command::Runners(options) => runners::run(options),

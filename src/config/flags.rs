@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
+use tracing::warn;
 
 use super::{Config, ConfigError, ListenAddr, OnWake, ServerTls, Service, values::parse_duration};
 
@@ -96,6 +97,28 @@ impl Flags {
         self.apply(&mut config)?;
         config.validate()?;
         Ok(config)
+    }
+
+    /// Like [`Self::load`], and warns of what a change to the file cannot reach.
+    pub fn reload(self) -> Result<Config, ConfigError> {
+        let given = [
+            ("poll.duration", self.poll_duration.is_some()),
+            ("poll.on_wake", self.on_wake.is_some()),
+            ("poll.share_searches", self.share_searches.is_some()),
+            ("gate.concurrency", self.jobs_concurrency.is_some()),
+            ("upstream.urls", !self.upstream.is_empty()),
+            ("jobs_upstream.urls", !self.jobs_upstream.is_empty()),
+            ("log.access", self.access_log.is_some()),
+        ];
+        let fixed = given.iter().filter(|(_, is_given)| *is_given);
+        let settings = fixed.map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        if !settings.is_empty() {
+            warn!(
+                settings,
+                "these come from flags or variables, so the file cannot change them"
+            );
+        }
+        self.load()
     }
 
     fn apply(self, config: &mut Config) -> Result<(), ConfigError> {

@@ -16,6 +16,13 @@ pub enum Answer {
 }
 
 impl Answer {
+    pub(super) fn body_length(&self) -> usize {
+        match self {
+            Self::GitLab(answer) => answer.response.body().len(),
+            _ => 0,
+        }
+    }
+
     pub fn has_job(&self) -> bool {
         matches!(self, Self::GitLab(answer) if answer.job.is_some())
     }

@@ -18,7 +18,7 @@ pub use self::{
     answer::Answer,
     forward::Job,
     recall::Recall,
-    request::{BodyError, LARGEST_BODY, POLLING_HEADER, Poll, Sender, read_body},
+    request::{BodyError, LARGEST_BODY, POLLING_HEADER, Poll, PollSource, read_body},
     runner::Runner,
     service::Polls,
 };

@@ -11,7 +11,7 @@ use std::{
 use hyper::{StatusCode, header::RETRY_AFTER};
 use tokio::time::{sleep, timeout};
 
-use super::{answer::Answer, room::Finding};
+use super::{answer::Answer, room::SearchResult};
 use crate::{
     config::PollSettings,
     telemetry::Reason,
@@ -22,13 +22,13 @@ use crate::{
 /// GitLab counts as failing once its errors lead its other answers by this many. A lone error is
 /// passed on at once, since the runner's retry may well get a job.
 const FAILING: u8 = 5;
-const LONGEST_LEAD: u8 = 3 * FAILING;
+const MOST_EXCESS: u8 = 3 * FAILING;
 /// How often a held answer looks whether the reason for holding it has gone.
 const LOOK: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 pub struct Pacer {
-    lead: AtomicU8,
+    excess_errors: AtomicU8,
 }
 
 pub struct Pause {
@@ -55,11 +55,11 @@ impl Pacer {
             Answer::GitLab(answer) => {
                 let status = answer.response.status();
                 let is_failing = self.count(status.is_server_error());
-                let cause = match (status, answer.finding()) {
+                let cause = match (status, answer.search_result()) {
                     (StatusCode::TOO_MANY_REQUESTS, _) => Cause::RateLimited,
                     _ if is_failing => Cause::Failing,
                     _ if reason != Reason::RedisAway => return None,
-                    (_, Finding::Empty(revision)) => Cause::RedisAway(Some(revision)),
+                    (_, SearchResult::Empty(revision)) => Cause::RedisAway(Some(revision)),
                     (StatusCode::NO_CONTENT, _) => Cause::RedisAway(None),
                     _ => return None,
                 };
@@ -82,11 +82,11 @@ impl Pacer {
 
     /// Returns whether this is an error of a GitLab that is failing.
     fn count(&self, is_error: bool) -> bool {
-        let step = |lead: u8| match is_error {
-            true => LONGEST_LEAD.min(lead + 1),
-            false => lead.saturating_sub(1),
+        let step = |excess_errors: u8| match is_error {
+            true => MOST_EXCESS.min(excess_errors + 1),
+            false => excess_errors.saturating_sub(1),
         };
-        step(self.lead.update(Relaxed, Relaxed, step)) >= FAILING && is_error
+        step(self.excess_errors.update(Relaxed, Relaxed, step)) >= FAILING && is_error
     }
 
     /// Ends early when a new poll could get a job.
@@ -95,7 +95,7 @@ impl Pacer {
             loop {
                 sleep(LOOK).await;
                 let is_needless = match (&pause.cause, key) {
-                    (Cause::Failing, _) => self.lead.load(Relaxed) == 0,
+                    (Cause::Failing, _) => self.excess_errors.load(Relaxed) == 0,
                     (Cause::RedisAway(Some(seen)), Some((watcher, token))) => {
                         has_changed(watcher, token, seen).await
                     }

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use super::recall::Recalls;
 use crate::{
     memory::Charge,
-    telemetry::{Directory, Reason, RunnerName, Visit},
+    telemetry::{Directory, ManagerRef, Reason, RunnerName},
     upstream::{Outgoing, headers},
     watch::{Revision, Token},
 };
@@ -127,7 +127,7 @@ pub struct Poll {
 }
 
 /// What the router knows of a poll before it has the body.
-pub struct Sender {
+pub struct PollSource {
     pub client: Option<IpAddr>,
     /// The Job Router relays polls on a route of its own, and follows no recall.
     pub is_relayed: bool,
@@ -135,12 +135,17 @@ pub struct Sender {
 
 impl Poll {
     /// `head` must already be prepared for the upstream, and `memory` must cover the request.
-    pub fn new(mut head: request::Parts, body: Bytes, sender: Sender, memory: Charge) -> Box<Self> {
+    pub fn new(
+        mut head: request::Parts,
+        body: Bytes,
+        source: PollSource,
+        memory: Charge,
+    ) -> Box<Self> {
         let (claim, name) = match is_json(&head.headers) {
             true => Claim::parse(&body),
             false => (Claim::UNREADABLE, None),
         };
-        let recalls = match sender.is_relayed {
+        let recalls = match source.is_relayed {
             true => Recalls::Unsupported,
             false => Recalls::of(&head),
         };
@@ -150,7 +155,7 @@ impl Poll {
         Box::new(Self {
             claim,
             recalls,
-            client: sender.client,
+            client: source.client,
             name,
             target: target.unwrap_or(head.uri),
             headers: detach(&head.headers).collect(),
@@ -160,8 +165,8 @@ impl Poll {
     }
 
     /// `None` if the poll names no token.
-    pub fn visit(&self, directory: &Arc<Directory>) -> Option<Visit> {
-        Some(directory.visit(self.claim.token()?, self.name?, self.client))
+    pub fn look_up(&self, directory: &Arc<Directory>) -> Option<ManagerRef> {
+        Some(directory.look_up(self.claim.token()?, self.name?, self.client))
     }
 
     pub(super) fn to_request(&self) -> Request<Outgoing> {

@@ -13,7 +13,7 @@ use std::{
 };
 
 use arc_swap::ArcSwap;
-use tokio::{join, select, time::sleep};
+use tokio::{select, time::sleep};
 
 use super::{
     answer::Answer,
@@ -21,7 +21,7 @@ use super::{
     pace::Pacer,
     recall::Recall,
     request::{Claim, Poll},
-    room::{Admission, Applicant, Parking, Search, WaitingRoom, Wake},
+    room::{Applicant, Parking, Placement, Search, WaitingRoom, Wake},
     runner::{Runner, unless_interrupted},
     table,
 };
@@ -39,6 +39,8 @@ use crate::{
 const OUTAGE_SPREAD: Duration = Duration::from_secs(3);
 /// A parked poll's records in its room and in the registry, and its task if it is a stream.
 const PARKED_BYTES: usize = 1536;
+/// The state of a poll whose answer is held, and that answer's head.
+const PACED_BYTES: usize = 4096;
 
 pub struct Polls {
     settings: ArcSwap<PollSettings>,
@@ -46,8 +48,8 @@ pub struct Polls {
     room: Option<WaitingRoom>,
     forwarder: Forwarder,
     pacer: Pacer,
-    held: AtomicUsize,
-    most_held: usize,
+    places_taken: AtomicUsize,
+    most_places: usize,
     process: Process,
 }
 
@@ -57,7 +59,7 @@ struct Parked<'a> {
     recall: Option<Recall>,
     /// The request is most of what a parked poll would weigh, and only a dispatch needs it.
     kept: Option<Box<Poll>>,
-    _held: Option<Held<'a>>,
+    _place: Option<Place<'a>>,
     _memory: Charge,
 }
 
@@ -74,8 +76,8 @@ impl Polls {
             room: watcher.map(|watcher| WaitingRoom::new(&config.poll, watcher, metrics.clone())),
             forwarder: Forwarder::new(config, pools, process),
             pacer: Pacer::default(),
-            held: AtomicUsize::new(0),
-            most_held: config.limits.parked_polls,
+            places_taken: AtomicUsize::new(0),
+            most_places: config.limits.parked_polls,
             process: process.clone(),
         }
     }
@@ -94,14 +96,17 @@ impl Polls {
         self.room.as_ref().map_or(0, |room| room.on_change(change))
     }
 
-    /// Wakes parked polls at their deadlines and at the drain. Runs until dropped.
-    pub async fn keep_time(&self) {
+    /// Wakes parked polls at their deadlines. Runs until dropped.
+    pub async fn keep_time(self: Arc<Self>) {
         if let Some(room) = &self.room {
-            join!(room.keep_time(), async {
-                self.process.lifecycle.reached(Phase::Draining).await;
-                room.drain();
-            });
+            room.keep_time().await;
         }
+    }
+
+    /// Apart from the clock, so that the drain works even if that has failed.
+    pub async fn release_at_drain(self: Arc<Self>) {
+        self.process.lifecycle.reached(Phase::Draining).await;
+        self.room.as_ref().inspect(|room| room.drain());
     }
 
     /// This future is what a parked poll costs, so whatever is large and brief in it is boxed.
@@ -130,12 +135,12 @@ impl Polls {
         record: &mut Record,
         runner: &mut impl Runner,
     ) -> ControlFlow<Answer, Box<Parked<'_>>> {
-        let (parking, held) = match self.admit(&poll, runner).await {
-            (Admission::Parked(parking), held) => (parking, held),
-            (Admission::Answer(outcome), _) => {
+        let (parking, place) = match self.admit(&poll, runner).await {
+            (Placement::Parked(parking), place) => (parking, place),
+            (Placement::Answer(outcome), _) => {
                 return ControlFlow::Break(self.release(outcome, record));
             }
-            (Admission::Forward(reason, search), _) => {
+            (Placement::Forward(reason, search), _) => {
                 let forwarding = self.forward(poll, reason, search, record, runner);
                 return ControlFlow::Break(Box::pin(forwarding).await);
             }
@@ -147,7 +152,7 @@ impl Polls {
             parking,
             recall: poll.recalls.next(),
             kept: (self.on_wake() == OnWake::Dispatch).then_some(poll),
-            _held: held,
+            _place: place,
             _memory: memory,
         }))
     }
@@ -161,7 +166,12 @@ impl Polls {
         runner: &mut impl Runner,
     ) -> Answer {
         if wake == Some(Wake::Lost) {
-            let spread = sleep(OUTAGE_SPREAD.mul_f32(fastrand::f32()));
+            let left = self
+                .settings
+                .load()
+                .duration
+                .saturating_sub(record.elapsed());
+            let spread = sleep(OUTAGE_SPREAD.mul_f32(fastrand::f32()).min(left));
             let waited = unless_interrupted(&self.process.lifecycle, runner, spread).await;
             return self.release(waited.err().unwrap_or(Outcome::RedisLost), record);
         }
@@ -208,12 +218,12 @@ impl Polls {
         &self,
         poll: &Poll,
         runner: &mut impl Runner,
-    ) -> (Admission<'_>, Option<Held<'_>>) {
-        let forward = |reason| (Admission::Forward(reason, None), None);
+    ) -> (Placement<'_>, Option<Place<'_>>) {
+        let forward = |reason| (Placement::Forward(reason, None), None);
         let may_park = !self.settings.load().duration.is_zero();
         let (room, token, seen) = match (self.room.as_ref().filter(|_| may_park), &poll.claim) {
             _ if self.process.lifecycle.is_draining() => {
-                return (Admission::Answer(Outcome::Drained), None);
+                return (Placement::Answer(Outcome::Drained), None);
             }
             (_, Claim::Incomplete { reason, .. }) => return forward(*reason),
             (None, _) => return forward(Reason::NotParking),
@@ -225,25 +235,25 @@ impl Polls {
         };
         let mut miss = None;
         loop {
-            let held = self.hold_one();
+            let place = self.take_place();
             let applicant = Applicant {
                 token,
                 seen,
                 recalls: poll.recalls,
                 miss,
-                has_space: held.is_some(),
+                has_space: place.is_some(),
             };
             watch = match room.admit(applicant, watch) {
-                Ok(admission @ Admission::Parked(_)) => return (admission, held),
-                Ok(admission) => return (admission, None),
+                Ok(placement @ Placement::Parked(_)) => return (placement, place),
+                Ok(placement) => return (placement, None),
                 Err(watch) => watch,
             };
-            drop(held);
+            drop(place);
             miss = match unless_interrupted(&self.process.lifecycle, runner, watch.check(seen))
                 .await
             {
                 Ok(checked) => checked.err(),
-                Err(outcome) => return (Admission::Answer(outcome), None),
+                Err(outcome) => return (Placement::Answer(outcome), None),
             };
         }
     }
@@ -264,7 +274,7 @@ impl Polls {
         let (mut outcome, answer) = match forwarding.await {
             Ok(answer) => {
                 if let Some(search) = &mut search {
-                    search.finding = answer.finding();
+                    search.result = answer.search_result();
                 }
                 let outcome = match reason {
                     Reason::Dispatched => Outcome::Dispatched,
@@ -284,8 +294,14 @@ impl Polls {
         if let Some(pause) = self
             .pacer
             .pause_after(&answer, reason, &self.settings.load())
-            && let Some(_held) = self.hold_one()
         {
+            let Some(_place) = self.take_place() else {
+                self.count_full();
+                record.ended(outcome);
+                return answer;
+            };
+            let mut memory = self.process.budget.nothing();
+            memory.add(PACED_BYTES + record.weight() + answer.body_length());
             record.explain(format_args!(
                 "holding the answer for up to {:?}",
                 pause.length
@@ -305,13 +321,7 @@ impl Polls {
     /// Ends a poll that was not forwarded.
     fn release(&self, outcome: Outcome, record: &mut Record) -> Answer {
         if outcome == Outcome::ParkingFull {
-            let is_full = self.held.load(Relaxed) >= self.most_held;
-            let limit = if is_full {
-                Refusal::ParkedPolls
-            } else {
-                Refusal::Memory
-            };
-            self.process.metrics.server.refuse(limit);
+            self.count_full();
         }
         if let Some(status) = WorkhorseStatus::of_release(outcome) {
             self.process.metrics.poll.statuses.count(status);
@@ -319,11 +329,22 @@ impl Polls {
         ended(outcome, record)
     }
 
+    /// Counts the limit that left no place.
+    fn count_full(&self) {
+        let is_full = self.places_taken.load(Relaxed) >= self.most_places;
+        let limit = if is_full {
+            Refusal::ParkedPolls
+        } else {
+            Refusal::Memory
+        };
+        self.process.metrics.server.refuse(limit);
+    }
+
     /// A place among the polls that are parked or paced, if the limits leave one.
-    fn hold_one(&self) -> Option<Held<'_>> {
-        let has_place = self.held.fetch_add(1, Relaxed) < self.most_held;
-        let held = Held(&self.held);
-        (has_place && self.process.budget.has_room(Purpose::Lasting, 0)).then_some(held)
+    fn take_place(&self) -> Option<Place<'_>> {
+        let has_place = self.places_taken.fetch_add(1, Relaxed) < self.most_places;
+        let place = Place(&self.places_taken);
+        (has_place && self.process.budget.has_room(Purpose::Lasting, 0)).then_some(place)
     }
 }
 
@@ -335,9 +356,9 @@ fn ended(outcome: Outcome, record: &mut Record) -> Answer {
     }
 }
 
-struct Held<'a>(&'a AtomicUsize);
+struct Place<'a>(&'a AtomicUsize);
 
-impl Drop for Held<'_> {
+impl Drop for Place<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }

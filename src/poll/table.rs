@@ -57,7 +57,7 @@ pub fn admit(poll: Situation) -> Decision {
         (Key::Missed(miss @ (Unavailable | Absent)), ..) => Forward(reason(miss)),
         // A stale poll parks only if it can be called back at once when its turn comes.
         (_, UnderWay | Settled, Some(_)) => park,
-        (_, Settled, None) if poll.recalls.is_returning() => Answer(Outcome::Spared),
+        (_, UnderWay | Settled, None) if poll.recalls.is_returning() => Answer(Outcome::Spared),
         (Key::Unread, ..) => Read,
         (Key::Missed(miss @ Different), ..) => Forward(reason(miss)),
     }
@@ -106,7 +106,8 @@ mod tests {
             (Settled, Recalls::Had(0), Park),
             (UnderWay, Recalls::Had(4), Park),
             (Settled, Recalls::Had(5), Answer(Outcome::Spared)),
-            (UnderWay, Recalls::Had(5), SEARCH),
+            (UnderWay, Recalls::Had(5), Answer(Outcome::Spared)),
+            (Own, Recalls::Had(5), SEARCH),
             (Settled, Recalls::Unsupported, SEARCH),
             (UnderWay, Recalls::Unsupported, SEARCH),
         ] {

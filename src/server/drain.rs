@@ -21,6 +21,8 @@ use crate::{
 const LAST_CALL: Duration = Duration::from_millis(500);
 /// Closing takes a moment, so it starts this early even if the delay equals the timeout.
 const CLOSING_MARGIN: Duration = Duration::from_millis(250);
+/// The end of the drain that is kept for handing jobs back.
+const HAND_BACK: Duration = Duration::from_secs(2);
 
 /// A request to stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +74,10 @@ pub async fn serve_then_drain(
     let _ = timeout(last_call, lifecycle.finished()).await;
 
     lifecycle.enter(Phase::Finishing);
+    let give_up = deadline - HAND_BACK.min(settings.timeout / 4);
+    let _ = timeout_at(give_up, lifecycle.finished()).await;
+
+    lifecycle.enter(Phase::GivingUp);
     if timeout_at(deadline, lifecycle.finished()).await.is_ok() {
         info!(
             duration_ms = signalled.elapsed().as_millis() as u64,

@@ -180,9 +180,8 @@ impl Server {
         let first_pools = pools.load_full();
         join!(first_pools.resolve(), watching);
         drop(first_pools);
-        background.spawn("the waiting room's clock", async move {
-            polls.keep_time().await
-        });
+        background.spawn("the waiting room's clock", polls.clone().keep_time());
+        background.spawn("the release of parked polls", polls.release_at_drain());
 
         let token_file = config.admin_token_file.clone();
         let routes = admin::routes(
@@ -190,6 +189,7 @@ impl Server {
             admin::RunnersPage {
                 directory,
                 token_file,
+                complaints: Throttle::default(),
             },
         );
         for listener in self.listeners.iter().chain(&self.admin_listeners) {

@@ -20,8 +20,6 @@ pub type Reloads = BoxStream<'static, Result<Config, ConfigError>>;
 pub struct Reloader {
     /// What the process started with, and goes on using where a change needs a restart.
     first: Config,
-    /// What was last applied, if that is not `first`.
-    latest: Option<Config>,
     context: Arc<Context>,
     pools: Arc<ArcSwap<Pools>>,
 }
@@ -30,14 +28,13 @@ impl Reloader {
     pub fn new(config: Config, context: Arc<Context>, pools: Arc<ArcSwap<Pools>>) -> Self {
         Self {
             first: config,
-            latest: None,
             context,
             pools,
         }
     }
 
     /// Also maintains the pools, since it is what replaces them. Runs until dropped.
-    pub async fn run(mut self, reloads: Reloads) {
+    pub async fn run(self, reloads: Reloads) {
         let mut reloads = reloads.chain(futures_util::stream::pending());
         let metrics = self.context.process.metrics.clone();
         metrics.server.last_reload_ok.set(1);
@@ -63,21 +60,12 @@ impl Reloader {
     }
 
     /// Whatever can fail comes first, so that a bad file changes nothing.
-    async fn apply(&mut self, config: Config) -> Result<(), ConfigError> {
-        let latest = self.latest.as_ref().unwrap_or(&self.first);
-        // Pools that stay the same keep their connections and what is known of their health.
-        // Their certificates may have changed under the same names, though.
-        let has_tls = config.upstream.tls.is_some() || config.jobs_upstream.tls.is_some();
-        let is_same =
-            (&config.upstream, &config.jobs_upstream) == (&latest.upstream, &latest.jobs_upstream);
-        if has_tls || !is_same {
-            let pools = Pools::new(&config, &self.context.process.metrics)?;
-            let descriptors = self.context.admission.descriptors;
-            pools.limit_connections(descriptors.polls, descriptors.proxied);
-            pools.resolve().await;
-            pools.require_endpoints()?;
-            self.pools.store(pools.into());
-        }
+    async fn apply(&self, config: Config) -> Result<(), ConfigError> {
+        let (old, metrics) = (self.pools.load_full(), &self.context.process.metrics);
+        let pools = old.renewed(&config, metrics).await?;
+        let descriptors = self.context.admission.descriptors;
+        pools.limit_connections(descriptors.polls, descriptors.proxied);
+        self.pools.store(pools.into());
         self.context.router.reconfigure(&config);
         log::set_level(config.log.level);
 
@@ -89,7 +77,6 @@ impl Reloader {
                 "these changed settings take effect only after a restart"
             );
         }
-        self.latest = Some(config);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::{
     sync::{
         Arc,
         atomic::{
-            AtomicBool,
+            AtomicBool, AtomicUsize,
             Ordering::{Relaxed, SeqCst},
         },
     },
@@ -20,10 +20,13 @@ use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, oneshot},
     task::yield_now,
-    time::timeout,
+    time::{sleep, timeout},
 };
 
-use crate::poll::{Job, Runner};
+use crate::{
+    lifecycle::{Lifecycle, Phase},
+    poll::{Job, Runner},
+};
 
 /// How long a poll waits for its connection to be read. A busy one may never be read to its end.
 const CATCH_UP: Duration = Duration::from_millis(100);
@@ -34,6 +37,8 @@ pub struct Traffic {
     has_moved: AtomicBool,
     /// Jobs that hyper has taken whole, and that the next flush delivers.
     taken: Mutex<Vec<Job>>,
+    /// Jobs that it has yet to take whole.
+    unsent_jobs: AtomicUsize,
     reader: AtomicWaker,
     is_catch_up_wanted: AtomicBool,
     caught_up: Notify,
@@ -72,6 +77,19 @@ impl Traffic {
         }
     }
 
+    /// Resolves when the connection must be dropped, so that a job on it can be handed back.
+    pub async fn given_up(&self, lifecycle: &Lifecycle) {
+        lifecycle.reached(Phase::GivingUp).await;
+        // A job that has only just come gets a moment.
+        loop {
+            let had_job = self.unsent_jobs.load(Relaxed) > 0;
+            sleep(CATCH_UP).await;
+            if had_job && self.unsent_jobs.load(Relaxed) > 0 {
+                return;
+            }
+        }
+    }
+
     /// Lets hyper hear all that the client has sent. If it has left, hyper drops the caller.
     pub async fn catch_up(&self) {
         let caught_up = self.caught_up.notified();
@@ -95,12 +113,41 @@ impl Runner for &Traffic {
     }
 }
 
+/// A job on its way to a connection's socket.
+pub struct OutgoingJob {
+    job: Option<Job>,
+    traffic: Arc<Traffic>,
+}
+
+impl OutgoingJob {
+    pub fn new(job: Job, traffic: &Arc<Traffic>) -> Box<Self> {
+        traffic.unsent_jobs.fetch_add(1, Relaxed);
+        Box::new(Self {
+            job: Some(job),
+            traffic: traffic.clone(),
+        })
+    }
+
+    fn taken(&mut self) {
+        if let Some(mut job) = self.job.take() {
+            job.may_arrive();
+            self.traffic.taken.lock().push(job);
+        }
+    }
+}
+
+impl Drop for OutgoingJob {
+    fn drop(&mut self) {
+        self.traffic.unsent_jobs.fetch_sub(1, Relaxed);
+    }
+}
+
 /// A piece of a response's body.
 #[derive(Default)]
 pub struct Chunk {
     bytes: Bytes,
     /// The job of which this is the last piece.
-    job: Option<Box<(Job, Arc<Traffic>)>>,
+    pub job: Option<Box<OutgoingJob>>,
     /// Dropped when hyper is done with the chunk.
     receipt: Option<oneshot::Sender<()>>,
 }
@@ -111,10 +158,6 @@ impl Chunk {
             bytes,
             ..Self::default()
         }
-    }
-
-    pub fn complete(&mut self, job: Job, traffic: Arc<Traffic>) {
-        self.job = Some(Box::new((job, traffic)));
     }
 
     /// Resolves, with an error, once hyper has written the chunk or given it up.
@@ -137,9 +180,8 @@ impl Buf for Chunk {
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
         if self.bytes.is_empty() {
-            if let Some((mut job, traffic)) = self.job.take().map(|job| *job) {
-                job.may_arrive();
-                traffic.taken.lock().push(job);
+            if let Some(mut job) = self.job.take() {
+                job.taken();
             }
             self.receipt = None;
         }

@@ -16,7 +16,7 @@ use super::{
     mask::mask,
     metrics::{Metrics, RouteLabels},
     outcome::{Outcome, Reason},
-    runners::Visit,
+    runners::ManagerRef,
 };
 
 /// What nginx and Workhorse report when the client left before an answer.
@@ -36,15 +36,15 @@ pub struct Record {
     pub read_bytes: u64,
     pub written_bytes: u64,
     /// The rest is for polls.
-    progress: Progress,
+    state: PollState,
     reason: Option<Reason>,
     pub has_searched: bool,
     pub job_id: Option<NonZeroU64>,
-    pub visit: Option<Visit>,
+    pub manager: Option<ManagerRef>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Progress {
+enum PollState {
     NotAPoll,
     Open,
     Parked,
@@ -129,26 +129,26 @@ impl Record {
             fields,
             read_bytes: 0,
             written_bytes: 0,
-            progress: Progress::NotAPoll,
+            state: PollState::NotAPoll,
             reason: None,
             has_searched: false,
             job_id: None,
-            visit: None,
+            manager: None,
         })
     }
 
     /// From here on the request gets an outcome: `runner-left`, unless it has ended otherwise.
     pub fn mark_as_poll(&mut self) {
-        self.progress = Progress::Open;
+        self.state = PollState::Open;
     }
 
     pub fn parked(&mut self) {
-        self.advance(Progress::Parked);
+        self.advance(PollState::Parked);
         self.explain(format_args!("parked the poll"));
     }
 
     pub fn forwarded(&mut self, reason: Reason) {
-        self.advance(Progress::Open);
+        self.advance(PollState::Open);
         self.reason = Some(reason);
         self.explain(format_args!(
             "taking the poll to the gate: {}",
@@ -157,25 +157,29 @@ impl Record {
     }
 
     pub fn ended(&mut self, outcome: Outcome) {
-        self.advance(Progress::Ended(outcome));
+        self.advance(PollState::Ended(outcome));
         self.metrics.poll.outcomes.count(outcome);
         self.explain(format_args!("the poll ended as {}", outcome.label()));
     }
 
-    fn advance(&mut self, progress: Progress) {
-        let is_parked = progress == Progress::Parked;
-        let was_parked = std::mem::replace(&mut self.progress, progress) == Progress::Parked;
+    fn advance(&mut self, state: PollState) {
+        let is_parked = state == PollState::Parked;
+        let was_parked = std::mem::replace(&mut self.state, state) == PollState::Parked;
         let change = i64::from(is_parked) - i64::from(was_parked);
         self.metrics.poll.watching.add(change);
-        if let Some(visit) = &mut self.visit {
-            visit.set_parked(is_parked);
+        if let Some(manager) = &mut self.manager {
+            manager.set_parked(is_parked);
         }
     }
 
     /// Tells one step of a poll's way, at the debug level.
     pub fn explain(&self, step: fmt::Arguments<'_>) {
         if enabled!(Level::DEBUG) {
-            let name = self.visit.as_ref().map(Visit::name).unwrap_or_default();
+            let name = self
+                .manager
+                .as_ref()
+                .map(ManagerRef::name)
+                .unwrap_or_default();
             debug!(
                 runner = name.runner.text(),
                 system_id = name.system_id.text(),
@@ -186,14 +190,18 @@ impl Record {
         }
     }
 
+    pub fn elapsed(&self) -> Duration {
+        self.started.elapsed()
+    }
+
     /// The memory that the record holds.
     pub fn weight(&self) -> usize {
         size_of::<Self>() + self.fields.as_ref().map_or(0, |f| f.texts.joined.len())
     }
 
     fn outcome(&self) -> Option<Outcome> {
-        match self.progress {
-            Progress::Ended(outcome) => Some(outcome),
+        match self.state {
+            PollState::Ended(outcome) => Some(outcome),
             _ => None,
         }
     }
@@ -213,7 +221,11 @@ impl Record {
 
     fn log(&self, fields: &RequestFields, elapsed: Duration, first_byte: Duration) {
         let [id, host, uri, referrer, user_agent] = fields.texts.split();
-        let name = self.visit.as_ref().map(Visit::name).unwrap_or_default();
+        let name = self
+            .manager
+            .as_ref()
+            .map(ManagerRef::name)
+            .unwrap_or_default();
         info!(
             target: ACCESS,
             method = fields.method.as_str(),
@@ -247,11 +259,11 @@ impl Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        if matches!(self.progress, Progress::Open | Progress::Parked) {
+        if matches!(self.state, PollState::Open | PollState::Parked) {
             self.ended(Outcome::RunnerLeft);
         }
-        if let (Some(visit), Some(outcome)) = (&self.visit, self.outcome()) {
-            visit.ended(outcome, self.status, self.reason, self.has_searched);
+        if let (Some(manager), Some(outcome)) = (&self.manager, self.outcome()) {
+            manager.ended(outcome, self.status, self.reason, self.has_searched);
         }
         let elapsed = self.started.elapsed();
         let first_byte = self.first_byte.unwrap_or(elapsed);

@@ -16,6 +16,6 @@ pub use self::{
     mask::mask_logins,
     metrics::{DialMetrics, Held, Metrics, PoolMetrics, Refusal, RouteLabels},
     outcome::{JobState, Outcome, Reason, WorkhorseStatus},
-    runners::{Directory, RunnerName, Visit},
+    runners::{Directory, ManagerRef, RunnerName},
     throttle::Throttle,
 };

@@ -80,6 +80,7 @@ labels! {
         Sending = "sending",
         Delivered = "delivered",
         Undelivered = "undelivered",
+        HandingBack = "handing-back",
         HandedBack = "handed-back",
     }
 }

@@ -108,6 +108,10 @@ impl Pool {
         self.endpoints.usable() > 0
     }
 
+    pub(super) fn is(&self, name: &str, settings: &PoolSettings) -> bool {
+        self.name == name && self.settings == *settings
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.endpoints.choose(&[]).is_none()
     }

@@ -18,9 +18,35 @@ pub struct Pools {
 
 impl Pools {
     pub fn new(config: &Config, metrics: &Metrics) -> Result<Self, ConfigError> {
-        let default = Pool::new("default", "upstream", &config.upstream, metrics)?.map(Arc::new);
-        let jobs = Pool::new("jobs", "jobs_upstream", &config.jobs_upstream, metrics)?;
-        let jobs = jobs.map(Arc::new).or(default.clone()).ok_or_else(|| {
+        Self::build(config, metrics, &[])
+    }
+
+    /// For a reload. A pool whose settings are the same is kept, with its connections and what is
+    /// known of its health. A new one must have an endpoint, since it may replace one that works.
+    pub async fn renewed(&self, config: &Config, metrics: &Metrics) -> Result<Self, ConfigError> {
+        let old: Vec<_> = self.iter().collect();
+        let pools = Self::build(config, metrics, &old)?;
+        for pool in pools
+            .iter()
+            .filter(|pool| !old.iter().any(|old| Arc::ptr_eq(old, pool)))
+        {
+            pool.resolve().await;
+            if pool.is_empty() {
+                let pool = format_args!("the {} pool", pool.name());
+                return Err(ConfigError::new(pool, "none of its names resolves"));
+            }
+        }
+        Ok(pools)
+    }
+
+    fn build(config: &Config, metrics: &Metrics, old: &[&Arc<Pool>]) -> Result<Self, ConfigError> {
+        let pool = |name, table, settings| match old.iter().find(|old| old.is(name, settings)) {
+            Some(same) => Ok(Some(Arc::clone(same))),
+            None => Pool::new(name, table, settings, metrics).map(|pool| pool.map(Arc::new)),
+        };
+        let default = pool("default", "upstream", &config.upstream)?;
+        let jobs = pool("jobs", "jobs_upstream", &config.jobs_upstream)?;
+        let jobs = jobs.or(default.clone()).ok_or_else(|| {
             ConfigError::new(
                 "upstream.urls (--upstream)",
                 "there is nothing to forward to; give --upstream, --jobs-upstream or both, like \
@@ -32,17 +58,6 @@ impl Pools {
 
     pub async fn resolve(&self) {
         join_all(self.iter().map(|pool| pool.resolve())).await;
-    }
-
-    /// A pool that starts empty may fill later, but must not replace one that works.
-    pub fn require_endpoints(&self) -> Result<(), ConfigError> {
-        match self.iter().find(|pool| pool.is_empty()) {
-            Some(pool) => Err(ConfigError::new(
-                format_args!("the {} pool", pool.name()),
-                "none of its names resolves",
-            )),
-            None => Ok(()),
-        }
     }
 
     /// Keeps the endpoints and their health up to date. Runs until dropped.

@@ -257,7 +257,7 @@ async fn the_bound_falls_when_answers_have_queued_unless_it_is_fixed() {
             runner.send(first_poll(&"steady".into())).await;
             answer_after(site.puma.next().await, wait).await;
             runner.read().await;
-            let has_queued = !std::mem::replace(&mut wait, Duration::from_millis(100)).is_zero();
+            let has_queued = !std::mem::replace(&mut wait, Duration::from_millis(60)).is_zero();
             has_queued && site.metric("paddock_gate_bound", &[]).await == lowest
         };
         paddock_bench::wait::until("the bound", has_fallen)

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use paddock_bench::Token;
+use paddock_bench::{Token, fleet::poll_body};
 use tokio::net::TcpSocket;
 
-use crate::support::{Call, Site, Socket, poll_request};
+use crate::support::{Call, Site, Socket, frames, poll_request};
 
 const HANDED_BACK: &str = "paddock_jobs_handed_back_total";
 
@@ -43,7 +43,7 @@ async fn a_failure_is_retried_and_a_refusal_is_not() {
     site.puma.next().await.answer(503, &[], "").await;
     site.puma.next().await.answer(403, &[], "").await;
 
-    let line = site.wait_for_log("cannot hand a job back").await;
+    let line = site.wait_for_log("not handed back").await;
     assert_eq!(line["error"], "GitLab answered 403 Forbidden");
     assert_eq!(site.metric(HANDED_BACK, &[("result", "error")]).await, 1);
     site.puma.assert_untouched();
@@ -122,5 +122,28 @@ async fn a_written_poll_with_no_known_answer_is_counted_and_logged_with_its_runn
     assert_eq!(
         site.pod.process().log().matches("no usable answer").count(),
         2
+    );
+}
+
+#[tokio::test]
+async fn a_job_that_is_still_unsent_is_handed_back_before_the_drain_runs_out() {
+    let setup = Site::setup().args(["--drain-delay", "0s", "--drain-timeout", "4s"]);
+    let site = setup.start().await;
+    let poll = frames::poll(1, &poll_body(&Token::numbered(1), None));
+    let mut runners = Vec::new();
+    for request in [
+        poll_request(&Token::numbered(1)).into(),
+        [frames::settings(&[]), poll].concat(),
+    ] {
+        runners.push(site.send(request).await);
+        site.puma.next().await.large_job(42, 16 << 20).await;
+    }
+    site.terminate().await;
+    site.expect_hand_back(42).await;
+    let _unanswered = site.puma.next().await;
+    assert_eq!(site.exited().await.code(), Some(1));
+    assert_eq!(
+        site.wait_for_log("not handed back").await["error"],
+        "the process is exiting"
     );
 }

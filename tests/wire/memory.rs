@@ -80,18 +80,26 @@ async fn outsized_polls_at_the_gate_get_204_and_an_ordinary_one_still_gets_its_j
 }
 
 #[tokio::test]
-async fn transfers_get_503_and_leave_room_for_polls() {
+async fn transfers_get_503_and_leave_room_for_polls_and_job_updates() {
     let site = site("").await;
-    let mut clients = Vec::new();
-    for _ in 0..400 {
-        clients.push(site.send(get("/archive", &[])).await);
+    let mut downloads = Vec::new();
+    loop {
+        let mut client = site.send(get("/archive", &[])).await;
+        let mut call = site.workhorse.next().await;
+        call.socket
+            .send("HTTP/1.1 200 OK\r\nContent-Length: 1000000\r\n\r\n")
+            .await;
+        match client.read_head().await.status() {
+            200 => downloads.push((client, call)),
+            status => break assert_eq!(status, 503),
+        }
     }
     wait_until_full(&site).await;
-    assert_eq!(
-        site.send(get("/archive", &[])).await.read().await.status(),
-        503
-    );
+    let upload = post("/artifacts", &[], &"x".repeat(20_000));
+    assert_eq!(site.send(upload).await.read().await.status(), 503);
 
+    site.pass(&mut site.connect().await, post("/api/v4/jobs/1", &[], "{}"))
+        .await;
     let mut runner = site.send(poll_request(&Token::numbered(1))).await;
     site.puma.next().await.job(7).await;
     runner.read().await.assert_poll_answer(201);

@@ -136,3 +136,23 @@ async fn no_signal_that_workhorse_survives_ends_the_process() {
     runner.assert_quiet(Duration::from_millis(200)).await;
     assert!(site.pod.is_ready().await);
 }
+
+#[tokio::test]
+async fn a_shorter_hold_reaches_parked_polls_and_what_flags_fix_is_named() {
+    let setup = Site::setup().args(["--on-wake", "recall"]);
+    let site = setup.config("poll.duration = '1h'").start().await;
+    let mut runner = site.park(&Token::numbered(1)).await;
+    reload(
+        &site.pod,
+        "poll = { duration = '100ms', on_wake = 'release' }",
+    )
+    .await;
+    runner.read().await.assert_released();
+    let fixed = site.wait_for_log("the file cannot change").await;
+    assert!(
+        fixed["settings"]
+            .as_str()
+            .unwrap()
+            .starts_with("poll.on_wake")
+    );
+}

@@ -111,6 +111,7 @@ fn jobs(report: &Report) -> String {
         let meaning = match job.state.as_str() {
             "sending" => "the runner has not taken all of it yet",
             "delivered" => "written whole to the runner's connection, or its balancer's",
+            "handing-back" => "the runner had left, and GitLab is being told to retry it",
             "handed-back" => "the runner had left, and GitLab was told to retry it",
             _ => "it reached no runner and is stuck; retry it",
         };

@@ -12,13 +12,13 @@ use http_body_util::BodyExt;
 use hyper::{HeaderMap, Request, Response, StatusCode, body::Body};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::job::{Custody, Job};
+use super::job::{Job, WrittenPoll};
 use crate::{
     memory::{Charge, Purpose},
     poll::{
         gate::{Permit, Timing},
         request::detach,
-        room::Finding,
+        room::SearchResult,
     },
     upstream::{Download, Error, Failure, Lease, Outgoing, Pool, Pools},
 };
@@ -29,9 +29,6 @@ const LARGEST_ANSWER: usize = 64 * 1024 * 1024;
 const SLOW: Duration = Duration::from_secs(1);
 /// After this, it leaves its place to polls that another endpoint would answer.
 const HUNG: Duration = Duration::from_secs(10);
-/// How long a job waits in the upstream's socket for memory, before it is read regardless. Runners
-/// that take nothing of their own jobs have been dropped by then.
-const MEMORY_WAIT: Duration = Duration::from_mins(4);
 const MEMORY_RETRY: Duration = Duration::from_millis(20);
 
 /// GitLab's answer, read whole.
@@ -41,12 +38,12 @@ pub struct FromGitLab {
 }
 
 impl FromGitLab {
-    pub(in crate::poll) fn finding(&self) -> Finding {
+    pub(in crate::poll) fn search_result(&self) -> SearchResult {
         let last_update = self.response.headers().get("x-gitlab-last-update");
         match (self.response.status(), last_update) {
-            (StatusCode::CREATED, _) => Finding::Job,
-            (StatusCode::NO_CONTENT, Some(revision)) => Finding::Empty(revision.into()),
-            _ => Finding::Unknown,
+            (StatusCode::CREATED, _) => SearchResult::Job,
+            (StatusCode::NO_CONTENT, Some(revision)) => SearchResult::Empty(revision.into()),
+            _ => SearchResult::Unknown,
         }
     }
 }
@@ -59,50 +56,62 @@ pub enum Exchanged {
 }
 
 pub struct Exchange {
-    /// The one that the poll is written to, which a reload may since have taken out of `pools`.
+    /// The one that the poll is written to, which a reload may since have replaced.
     pub pool: Arc<Pool>,
-    pub pools: Arc<ArcSwap<Pools>>,
+    pub place: GatePlace,
+    pub written_poll: WrittenPoll,
+}
+
+/// A written poll's hold on the gate, which loosens while it goes unanswered.
+pub struct GatePlace {
     pub permit: Option<Permit>,
-    pub custody: Custody,
+    pub pools: Arc<ArcSwap<Pools>>,
+}
+
+impl GatePlace {
+    async fn keep_during<T>(&mut self, step: impl Future<Output = T>) -> T {
+        let (mut step, began) = (pin!(step), Instant::now());
+        loop {
+            if let Ok(done) = timeout(SLOW, &mut step).await {
+                return done;
+            }
+            if began.elapsed() >= HUNG && self.pools.load().jobs.has_responsive_endpoint() {
+                self.permit = None;
+            } else if let Some(permit) = &mut self.permit {
+                permit.mark_slow();
+            }
+        }
+    }
 }
 
 /// Reports the poll as unanswered if it is dropped, as it also is when the drain runs out of time.
-struct Unanswered<'a>(Option<&'a Custody>);
+struct Unanswered<'a>(Option<&'a WrittenPoll>);
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|custody| custody.report_unanswered());
+        self.0
+            .inspect(|written_poll| written_poll.report_unanswered());
     }
 }
 
 impl Exchange {
     pub async fn run(mut self, lease: Lease, request: Request<Outgoing>) -> Exchanged {
         let (endpoint, written) = (lease.endpoint().clone(), Instant::now());
-        let mut unanswered = Unanswered(Some(&self.custody));
-        let mut sending = pin!(lease.send(request));
-        let sent = loop {
-            if let Ok(sent) = timeout(SLOW, &mut sending).await {
-                break sent;
-            }
-            if written.elapsed() >= HUNG && self.pools.load().jobs.has_responsive_endpoint() {
-                self.permit = None;
-            } else if let Some(permit) = &mut self.permit {
-                permit.mark_slow();
-            }
-        };
+        let mut unanswered = Unanswered(Some(&self.written_poll));
+        let sent = self.place.keep_during(lease.send(request)).await;
         unanswered
             .0
             .take_if(|_| !matches!(sent, Err(Failure::Sent(_))));
         drop(unanswered);
 
-        let searches = &self.custody.metrics.poll.searches;
+        let searches = &self.written_poll.metrics.poll.searches;
         searches.inc_by(u64::from(!matches!(sent, Err(Failure::Unsent(_)))));
         let response = match sent {
             Ok(response) => response,
             Err(Failure::Sent(error)) => return Exchanged::Failed(self.pool.report(error)),
-            Err(Failure::Unsent(_)) => return Exchanged::Unsent(self.permit),
+            Err(Failure::Unsent(_)) => return Exchanged::Unsent(self.place.permit),
         };
-        if let Some(permit) = &self.permit {
+        if let Some(permit) = &self.place.permit {
             permit.answered(Timing {
                 endpoint: &endpoint,
                 latency: written.elapsed(),
@@ -118,12 +127,19 @@ impl Exchange {
         // The answer may be held for a while, and must not pin the upstream's buffer meanwhile.
         head.headers = detach(&head.headers).collect();
         let mut body = Vec::new();
-        let reading = read_into(&mut body, download, &mut self.custody.memory);
-        let read = timeout(self.pool.header_timeout(), reading).await;
+        let limit = self.pool.header_timeout();
+        let mut buffer = Buffer {
+            bytes: &mut body,
+            memory: &mut self.written_poll.memory,
+            // Runners that take nothing of their own jobs have been dropped long before.
+            wait_until: Instant::now() + limit * 4 / 5,
+        };
+        let reading = timeout(limit, buffer.fill(download));
+        let read = self.place.keep_during(reading).await;
 
         let response = Response::from_parts(head, Bytes::from(body));
         let is_job = response.status() == StatusCode::CREATED;
-        let job = is_job.then(|| Job::new(response.body(), self.custody));
+        let job = is_job.then(|| Job::new(response.body(), self.written_poll));
         match read.unwrap_or(Err(Error::Timeout)) {
             Ok(()) => Exchanged::Answered(Box::new(FromGitLab { response, job })),
             Err(error) => Exchanged::Failed(self.pool.report(error)),
@@ -137,40 +153,44 @@ fn stated_runtime(headers: &HeaderMap) -> Option<Duration> {
     Duration::try_from_secs_f64(seconds).ok()
 }
 
-async fn read_into(
-    body: &mut Vec<u8>,
-    mut download: Download,
-    memory: &mut Charge,
-) -> Result<(), Error> {
-    reserve(body, download.size_hint().lower() as usize, memory).await?;
-    while let Some(frame) = download.frame().await {
-        let data = frame
-            .map_err(Error::Failed)?
-            .into_data()
-            .unwrap_or_default();
-        reserve(body, data.len(), memory).await?;
-        body.extend_from_slice(&data);
-    }
-    Ok(())
+/// Without memory for it, an answer waits in the upstream's socket for a time, and is then read
+/// regardless: a job is never the one to go.
+struct Buffer<'a> {
+    bytes: &'a mut Vec<u8>,
+    memory: &'a mut Charge,
+    wait_until: Instant,
 }
 
-async fn reserve(body: &mut Vec<u8>, more: usize, memory: &mut Charge) -> Result<(), Error> {
-    let needed = body.len().saturating_add(more);
-    if needed > LARGEST_ANSWER {
-        return Err(Error::Unusable("it is larger than 64 MiB"));
-    }
-    if needed > body.capacity() {
-        let capacity = needed.max(2 * body.capacity());
-        let growth = capacity - body.capacity();
-        let give_up = Instant::now() + MEMORY_WAIT;
-        while !memory.try_add(Purpose::Job, growth) {
-            if Instant::now() >= give_up {
-                memory.add(growth);
-                break;
-            }
-            sleep(MEMORY_RETRY).await;
+impl Buffer<'_> {
+    async fn fill(&mut self, mut download: Download) -> Result<(), Error> {
+        self.reserve(download.size_hint().lower() as usize).await?;
+        while let Some(frame) = download.frame().await {
+            let data = frame
+                .map_err(Error::Failed)?
+                .into_data()
+                .unwrap_or_default();
+            self.reserve(data.len()).await?;
+            self.bytes.extend_from_slice(&data);
         }
-        body.reserve_exact(capacity - body.len());
+        Ok(())
     }
-    Ok(())
+
+    async fn reserve(&mut self, more: usize) -> Result<(), Error> {
+        let (needed, had) = (self.bytes.len().saturating_add(more), self.bytes.capacity());
+        if needed > LARGEST_ANSWER {
+            return Err(Error::Unusable("it is larger than 64 MiB"));
+        }
+        if needed > had {
+            let capacity = needed.max(2 * had);
+            while !self.memory.try_add(Purpose::Job, capacity - had) {
+                if Instant::now() >= self.wait_until {
+                    self.memory.add(capacity - had);
+                    break;
+                }
+                sleep(MEMORY_RETRY).await;
+            }
+            self.bytes.reserve_exact(capacity - self.bytes.len());
+        }
+        Ok(())
+    }
 }

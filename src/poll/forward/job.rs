@@ -14,12 +14,12 @@ use super::hand_back::HandBack;
 use crate::{
     lifecycle::InFlight,
     memory::Charge,
-    telemetry::{JobState, Metrics, Visit, log::ESSENTIAL},
+    telemetry::{JobState, ManagerRef, Metrics, log::ESSENTIAL},
 };
 
 /// What it takes to answer for a poll that was written upstream, and for any job that it gets.
-pub struct Custody {
-    pub visit: Option<Visit>,
+pub struct WrittenPoll {
+    pub manager: Option<ManagerRef>,
     pub request_id: Option<HeaderValue>,
     pub hand_back: Option<HandBack>,
     pub memory: Charge,
@@ -30,19 +30,19 @@ pub struct Custody {
 
 /// Logs a line that is never dropped, and that names the runner and the request.
 macro_rules! log_for {
-    ($custody:expr, $level:ident, $($rest:tt)+) => {{
-        let name = $custody.visit.as_ref().map(Visit::name).unwrap_or_default();
+    ($written_poll:expr, $level:ident, $($rest:tt)+) => {{
+        let name = $written_poll.manager.as_ref().map(ManagerRef::name).unwrap_or_default();
         $level!(
             target: ESSENTIAL,
             runner = name.runner.text(),
             system_id = name.system_id.text(),
-            correlation_id = $custody.request_id.as_ref().and_then(|id| id.to_str().ok()),
+            correlation_id = $written_poll.request_id.as_ref().and_then(|id| id.to_str().ok()),
             $($rest)+
         );
     }};
 }
 
-impl Custody {
+impl WrittenPoll {
     pub fn report_unanswered(&self) {
         self.metrics.poll.unanswered.inc();
         log_for!(
@@ -54,8 +54,8 @@ impl Custody {
     }
 
     fn note(&self, id: Option<NonZeroU64>, state: JobState) {
-        if let (Some(visit), Some(id)) = (&self.visit, id) {
-            visit.note_job(id, state);
+        if let (Some(manager), Some(id)) = (&self.manager, id) {
+            manager.note_job(id, state);
         }
     }
 }
@@ -64,16 +64,16 @@ impl Custody {
 pub struct Job {
     identity: Identity,
     /// `None` once delivered.
-    custody: Option<Custody>,
+    written_poll: Option<WrittenPoll>,
 }
 
 impl Job {
-    pub(super) fn new(description: &[u8], custody: Custody) -> Self {
+    pub(super) fn new(description: &[u8], written_poll: WrittenPoll) -> Self {
         let identity = Identity::read(description);
-        custody.note(identity.id, JobState::Sending);
+        written_poll.note(identity.id, JobState::Sending);
         Self {
             identity,
-            custody: Some(custody),
+            written_poll: Some(written_poll),
         }
     }
 
@@ -84,77 +84,88 @@ impl Job {
     /// The last byte is on its way to the socket, so the runner may get the job whatever happens.
     /// A job that runs twice is worse than a stuck one, so from here on it is never handed back.
     pub fn may_arrive(&mut self) {
-        if let Some(custody) = &mut self.custody {
-            custody.hand_back = None;
+        if let Some(written_poll) = &mut self.written_poll {
+            written_poll.hand_back = None;
         }
     }
 
     /// The last byte was written to the socket. That is as much as can be known.
     pub fn delivered(mut self) {
-        if let Some(custody) = self.custody.take() {
-            custody.note(self.id(), JobState::Delivered);
+        if let Some(written_poll) = self.written_poll.take() {
+            written_poll.note(self.id(), JobState::Delivered);
         }
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
-        let Some(mut custody) = self.custody.take() else {
+        let Some(mut written_poll) = self.written_poll.take() else {
             return;
         };
         let (job_id, token) = (self.id(), self.identity.token.take());
-        custody.metrics.poll.undelivered_jobs.inc();
-        custody.note(job_id, JobState::Undelivered);
-        custody.memory.shrink_to(0);
-        match (
-            custody.hand_back.take(),
+        written_poll.metrics.poll.undelivered_jobs.inc();
+        written_poll.memory.shrink_to(0);
+        let hand_back = written_poll.hand_back.take();
+        let mut stuck = Stuck {
+            written_poll,
             job_id,
-            token,
-            Handle::try_current(),
-        ) {
-            (Some(hand_back), Some(id), Some(token), Ok(runtime)) => {
-                log_for!(
-                    custody,
-                    warn,
-                    job_id,
-                    "a job was assigned but not delivered to its runner; handing it back"
-                );
-                runtime.spawn(return_to_gitlab(hand_back, id, token, custody));
-            }
-            _ => log_for!(
-                custody,
-                error,
+            cause: Some("it may have arrived, has no id or token, or poll.hand_back is off".into()),
+        };
+        if let (Some(hand_back), Some(id), Some(token), Ok(runtime)) =
+            (hand_back, job_id, token, Handle::try_current())
+        {
+            stuck.cause = Some("the process is exiting".into());
+            stuck.written_poll.note(job_id, JobState::HandingBack);
+            log_for!(
+                stuck.written_poll,
+                warn,
                 job_id,
-                "a job was assigned but not delivered to its runner; retry it, or it stays \
-                 running until GitLab times it out"
-            ),
+                "a job was assigned but not delivered to its runner; handing it back"
+            );
+            runtime.spawn(stuck.hand_back(hand_back, id, token));
         }
     }
 }
 
-async fn return_to_gitlab(hand_back: HandBack, id: NonZeroU64, token: String, custody: Custody) {
-    let (job_id, metrics) = (id.get(), &custody.metrics.poll);
-    match hand_back.send(id, &token).await {
-        Ok(()) => {
-            metrics.handed_back.inc();
-            custody.note(Some(id), JobState::HandedBack);
-            log_for!(
-                custody,
-                warn,
-                job_id,
-                "handed a job back, for GitLab to retry"
-            );
+/// An undelivered job. However this is dropped, it is logged as stuck unless GitLab took it back.
+struct Stuck {
+    written_poll: WrittenPoll,
+    job_id: Option<NonZeroU64>,
+    /// Why it was not handed back.
+    cause: Option<String>,
+}
+
+impl Stuck {
+    async fn hand_back(mut self, hand_back: HandBack, id: NonZeroU64, token: String) {
+        self.cause = hand_back
+            .send(id, &token)
+            .await
+            .err()
+            .map(|e| e.to_string());
+        let metrics = &self.written_poll.metrics.poll;
+        match self.cause {
+            None => metrics.handed_back.inc(),
+            Some(_) => metrics.hand_back_errors.inc(),
         }
-        Err(error) => {
-            metrics.hand_back_errors.inc();
-            log_for!(
-                custody,
-                error,
-                job_id,
-                %error,
-                "cannot hand a job back; retry it, or it stays running until GitLab times it out"
-            );
-        }
+    }
+}
+
+impl Drop for Stuck {
+    fn drop(&mut self) {
+        let (poll, job_id) = (&self.written_poll, self.job_id);
+        let Some(error) = &self.cause else {
+            poll.note(job_id, JobState::HandedBack);
+            return log_for!(poll, warn, job_id, "handed a job back, for GitLab to retry");
+        };
+        poll.note(job_id, JobState::Undelivered);
+        log_for!(
+            poll,
+            error,
+            job_id,
+            error,
+            "a job was assigned but not delivered to its runner, and not handed back; retry it, or \
+             it stays running until GitLab times it out"
+        );
     }
 }
 

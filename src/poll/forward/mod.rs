@@ -18,14 +18,14 @@ use tracing::warn;
 pub use self::job::fuzz as fuzz_job;
 pub use self::{exchange::FromGitLab, job::Job};
 use self::{
-    exchange::{Exchange, Exchanged},
+    exchange::{Exchange, Exchanged, GatePlace},
     hand_back::HandBack,
-    job::Custody,
+    job::WrittenPoll,
 };
 use super::{
     gate::{Flow, Gate, Lane},
     request::{Claim, POLLING_HEADER, Poll},
-    room::{Finding, Search},
+    room::{Search, SearchResult},
     runner::{Runner, unless_interrupted},
 };
 use crate::{
@@ -124,9 +124,11 @@ impl Forwarder {
             let request = poll.to_request();
             let exchange = Exchange {
                 pool: pool.clone(),
-                pools: self.pools.clone(),
-                permit,
-                custody: self.custody(&request, record),
+                place: GatePlace {
+                    permit,
+                    pools: self.pools.clone(),
+                },
+                written_poll: self.written_poll(&request, record),
             };
             let exchange = tokio::spawn(exchange.run(lease, request));
             let exchanged = select! {
@@ -149,10 +151,10 @@ impl Forwarder {
         }
     }
 
-    fn custody(&self, request: &Request<Outgoing>, record: &Record) -> Custody {
+    fn written_poll(&self, request: &Request<Outgoing>, record: &Record) -> WrittenPoll {
         let hand_back = || HandBack::new(&self.pools, &self.root, request);
-        Custody {
-            visit: record.visit.clone(),
+        WrittenPoll {
+            manager: record.manager.clone(),
             request_id: request.headers().get("x-request-id").cloned(),
             hand_back: self.hands_back.load(Relaxed).then(hand_back),
             memory: self.process.budget.nothing(),
@@ -178,7 +180,7 @@ impl Forwarder {
         // already lost, then GitLab is not using this Redis.
         if let (Claim::Complete { seen, .. }, Reason::KeyAbsent | Reason::KeyChanged) =
             (claim, reason)
-            && answer.finding() == Finding::Empty(seen.clone())
+            && answer.search_result() == SearchResult::Empty(seen.clone())
         {
             metrics.redis_mismatches.inc();
             if let Some(suppressed) = self.complaints.admit("wrong Redis") {

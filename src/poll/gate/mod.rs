@@ -37,10 +37,20 @@ struct State {
 
 impl State {
     fn places(&self) -> usize {
-        match self.settings.adaptive {
+        // Polls that may not wait at all would be shed at the lower bound.
+        match self.settings.adaptive && !self.settings.wait.is_zero() {
             true => self.bound.places(self.settings.concurrency),
             false => self.settings.concurrency,
         }
+    }
+
+    /// The places that the bound withholds count as room in the queue.
+    fn is_overflowing(&self) -> bool {
+        let GateSettings {
+            concurrency, queue, ..
+        } = self.settings;
+        concurrency != 0
+            && self.queue.len() > queue.saturating_add(concurrency.saturating_sub(self.busy))
     }
 
     fn has_place(&self) -> bool {
@@ -85,7 +95,7 @@ impl Gate {
                 true => state.queue.push_woken(flow, admit, arrived),
                 false => state.queue.push(flow, admit),
             };
-            if state.queue.len() > state.settings.queue && !state.has_place() {
+            if state.is_overflowing() {
                 state.queue.shed();
             }
             (place, state.settings.wait)
@@ -154,7 +164,7 @@ pub struct Permit {
 impl Permit {
     pub fn answered(&self, timing: Timing<'_>) {
         self.gate.with(|state| {
-            let (is_full, ceiling) = (state.queue.len() > 0, state.settings.concurrency);
+            let (is_full, ceiling) = (!state.has_place(), state.settings.concurrency);
             state
                 .bound
                 .on_answer(timing, is_full, ceiling, Instant::now());
@@ -218,6 +228,30 @@ mod tests {
         assert_eq!(start.elapsed(), Duration::ZERO);
         assert!(waiting.await.is_none());
         assert_eq!(start.elapsed(), WAIT);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lowered_bound_sheds_nothing_that_the_ceiling_would_take() {
+        let gate = gate(0);
+        let settings = gate.state.lock().settings;
+        gate.reconfigure(GateSettings {
+            concurrency: 20,
+            ..settings
+        });
+        enter(&gate).await.unwrap().answered(Timing {
+            endpoint: &crate::config::Address::Unix("puma".into()),
+            latency: WAIT,
+            runtime: Some(WAIT),
+        });
+        let mut polls: Vec<_> = (0..20).map(|_| Box::pin(enter(&gate))).collect();
+        let mut inside = Vec::new();
+        for poll in &mut polls {
+            if let std::task::Poll::Ready(permit) = poll!(poll) {
+                inside.push(permit.expect("it was shed"));
+            }
+        }
+        assert_eq!(inside.len(), 3);
+        assert!(enter(&gate).await.is_none());
     }
 
     #[tokio::test(start_paused = true)]

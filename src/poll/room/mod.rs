@@ -4,12 +4,13 @@
 
 #[cfg(test)]
 mod model;
+mod patience;
 mod rooms;
 mod searches;
 mod waiting;
 
 pub use self::{
     rooms::{Applicant, Wake},
-    searches::Finding,
-    waiting::{Admission, Parking, Search, WaitingRoom},
+    searches::SearchResult,
+    waiting::{Parking, Placement, Search, WaitingRoom},
 };

@@ -10,8 +10,8 @@ use proptest::prelude::*;
 use tokio::time::Instant;
 
 use super::{
-    rooms::{Applicant, Ended, Policy, PollId, Rooms, Wake},
-    searches::{Finding, SearchId},
+    rooms::{Applicant, EndedSearch, PollId, RoomRules, Rooms, Wake},
+    searches::{SearchId, SearchResult},
 };
 use crate::{
     poll::{recall::Recalls, table::Decision},
@@ -35,6 +35,9 @@ struct Weather {
     jobs: u32,
     failures: u32,
     hangs: u32,
+    /// In steps: how long a recalled poll takes to return, and a search at the least.
+    distance: u32,
+    search: u32,
     has_departures: bool,
     has_pinned_jobs: bool,
 }
@@ -53,7 +56,7 @@ enum State {
         pod: usize,
         id: Option<SearchId>,
         until: Instant,
-        finding: Finding,
+        result: SearchResult,
     },
     Gone,
 }
@@ -92,7 +95,7 @@ impl World {
     fn new(weather: Weather, share: Duration, seed: u64) -> Self {
         let (now, revision) = (Instant::now(), Revision::from("first"));
         let pod = || Pod {
-            rooms: Rooms::new(Policy { hold: HOLD, share }),
+            rooms: Rooms::new(RoomRules { hold: HOLD, share }),
             known: Known::Nothing,
             inbox: VecDeque::new(),
         };
@@ -203,7 +206,7 @@ impl World {
                     _ if manager.is_dead => State::Gone,
                     Wake::Changed(_) | Wake::Repeated if Recalls::Had(recalls).next().is_some() => {
                         State::Away {
-                            until: self.now + STEP,
+                            until: self.now + STEP * self.weather.distance,
                             recalls: recalls + 1,
                         }
                     }
@@ -223,29 +226,29 @@ impl World {
                 pod,
                 id,
                 until,
-                finding,
+                result,
             } if *until <= self.now => {
-                let (pod, finding) = (&mut self.pods[*pod], finding.clone());
+                let (pod, result) = (&mut self.pods[*pod], result.clone());
                 if let Some(id) = *id {
-                    let (token, finding) = (&self.token, finding.clone());
-                    let ended = Ended {
+                    let (token, result) = (&self.token, result.clone());
+                    let ended = EndedSearch {
                         token,
                         id,
                         recalls: Recalls::Had(0),
-                        finding,
+                        result,
                     };
                     pod.rooms.end_search(ended, &pod.known, self.now);
                 }
-                self.managers[index].state = match finding {
-                    Finding::Job => State::Away {
+                self.managers[index].state = match result {
+                    SearchResult::Job => State::Away {
                         until: self.now,
                         recalls: 0,
                     },
-                    Finding::Empty(revision) => {
+                    SearchResult::Empty(revision) => {
                         self.managers[index].seen = revision;
                         self.at_next_check()
                     }
-                    Finding::Unknown => self.at_next_check(),
+                    SearchResult::Unknown => self.at_next_check(),
                 };
             }
             _ => return,
@@ -280,7 +283,7 @@ impl World {
                 State::Parked { pod, id, recalls }
             }
             Decision::Forward(_) => {
-                let id = rooms.begin_search(&self.token, now);
+                let id = rooms.begin_search(poll, now);
                 id.inspect(|id| rooms.passed_gate(&self.token, *id, now));
                 self.search(index, pod, id)
             }
@@ -295,34 +298,33 @@ impl World {
             self.happens(self.weather.hangs),
         );
         let manager = &mut self.managers[index];
-        let finding = if fails || hangs {
-            // It has reached GitLab, which is all that Paddock can see to. It must go on trying.
-            manager.stale_since = Some(self.now - SHARE);
-            Finding::Unknown
+        let result = if fails || hangs {
+            SearchResult::Unknown
         } else if manager.pinned_jobs + self.pending == 0 {
             manager.stale_since = None;
-            Finding::Empty(self.revision.clone())
+            SearchResult::Empty(self.revision.clone())
         } else {
             match &mut manager.pinned_jobs {
                 0 => self.pending -= 1,
                 pinned => *pinned -= 1,
             }
-            Finding::Job
+            SearchResult::Job
         };
-        if finding != Finding::Empty(self.revision.clone()) {
+        // Whatever the answer, the manager has reached GitLab.
+        if result != SearchResult::Empty(self.revision.clone()) {
             manager.stale_since = Some(self.now);
         }
         let until = self.now
             + if hangs {
                 HANG
             } else {
-                STEP * self.rng.u32(2..8)
+                STEP * (self.weather.search + self.rng.u32(..6))
             };
         State::Searching {
             pod,
             id,
             until,
-            finding,
+            result,
         }
     }
 
@@ -354,6 +356,8 @@ const FAIR: Weather = Weather {
     jobs: 0,
     failures: 0,
     hangs: 0,
+    distance: 1,
+    search: 2,
     has_departures: false,
     has_pinned_jobs: false,
 };
@@ -380,6 +384,29 @@ fn a_job_costs_a_few_searches_on_each_pod_and_not_one_for_each_manager() {
         assert!(
             for_each_job.contains(&(world.searches / 20)),
             "{pods}: {}",
+            world.searches
+        );
+    }
+}
+
+#[test]
+fn distant_runners_and_slow_searches_do_not_undo_the_saving() {
+    for (distance, search) in [(10, 10), (25, 5), (1, 30), (1, 60), (10, 100)] {
+        let mut world = parked_fleet(
+            Weather {
+                distance,
+                search,
+                ..FAIR
+            },
+            SHARE,
+        );
+        for _ in 0..20 {
+            world.queue_job();
+            world.run(Duration::from_millis(500));
+        }
+        assert!(
+            world.searches < 80,
+            "{distance}, {search}: {}",
             world.searches
         );
     }
@@ -416,6 +443,8 @@ fn weather() -> impl Strategy<Value = Weather> {
             jobs,
             failures,
             hangs,
+            distance: 1,
+            search: 2,
             has_departures: switches[0],
             has_pinned_jobs: switches[1],
         },

@@ -11,7 +11,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use super::searches::{Digest, Finding, SearchId, Searches};
+use super::searches::{Digest, SearchId, SearchResult, Searches};
 use crate::{
     poll::{
         recall::Recalls,
@@ -60,7 +60,7 @@ pub struct Applicant<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Policy {
+pub struct RoomRules {
     pub hold: Duration,
     /// Zero if searches are not shared.
     pub share: Duration,
@@ -175,7 +175,7 @@ impl<A> Room<A> {
 }
 
 pub struct Rooms<A> {
-    pub policy: Policy,
+    rules: RoomRules,
     is_draining: bool,
     rooms: HashMap<Token, Room<A>>,
     alarms: BTreeMap<Alarm, Token>,
@@ -184,14 +184,28 @@ pub struct Rooms<A> {
 }
 
 impl<A> Rooms<A> {
-    pub fn new(policy: Policy) -> Self {
+    pub fn new(rules: RoomRules) -> Self {
         Self {
-            policy,
+            rules,
             is_draining: false,
             rooms: HashMap::new(),
             alarms: BTreeMap::new(),
             serial: 0,
             effects: Effects::default(),
+        }
+    }
+
+    /// A shorter hold also applies to the polls that are parked, which keeps them in order.
+    pub fn set_rules(&mut self, rules: RoomRules, now: Instant) {
+        if mem::replace(&mut self.rules, rules).hold <= rules.hold {
+            return;
+        }
+        for token in self.rooms.keys().cloned().collect::<Vec<_>>() {
+            self.update(&token, now, |room, _| {
+                for poll in &mut room.polls {
+                    poll.deadline = poll.deadline.min(now + rules.hold);
+                }
+            });
         }
     }
 
@@ -206,7 +220,7 @@ impl<A> Rooms<A> {
             }
             room.compare(known, &mut self.effects);
             if let Some(searches) = room.searches.as_ref().filter(|_| !is_current) {
-                search = searches.need(poll.seen.into(), known, self.policy.share, now);
+                search = searches.need(poll.seen.into(), known, self.rules.share, now);
             }
         }
         table::admit(Situation {
@@ -232,11 +246,11 @@ impl<A> Rooms<A> {
                 searches: None,
                 alarm: None,
             });
-        let may_share = !self.policy.share.is_zero();
+        let may_share = !self.rules.share.is_zero();
         room.polls.push_back(Parked {
             id,
             seen,
-            deadline: now + self.policy.hold,
+            deadline: now + self.rules.hold,
             is_sharing: may_share && poll.recalls.next().is_some(),
             answer_to,
         });
@@ -261,11 +275,12 @@ impl<A> Rooms<A> {
     }
 
     /// `None` if no other poll can have an interest in the search.
-    pub fn begin_search(&mut self, token: &Token, now: Instant) -> Option<SearchId> {
+    pub fn begin_search(&mut self, poll: Applicant<'_>, now: Instant) -> Option<SearchId> {
         self.serial += 1;
         let id = SearchId(self.serial);
-        self.rooms.get_mut(token)?.searches.as_mut()?.begin(id);
-        self.update(token, now, |_, _| {});
+        let searches = self.rooms.get_mut(poll.token)?.searches.as_mut()?;
+        searches.begin(id, poll.recalls.is_returning(), now);
+        self.update(poll.token, now, |_, _| {});
         Some(id)
     }
 
@@ -277,14 +292,14 @@ impl<A> Rooms<A> {
         });
     }
 
-    pub fn end_search(&mut self, search: Ended<'_>, known: &Known, now: Instant) {
-        let is_sparable = self.policy.share.is_zero() && search.recalls != Recalls::Unsupported;
+    pub fn end_search(&mut self, search: EndedSearch<'_>, known: &Known, now: Instant) {
+        let is_sparable = self.rules.share.is_zero() && search.recalls != Recalls::Unsupported;
         self.update(search.token, now, |room, effects| {
             let Some(searches) = &mut room.searches else {
                 return;
             };
-            searches.end(search.id, &search.finding);
-            if let Finding::Empty(revision) = &search.finding
+            searches.end(search.id, &search.result, now);
+            if let SearchResult::Empty(revision) = &search.result
                 // A late answer for an old revision must not undo a newer one.
                 && !matches!(known, Known::Current(current) if current != revision)
                 && !searches.found_empty(revision.into())
@@ -301,7 +316,7 @@ impl<A> Rooms<A> {
             Change::Found { token, revision } => (token, revision.as_ref(), None),
             Change::Lost => return self.empty(Wake::Lost),
         };
-        let (revision, may_share) = (revision.map(Digest::from), !self.policy.share.is_zero());
+        let (revision, may_share) = (revision.map(Digest::from), !self.rules.share.is_zero());
         self.update(token, now, |room, effects| {
             if let Some(searches) = &mut room.searches {
                 searches.changed(revision, now);
@@ -395,9 +410,9 @@ impl<A> Rooms<A> {
 }
 
 /// A search that has ended.
-pub struct Ended<'a> {
+pub struct EndedSearch<'a> {
     pub token: &'a Token,
     pub id: SearchId,
     pub recalls: Recalls,
-    pub finding: Finding,
+    pub result: SearchResult,
 }

@@ -15,15 +15,12 @@ use std::{
 
 use tokio::time::Instant;
 
+use super::patience::Patience;
 use crate::{
     poll::table::SearchNeed,
     watch::{Known, Revision},
 };
 
-/// A recalled poll may come back to another pod, or never. After this, twice as many are recalled.
-pub const RETURN: Duration = Duration::from_millis(20);
-/// A search that takes longer than this counts as failed, so that another starts beside it.
-pub const SLOW: Duration = Duration::from_millis(250);
 /// Old revisions are remembered in proportion to the polls. A manager with a forgotten one searches.
 const REVISIONS_PER_POLL: usize = 8;
 const MOST_REVISIONS: usize = 16_384;
@@ -42,7 +39,7 @@ impl From<&Revision> for Digest {
 
 /// What a search found.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Finding {
+pub enum SearchResult {
     Job,
     /// A 204 with this `X-GitLab-Last-Update`.
     Empty(Revision),
@@ -53,11 +50,13 @@ pub enum Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SearchId(pub u64);
 
-struct InFlight {
+struct Running {
     id: SearchId,
     /// How many of the open changes came before it.
     covers: u32,
-    slow_at: Option<Instant>,
+    passed_gate: Option<Instant>,
+    /// It counts as failed, so that another starts beside it. Its answer still counts.
+    is_slow: bool,
 }
 
 struct Replaced {
@@ -72,12 +71,14 @@ struct Open {
     covered: u32,
     jobs: u32,
     failures: u32,
-    in_flight: Vec<InFlight>,
-    /// The searches that recalled polls are expected to start, and by when.
+    in_flight: Vec<Running>,
+    /// The searches that recalled polls are expected to start, since when, and by when.
     expected: usize,
+    expected_since: Option<Instant>,
     expected_by: Option<Instant>,
-    /// How often in a row the expected searches did not start.
-    disappointments: u32,
+    /// A recalled poll may come back to another pod, or never. Each time that the expected
+    /// searches do not start in time, twice as many polls are recalled.
+    doublings: u32,
 }
 
 impl Open {
@@ -85,7 +86,15 @@ impl Open {
         let changes = self.changes - self.covered;
         let backlog = self.jobs.saturating_sub(changes) + self.failures.saturating_sub(1);
         let wanted = changes.saturating_sub(self.jobs).max(1 + backlog);
-        (wanted as usize).saturating_sub(self.in_flight.len())
+        // A search that began before a change may miss its job.
+        let is_in_time =
+            |search: &Running| search.passed_gate.is_none() || search.covers == self.changes;
+        let for_latest = usize::from(!self.timely().any(is_in_time));
+        for_latest.max((wanted as usize).saturating_sub(self.timely().count()))
+    }
+
+    fn timely(&self) -> impl Iterator<Item = &Running> {
+        self.in_flight.iter().filter(|search| !search.is_slow)
     }
 }
 
@@ -97,6 +106,7 @@ pub struct Searches {
     /// GitLab's last word: the revision at which it found the queue empty.
     empty_at: Option<Digest>,
     open: Option<Open>,
+    patience: Patience,
 }
 
 impl Searches {
@@ -108,6 +118,7 @@ impl Searches {
             most_revisions: 0,
             empty_at: Some(revision),
             open: None,
+            patience: Patience::default(),
         }
     }
 
@@ -167,42 +178,53 @@ impl Searches {
         }
     }
 
-    pub fn begin(&mut self, id: SearchId) {
+    pub fn begin(&mut self, id: SearchId, was_recalled: bool, now: Instant) {
         let Some(open) = &mut self.open else {
             return;
         };
-        open.in_flight.push(InFlight {
+        open.in_flight.push(Running {
             id,
             covers: open.changes,
-            slow_at: None,
+            passed_gate: None,
+            is_slow: false,
         });
+        if let Some(since) = open.expected_since.take_if(|_| was_recalled) {
+            self.patience.returned_after(now - since);
+        }
         open.expected = open.expected.saturating_sub(1);
         if open.expected == 0 {
-            (open.expected_by, open.disappointments) = (None, 0);
+            (open.expected_since, open.expected_by, open.doublings) = (None, None, 0);
         }
     }
 
-    /// The wait at the gate does not count towards [`SLOW`]: more polls would only lengthen it.
+    /// The wait at the gate does not make a search slow: more polls would only lengthen it.
     pub fn passed_gate(&mut self, id: SearchId, now: Instant) {
-        let mut in_flight = self.open.iter_mut().flat_map(|open| &mut open.in_flight);
-        if let Some(search) = in_flight.find(|search| search.id == id) {
-            search.slow_at = Some(now + SLOW);
+        if let Some(open) = &mut self.open
+            && let Some(search) = open.in_flight.iter_mut().find(|search| search.id == id)
+        {
+            (search.passed_gate, search.covers) = (Some(now), open.changes);
         }
     }
 
-    pub fn end(&mut self, id: SearchId, finding: &Finding) {
+    pub fn end(&mut self, id: SearchId, result: &SearchResult, now: Instant) {
         let Some(open) = &mut self.open else {
             return;
         };
         let search = open.in_flight.extract_if(.., |s| s.id == id).next();
-        match (finding, search) {
-            (Finding::Job, _) => open.jobs = open.jobs.saturating_add(1),
-            (Finding::Empty(_), Some(search)) => {
+        let began = search.as_ref().and_then(|search| search.passed_gate);
+        if let Some(began) = began.filter(|_| *result != SearchResult::Unknown) {
+            self.patience.answered_after(now - began);
+        }
+        match (result, search) {
+            (SearchResult::Job, _) => open.jobs = open.jobs.saturating_add(1),
+            (SearchResult::Empty(_), Some(search)) => {
                 open.covered = open.covered.max(search.covers);
                 (open.jobs, open.failures) = (0, 0);
             }
-            (Finding::Unknown, Some(_)) => open.failures = open.failures.saturating_add(1),
-            (_, None) => {}
+            (SearchResult::Unknown, Some(search)) if !search.is_slow => {
+                open.failures = open.failures.saturating_add(1);
+            }
+            _ => {}
         }
     }
 
@@ -211,25 +233,30 @@ impl Searches {
         let Some(open) = &mut self.open else {
             return 0;
         };
-        let is_slow = |search: &mut InFlight| search.slow_at.is_some_and(|at| at <= now);
-        let slow = open.in_flight.extract_if(.., is_slow).count();
-        open.failures = open.failures.saturating_add(slow as u32);
+        for search in open.in_flight.iter_mut().filter(|search| !search.is_slow) {
+            let slow_at = search.passed_gate.map(|at| at + self.patience.for_search());
+            search.is_slow = slow_at.is_some_and(|at| at <= now);
+            open.failures = open.failures.saturating_add(search.is_slow.into());
+        }
         if open.expected_by.take_if(|by| *by <= now).is_some() {
             open.expected = 0;
-            open.disappointments += 1;
+            open.doublings += 1;
         }
         let needed = open.missing().saturating_sub(open.expected).min(parked);
         if needed > 0 {
             open.expected += needed;
-            open.expected_by.get_or_insert(now + RETURN);
+            open.expected_since.get_or_insert(now);
+            open.expected_by
+                .get_or_insert(now + self.patience.for_return());
         }
-        needed << open.disappointments.min(20)
+        needed << open.doublings.min(20)
     }
 
     /// When [`Self::take_recalls`] may next say something new.
     pub fn next_look(&self) -> Option<Instant> {
         let open = self.open.as_ref()?;
-        let slow = open.in_flight.iter().filter_map(|search| search.slow_at);
+        let began = open.timely().filter_map(|search| search.passed_gate);
+        let slow = began.map(|at| at + self.patience.for_search());
         slow.chain(open.expected_by).min()
     }
 }

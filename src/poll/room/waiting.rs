@@ -13,8 +13,8 @@ use tokio::{
 };
 
 use super::{
-    rooms::{Applicant, Ended, Policy, PollId, Rooms, Wake},
-    searches::{Finding, SearchId},
+    rooms::{Applicant, EndedSearch, PollId, RoomRules, Rooms, Wake},
+    searches::{SearchId, SearchResult},
 };
 use crate::{
     config::PollSettings,
@@ -30,13 +30,13 @@ pub struct WaitingRoom {
     metrics: Arc<Metrics>,
 }
 
-pub enum Admission<'a> {
+pub enum Placement<'a> {
     Parked(Parking<'a>),
     Forward(Reason, Option<Search<'a>>),
     Answer(Outcome),
 }
 
-impl From<&PollSettings> for Policy {
+impl From<&PollSettings> for RoomRules {
     fn from(settings: &PollSettings) -> Self {
         Self {
             hold: settings.duration,
@@ -56,7 +56,7 @@ impl WaitingRoom {
     }
 
     pub fn reconfigure(&self, settings: &PollSettings) {
-        self.rooms.lock().policy = settings.into();
+        self.with(|rooms, now| rooms.set_rules(settings.into(), now));
     }
 
     pub fn watcher(&self) -> &Watcher {
@@ -68,15 +68,15 @@ impl WaitingRoom {
         &'a self,
         poll: Applicant<'_>,
         watch: Watch<'a>,
-    ) -> Result<Admission<'a>, Watch<'a>> {
+    ) -> Result<Placement<'a>, Watch<'a>> {
         self.with(|rooms, now| {
             Ok(
                 match rooms.admit(poll, &self.watcher.known(poll.token), now) {
                     Decision::Read => return Err(watch),
-                    Decision::Answer(outcome) => Admission::Answer(outcome),
+                    Decision::Answer(outcome) => Placement::Answer(outcome),
                     Decision::Park => {
                         let (answer_to, woken) = oneshot::channel();
-                        Admission::Parked(Parking {
+                        Placement::Parked(Parking {
                             room: self,
                             id: Some(rooms.park(poll, answer_to, now)),
                             watch,
@@ -84,14 +84,14 @@ impl WaitingRoom {
                         })
                     }
                     Decision::Forward(reason) => {
-                        let search = rooms.begin_search(poll.token, now).map(|id| Search {
+                        let search = rooms.begin_search(poll, now).map(|id| Search {
                             room: self,
                             token: poll.token.clone(),
                             id,
                             recalls: poll.recalls,
-                            finding: Finding::Unknown,
+                            result: SearchResult::Unknown,
                         });
-                        Admission::Forward(reason, search)
+                        Placement::Forward(reason, search)
                     }
                 },
             )
@@ -180,7 +180,7 @@ pub struct Search<'a> {
     token: Token,
     id: SearchId,
     recalls: Recalls,
-    pub finding: Finding,
+    pub result: SearchResult,
 }
 
 impl Search<'_> {
@@ -192,11 +192,11 @@ impl Search<'_> {
 
 impl Drop for Search<'_> {
     fn drop(&mut self) {
-        let ended = Ended {
+        let ended = EndedSearch {
             token: &self.token,
             id: self.id,
             recalls: self.recalls,
-            finding: mem::replace(&mut self.finding, Finding::Unknown),
+            result: mem::replace(&mut self.result, SearchResult::Unknown),
         };
         self.room.with(|rooms, now| {
             rooms.end_search(ended, &self.room.watcher.known(&self.token), now);

@@ -85,8 +85,10 @@ async fn route(
             Ok(Ok(json)) => answer(OK, JSON, json),
             Ok(Err(Denial { status, problem })) => {
                 let mut denial = answer(status, TEXT, problem);
-                let scheme = HeaderValue::from_static("Bearer");
-                denial.headers_mut().insert(WWW_AUTHENTICATE, scheme);
+                if status == StatusCode::UNAUTHORIZED {
+                    let scheme = HeaderValue::from_static("Bearer");
+                    denial.headers_mut().insert(WWW_AUTHENTICATE, scheme);
+                }
                 denial
             }
             Err(_) => answer(

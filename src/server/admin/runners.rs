@@ -18,7 +18,7 @@ use url::form_urlencoded;
 use crate::{
     config::read_secret,
     telemetry::{
-        Directory,
+        Directory, Throttle,
         runners::{Query, Report},
     },
 };
@@ -35,6 +35,7 @@ pub enum AdminPeer {
 pub struct RunnersPage {
     pub directory: Arc<Directory>,
     pub token_file: Option<PathBuf>,
+    pub complaints: Throttle,
 }
 
 pub struct Denial {
@@ -49,7 +50,7 @@ impl RunnersPage {
             && !self
                 .token_file
                 .as_deref()
-                .is_some_and(|file| has_token(request, file))
+                .is_some_and(|file| has_token(request, file, &self.complaints))
         {
             return Err(Denial {
                 status: StatusCode::UNAUTHORIZED,
@@ -83,7 +84,7 @@ fn is_local(request: &request::Parts) -> bool {
 }
 
 /// The file is read each time, so that the token can be rotated.
-fn has_token(request: &request::Parts, file: &Path) -> bool {
+fn has_token(request: &request::Parts, file: &Path, complaints: &Throttle) -> bool {
     let sent = request
         .headers
         .get(AUTHORIZATION)
@@ -92,7 +93,11 @@ fn has_token(request: &request::Parts, file: &Path) -> bool {
     let Some((_, sent)) = sent.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
         return false;
     };
-    let token = read_secret(file).inspect_err(|error| warn!(error, "cannot use admin_token_file"));
+    let token = read_secret(file).inspect_err(|error| {
+        if let Some(suppressed) = complaints.admit("token") {
+            warn!(error, suppressed, "cannot use admin_token_file");
+        }
+    });
     token.is_ok_and(|token| {
         token.is_some_and(|token| {
             token

@@ -11,7 +11,10 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::io::{AsyncWriteExt, join};
+use tokio::{
+    io::{AsyncWriteExt, join},
+    select,
+};
 
 use crate::{
     poll::Recall,
@@ -100,9 +103,8 @@ pub async fn through_hyper(
     let wire = client.context.lend(&mut client.wire, traffic).into_inner();
     let io = TokioIo::new(join(stand_in.as_bytes(), wire));
     // The end of the stand-in reads as a half-close.
-    builder()
-        .half_close(true)
-        .serve_connection(io, service)
-        .await
-        .map_err(io::Error::other)
+    select! {
+        written = builder().half_close(true).serve_connection(io, service) => written.map_err(io::Error::other),
+        () = traffic.given_up(&client.context.process.lifecycle) => Err(io::ErrorKind::TimedOut.into()),
+    }
 }

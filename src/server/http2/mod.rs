@@ -106,6 +106,7 @@ async fn drive(client: &mut Client) -> Closing {
         result = hyper => end(result),
         // hyper would wait for ever on a peer that never acknowledges the GOAWAY.
         () = streams.silence() => Closing::Dropped,
+        () = streams.traffic.given_up(&context.process.lifecycle) => Closing::Dropped,
     }
 }
 

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     lifecycle::Phase,
     memory::{Charge, Purpose},
-    poll::{self, BodyError, Poll, Sender},
+    poll::{self, BodyError, Poll, PollSource},
     process::Process,
     server::admission::Admission,
     telemetry::{Directory, Held, Outcome, Record, Refusal, WorkhorseStatus},
@@ -45,7 +45,7 @@ pub struct Intake {
 /// How a poll came.
 pub struct Envelope {
     pub framing: Framing,
-    pub sender: Sender,
+    pub source: PollSource,
     /// Its connection is past the limit.
     pub is_refused: bool,
     /// An HTTP/2 stream has no descriptor to give back.
@@ -82,8 +82,8 @@ impl Intake {
                 Ok(body) => {
                     record.read_bytes = body.len() as u64;
                     memory.shrink_to(headers::weight(&head) + body.len() + FORWARDING_BYTES);
-                    let poll = Poll::new(head, body, envelope.sender, memory);
-                    record.visit = poll.visit(&self.directory);
+                    let poll = Poll::new(head, body, envelope.source, memory);
+                    record.manager = poll.look_up(&self.directory);
                     return Routed::Poll(Arrival { poll, record, framing: envelope.framing });
                 }
                 Err(BodyError::TooLarge) => {

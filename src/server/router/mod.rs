@@ -31,7 +31,7 @@ pub use self::{
 use super::{admission::Admission, traffic::Traffic};
 use crate::{
     config::{Config, UrlRoot},
-    poll::{Polls, Sender},
+    poll::{PollSource, Polls},
     process::Process,
     telemetry::{Directory, Outcome, Record, Refusal, RequestFields},
     upstream::{Pools, headers},
@@ -127,7 +127,7 @@ impl Router {
             record.mark_as_poll();
             Envelope {
                 framing: Framing::of(&head),
-                sender: Sender {
+                source: PollSource {
                     client: origin.client,
                     is_relayed: route == Route::JobRouterRequest,
                 },

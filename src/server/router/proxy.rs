@@ -22,6 +22,15 @@ use crate::{
 
 /// How much of its body an HTTP/2 request may send ahead. Less would slow uploads from afar.
 pub const STREAM_WINDOW: u32 = 512 * 1024;
+/// What a request holds for as long as both its bodies are at most `SMALL_BODY`.
+const CALL_BYTES: usize = 80 * 1024;
+const SMALL_BODY: u64 = 16 * 1024;
+
+fn is_small(body: &impl Body) -> bool {
+    body.size_hint()
+        .upper()
+        .is_some_and(|length| length <= SMALL_BODY)
+}
 
 pub struct Proxy {
     pub admission: Arc<Admission>,
@@ -30,14 +39,20 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    async fn admit(&self, bytes: usize) -> Result<Allowance, Refusal> {
-        let memory = self.process.budget.charge(Purpose::Lasting, bytes);
+    async fn admit(&self, purpose: Purpose, bytes: usize) -> Result<Allowance, Refusal> {
+        let memory = self.process.budget.charge(purpose, bytes);
         let memory = memory.ok_or(Refusal::Memory)?;
         let connection = self.admission.admit_proxied().await;
         Ok(Allowance {
-            _memory: memory,
+            memory,
             _connection: connection.ok_or(Refusal::ProxiedRequests)?,
         })
+    }
+
+    fn refuse(&self, reason: Refusal, record: Box<Record>) -> Routed {
+        self.process.metrics.server.refuse(reason);
+        let full = refusal(StatusCode::SERVICE_UNAVAILABLE, "too many transfers");
+        Routed::local(full, record)
     }
 
     pub async fn forward(
@@ -54,14 +69,17 @@ impl Proxy {
             .size_hint()
             .upper()
             .map_or(window, |length| length.min(window));
-        let bytes = TRANSFER_BYTES + 2 * headers::weight(&head) + ahead as usize;
-        let allowance = match self.admit(bytes).await {
+        let (is_call, is_repeatable) = (is_small(&body), head.method.is_safe());
+        let (purpose, bytes) = match is_call {
+            true => (Purpose::Call, CALL_BYTES),
+            false => (Purpose::Lasting, TRANSFER_BYTES + ahead as usize),
+        };
+        let mut allowance = match self
+            .admit(purpose, bytes + 2 * headers::weight(&head))
+            .await
+        {
             Ok(allowance) => allowance,
-            Err(reason) => {
-                process.metrics.server.refuse(reason);
-                let full = refusal(StatusCode::SERVICE_UNAVAILABLE, "too many transfers");
-                return Routed::local(full, record);
-            }
+            Err(reason) => return self.refuse(reason, record),
         };
         headers::frame(&mut head.headers, body.size_hint().exact());
         let body = Outgoing::stream(body, *stall);
@@ -82,6 +100,17 @@ impl Proxy {
                 }
             }
             Ok(response) => {
+                let growth = TRANSFER_BYTES - CALL_BYTES;
+                if is_call
+                    && !is_small(response.body())
+                    && !allowance.memory.try_add(Purpose::Lasting, growth)
+                {
+                    if is_repeatable {
+                        return self.refuse(Refusal::Memory, record);
+                    }
+                    // The upstream has acted, so its answer must get through.
+                    allowance.memory.add(growth);
+                }
                 let transfer = |download| Transfer {
                     download,
                     upload,

@@ -18,8 +18,8 @@ use tower::BoxError;
 use crate::{
     config::UrlRoot,
     memory::Charge,
-    poll::{Answer, Job, POLLING_HEADER},
-    server::traffic::{Chunk, Traffic},
+    poll::{Answer, POLLING_HEADER},
+    server::traffic::{Chunk, OutgoingJob, Traffic},
     telemetry::Record,
     upstream::{self, Progress},
 };
@@ -52,7 +52,7 @@ pub fn empty(status: StatusCode) -> Response<Bytes> {
 #[derive(Default)]
 pub struct ResponseBody {
     whole: Bytes,
-    job: Option<Box<(Job, Arc<Traffic>)>>,
+    job: Option<Box<OutgoingJob>>,
     transfer: Option<Transfer>,
     record: Option<Box<Record>>,
 }
@@ -66,7 +66,7 @@ pub struct Transfer {
 
 /// A proxied request's share of the limits, given back when it is dropped.
 pub struct Allowance {
-    pub _memory: Charge,
+    pub memory: Charge,
     pub _connection: OwnedSemaphorePermit,
 }
 
@@ -107,7 +107,7 @@ impl ResponseBody {
             Answer::Failed(error) => (refusal(error.status(), error.explanation()), None),
         };
         let mut response = Self::of_poll(response, record);
-        response.body_mut().job = job.map(|job| Box::new((job, traffic.clone())));
+        response.body_mut().job = job.map(|job| OutgoingJob::new(job, traffic));
         response
     }
 
@@ -139,9 +139,7 @@ impl ResponseBody {
             return None;
         }
         let mut piece = Chunk::new(self.whole.split_to(PIECE.min(self.whole.len())));
-        if let Some(job) = self.job.take_if(|_| self.whole.is_empty()) {
-            piece.complete(job.0, job.1);
-        }
+        piece.job = self.job.take_if(|_| self.whole.is_empty());
         Some(piece)
     }
 }

@@ -12,7 +12,7 @@ use hashbrown::HashTable;
 use parking_lot::Mutex;
 
 use super::{
-    manager::{Assignment, Ending, Manager, Second},
+    manager::{JobNote, Manager, PollEnd, Second},
     name::RunnerName,
 };
 use crate::{
@@ -35,7 +35,7 @@ pub struct Directory {
 
 #[derive(Clone, Copy)]
 pub struct RecentJob {
-    pub job: Assignment,
+    pub job: JobNote,
     pub name: RunnerName,
 }
 
@@ -46,7 +46,7 @@ struct Table {
     unrecognised: VecDeque<u32>,
     /// Where the next search for an entry to reuse begins.
     cursor: usize,
-    visited: usize,
+    referenced: usize,
     jobs: VecDeque<RecentJob>,
     memory: Charge,
 }
@@ -63,7 +63,7 @@ impl Directory {
             index: HashTable::new(),
             unrecognised: VecDeque::new(),
             cursor: 0,
-            visited: 0,
+            referenced: 0,
             jobs: VecDeque::new(),
             memory: budget.nothing(),
         };
@@ -73,12 +73,12 @@ impl Directory {
         })
     }
 
-    pub fn visit(
+    pub fn look_up(
         self: &Arc<Self>,
         token: impl Hash,
         name: RunnerName,
         client: Option<IpAddr>,
-    ) -> Visit {
+    ) -> ManagerRef {
         // Runners before 15.7 send no id, and are told apart by their addresses.
         let address = client.filter(|_| name.system_id.text().is_none());
         let hash = self.hasher.hash_one((token, name.system_id, address)) as u32;
@@ -86,9 +86,9 @@ impl Directory {
         let slot = table.find_or_add(hash, name);
         let manager = &mut table.managers[slot as usize];
         manager.client = client;
-        manager.visits += 1;
-        table.visited += usize::from(manager.visits == 1);
-        Visit {
+        manager.references += 1;
+        table.referenced += usize::from(manager.references == 1);
+        ManagerRef {
             directory: self.clone(),
             slot,
             is_parked: false,
@@ -154,28 +154,28 @@ impl Table {
             let slot = self.unrecognised.pop_front()?;
             match &self.managers[slot as usize] {
                 Manager { is_real: true, .. } => {}
-                Manager { visits: 0, .. } => return Some(slot),
+                Manager { references: 0, .. } => return Some(slot),
                 _ => self.unrecognised.push_back(slot),
             }
         }
-        if self.managers.len() - self.visited < MOST_ABSENT {
+        if self.managers.len() - self.referenced < MOST_ABSENT {
             return None;
         }
         (0..SEARCH).find_map(|_| {
             self.cursor = (self.cursor + 1) % self.managers.len();
-            (self.managers[self.cursor].visits == 0).then_some(self.cursor as u32)
+            (self.managers[self.cursor].references == 0).then_some(self.cursor as u32)
         })
     }
 }
 
 /// A poll's or a job's hold on its manager's entry.
-pub struct Visit {
+pub struct ManagerRef {
     directory: Arc<Directory>,
     slot: u32,
     is_parked: bool,
 }
 
-impl Visit {
+impl ManagerRef {
     fn with<T>(&self, step: impl FnOnce(&mut Manager) -> T) -> T {
         step(&mut self.directory.table.lock().managers[self.slot as usize])
     }
@@ -200,18 +200,18 @@ impl Visit {
     }
 
     pub fn ended(&self, outcome: Outcome, status: u16, reason: Option<Reason>, has_searched: bool) {
-        let ending = Ending {
+        let end = PollEnd {
             at: Second::now(),
             status,
             outcome,
             reason,
         };
-        self.with(|manager| manager.note(ending, has_searched));
+        self.with(|manager| manager.note(end, has_searched));
     }
 
     pub fn note_job(&self, id: NonZeroU64, state: JobState) {
         let at = Second::now();
-        let job = Assignment { id, at, state };
+        let job = JobNote { id, at, state };
         let table = &mut *self.directory.table.lock();
         let manager = &mut table.managers[self.slot as usize];
         if state == JobState::Sending || manager.last_job.is_some_and(|last| { last.id } == id) {
@@ -234,9 +234,9 @@ impl Visit {
     }
 }
 
-impl Clone for Visit {
+impl Clone for ManagerRef {
     fn clone(&self) -> Self {
-        self.with(|manager| manager.visits += 1);
+        self.with(|manager| manager.references += 1);
         Self {
             directory: self.directory.clone(),
             slot: self.slot,
@@ -245,13 +245,13 @@ impl Clone for Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for ManagerRef {
     fn drop(&mut self) {
         let table = &mut *self.directory.table.lock();
         let manager = &mut table.managers[self.slot as usize];
         manager.parked -= u32::from(self.is_parked);
-        manager.visits -= 1;
-        table.visited -= usize::from(manager.visits == 0);
+        manager.references -= 1;
+        table.referenced -= usize::from(manager.references == 0);
     }
 }
 
@@ -259,17 +259,17 @@ impl Drop for Visit {
 mod tests {
     use super::*;
 
-    fn visit(directory: &Arc<Directory>, token: &str) -> Visit {
-        directory.visit(token, RunnerName::new(token, "s_1"), None)
+    fn look_up(directory: &Arc<Directory>, token: &str) -> ManagerRef {
+        directory.look_up(token, RunnerName::new(token, "s_1"), None)
     }
 
     #[test]
     fn made_up_tokens_displace_only_each_other() {
         let directory = Directory::new(&Budget::unlimited());
-        visit(&directory, "real-one-and-so-on").set_parked(true);
-        let at_the_gate = visit(&directory, "newcomer-and-so-on");
+        look_up(&directory, "real-one-and-so-on").set_parked(true);
+        let at_the_gate = look_up(&directory, "newcomer-and-so-on");
         for number in 0..3 * MOST_UNRECOGNISED {
-            visit(&directory, &format!("real-one-{number:09}"));
+            look_up(&directory, &format!("real-one-{number:09}"));
         }
         assert_eq!(directory.managers().count(), MOST_UNRECOGNISED + 1);
         assert_eq!(directory.managers().filter(|m| m.is_real).count(), 1);
@@ -279,10 +279,10 @@ mod tests {
     #[test]
     fn real_managers_that_left_are_bounded_too_and_a_parked_one_stays() {
         let directory = Directory::new(&Budget::unlimited());
-        let mut parked = visit(&directory, "stays-on-and-so-on");
+        let mut parked = look_up(&directory, "stays-on-and-so-on");
         parked.set_parked(true);
         for number in 0..MOST_ABSENT + 5000 {
-            visit(&directory, &format!("{number:020}")).set_parked(true);
+            look_up(&directory, &format!("{number:020}")).set_parked(true);
         }
         assert_eq!(directory.managers().count(), MOST_ABSENT + 1);
         assert_eq!(directory.table.lock().index.len(), MOST_ABSENT + 1);

@@ -30,7 +30,7 @@ impl Second {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Ending {
+pub struct PollEnd {
     pub at: Second,
     pub status: u16,
     pub outcome: Outcome,
@@ -39,7 +39,7 @@ pub struct Ending {
 
 #[derive(Clone, Copy)]
 #[repr(Rust, packed)]
-pub struct Assignment {
+pub struct JobNote {
     pub id: NonZeroU64,
     pub at: Second,
     pub state: JobState,
@@ -52,15 +52,15 @@ pub struct Manager {
     pub name: RunnerName,
     pub client: Option<IpAddr>,
     /// Polls and jobs that refer to this entry, which stays while there are any.
-    pub visits: u32,
+    pub references: u32,
     pub parked: u32,
     pub parked_since: Second,
     /// Redis or GitLab has recognised the token.
     pub is_real: bool,
     /// Newest first. A repeat of the newest only moves its time.
-    pub latest: [Option<Ending>; 3],
-    pub last_job: Option<Assignment>,
-    /// In the span of the newest ending, and in the one before.
+    pub latest: [Option<PollEnd>; 3],
+    pub last_job: Option<JobNote>,
+    /// In the span of the newest end, and in the one before.
     searches: [u16; 2],
 }
 
@@ -70,7 +70,7 @@ impl Manager {
             hash,
             name,
             client: None,
-            visits: 0,
+            references: 0,
             parked: 0,
             parked_since: Second(0),
             is_real: false,
@@ -80,15 +80,15 @@ impl Manager {
         }
     }
 
-    pub fn note(&mut self, ending: Ending, has_searched: bool) {
-        self.searches = self.searches_at(ending.at);
+    pub fn note(&mut self, end: PollEnd, has_searched: bool) {
+        self.searches = self.searches_at(end.at);
         self.searches[0] = self.searches[0].saturating_add(has_searched.into());
-        self.is_real |= has_searched && matches!(ending.status, 201 | 204 | 409);
-        let at = ending.at;
-        if self.latest[0].map(|newest| Ending { at, ..newest }) != Some(ending) {
+        self.is_real |= has_searched && matches!(end.status, 201 | 204 | 409);
+        let at = end.at;
+        if self.latest[0].map(|newest| PollEnd { at, ..newest }) != Some(end) {
             self.latest.rotate_right(1);
         }
-        self.latest[0] = Some(ending);
+        self.latest[0] = Some(end);
     }
 
     /// The polls that reached GitLab in the last five to ten minutes.
@@ -110,8 +110,8 @@ impl Manager {
 mod tests {
     use super::*;
 
-    fn ending(at: u32, status: u16) -> Ending {
-        Ending {
+    fn end(at: u32, status: u16) -> PollEnd {
+        PollEnd {
             at: Second(at),
             status,
             outcome: Outcome::Forwarded,
@@ -123,9 +123,9 @@ mod tests {
     fn repeats_do_not_push_out_what_came_before_and_old_searches_lapse() {
         let mut manager = Manager::new(0, RunnerName::new("", ""));
         for (at, status) in [(1, 500), (2, 204), (3, 204), (301, 204)] {
-            manager.note(ending(at, status), true);
+            manager.note(end(at, status), true);
         }
-        let expected = [Some(ending(301, 204)), Some(ending(1, 500)), None];
+        let expected = [Some(end(301, 204)), Some(end(1, 500)), None];
         assert_eq!(manager.latest, expected);
         let searches = [599, 600, 900].map(|now| manager.searches(Second(now)));
         assert_eq!(searches, [4, 1, 0]);

@@ -6,7 +6,7 @@ mod name;
 mod report;
 
 pub use self::{
-    directory::{Directory, Visit},
+    directory::{Directory, ManagerRef},
     name::RunnerName,
     report::{JobEntry, ManagerEntry, OutcomeEntry, Query, Report, Time},
 };

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     directory::{Directory, RecentJob},
-    manager::{Assignment, Manager, Second},
+    manager::{JobNote, Manager, Second},
     name::{RunnerName, ShortToken, SystemId, without_prefix},
 };
 use crate::telemetry::{label::Label, outcome::JobState};
@@ -111,7 +111,7 @@ impl From<Second> for Time {
 }
 
 impl JobEntry {
-    fn new(Assignment { id, at, state }: Assignment, name: RunnerName) -> Self {
+    fn new(JobNote { id, at, state }: JobNote, name: RunnerName) -> Self {
         Self {
             id: id.get(),
             at: at.into(),
@@ -124,11 +124,11 @@ impl JobEntry {
 
 impl ManagerEntry {
     fn new(manager: &Manager, now: Second) -> Self {
-        let latest = manager.latest.iter().flatten().map(|ending| OutcomeEntry {
-            at: ending.at.into(),
-            outcome: ending.outcome.label().into(),
-            status: ending.status,
-            forward_reason: ending.reason.map(|reason| reason.label().into()),
+        let latest = manager.latest.iter().flatten().map(|end| OutcomeEntry {
+            at: end.at.into(),
+            outcome: end.outcome.label().into(),
+            status: end.status,
+            forward_reason: end.reason.map(|reason| reason.label().into()),
         });
         Self {
             system_id: manager.name.system_id.text().map(Into::into),
@@ -160,7 +160,7 @@ impl Report {
         let jobs = directory.jobs(|RecentJob { job, name }| match *query {
             Query::Job(id) => { job.id }.get() == id,
             _ => {
-                matches!(job.state, JobState::Undelivered | JobState::HandedBack)
+                !matches!(job.state, JobState::Sending | JobState::Delivered)
                     && query.names(name, None)
             }
         });
