@@ -1,15 +1,18 @@
 # promtool test rules deploy/checks/alerts.test.yaml
-# In each test, the instance "bad" must raise the alert and the others must not.
+# In each test, the instance or namespace "bad" must raise the alert and the others must not.
 rule_files:
   - ../helm/paddock/files/alerts.yaml
 evaluation_interval: 1m
 
 tests:
-  - name: one undelivered job is enough, and the alert keeps a shared label
+  - name: one job that was not handed back is enough, and the alert keeps a shared label
     interval: 1m
     input_series:
       - {series: 'paddock_undelivered_jobs_total{job="paddock", instance="bad", team="ci"}', values: 0x4 1x30}
       - {series: 'paddock_undelivered_jobs_total{job="paddock", instance="restarted"}', values: 3x4 0x30}
+      - {series: 'paddock_jobs_handed_back_total{job="paddock", instance="bad", team="ci", result="ok"}', values: 0x35}
+      - {series: 'paddock_undelivered_jobs_total{job="paddock", instance="retried"}', values: 0x4 1x30}
+      - {series: 'paddock_jobs_handed_back_total{job="paddock", instance="retried", result="ok"}', values: 0x4 1x30}
       - {series: 'paddock_undelivered_jobs_total{job="other", instance="foreign"}', values: 0+1x35}
     alert_rule_test:
       - {alertname: PaddockUndeliveredJobs, eval_time: 4m}
@@ -38,7 +41,7 @@ tests:
           - exp_labels: {severity: warning, job: paddock, instance: bad}
             exp_annotations:
               summary: Paddock watches a Redis that GitLab does not write to.
-              description: Polls on bad are not being parked. Give it the Redis and database of Workhorse.
+              description: Polls on bad are not being parked. Give it the Redis and database to which Rails writes.
 
   - name: a Redis that comes and goes counts as away, and a failover does not
     interval: 1m
@@ -133,3 +136,142 @@ tests:
               summary: No Paddock answers Prometheus.
               description: Unless the balancer falls back, no runner gets a job. Hand the route back to Workhorse.
       - {alertname: PaddockDown, eval_time: 20m, exp_alerts: *down}
+
+  - name: no poll on any pod is told from one idle pod
+    interval: 1m
+    input_series:
+      - {series: 'paddock_polls_total{job="paddock", namespace="bad", outcome="expired"}', values: 0+100x4 500x20}
+      - {series: 'paddock_polls_total{job="paddock", namespace="fine", instance="idle", outcome="expired"}', values: 0x25}
+      - {series: 'paddock_polls_total{job="paddock", namespace="fine", instance="busy", outcome="expired"}', values: 0+1x25}
+    alert_rule_test:
+      - {alertname: PaddockNoPolls, eval_time: 15m}
+      - alertname: PaddockNoPolls
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, namespace: bad}
+            exp_annotations:
+              summary: No poll reaches Paddock.
+              description: Unless the route was handed back, check its host, path and weight.
+
+  - name: one burst of refusals is told from the stale runners that every GitLab has
+    interval: 1m
+    input_series:
+      - {series: 'gitlab_workhorse_http_requests_total{job="paddock", namespace="bad", route_id="api_jobs_request", code="403"}', values: 0x19 900x25}
+      - {series: 'paddock_polls_total{job="paddock", namespace="bad", outcome="expired"}', values: 0+1000x45}
+      - {series: 'gitlab_workhorse_http_requests_total{job="paddock", namespace="stale", route_id="api_jobs_request", code="403"}', values: 0+3x45}
+      - {series: 'gitlab_workhorse_http_requests_total{job="paddock", namespace="stale", route_id="api_jobs_request", code="204"}', values: 0+997x45}
+      - {series: 'paddock_polls_total{job="paddock", namespace="stale", outcome="expired"}', values: 0+1000x45}
+      - {series: 'gitlab_workhorse_http_requests_total{job="paddock", namespace="small", route_id="api_jobs_request", code="403"}', values: 0x19 3x25}
+      - {series: 'paddock_polls_total{job="paddock", namespace="small", outcome="expired"}', values: 0+2x45}
+    alert_rule_test:
+      - {alertname: PaddockRunnersRefused, eval_time: 19m}
+      - alertname: PaddockRunnersRefused
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, namespace: bad}
+            exp_annotations:
+              summary: GitLab refuses many runners.
+              description: Polls get 403 or 429. The command paddock runners shows whose.
+      - {alertname: PaddockRunnersRefused, eval_time: 40m}
+
+  - name: jobs handed back add up over pods, and a rare one is no alert
+    interval: 1m
+    input_series:
+      - {series: 'paddock_jobs_handed_back_total{job="paddock", namespace="bad", instance="a", result="ok"}', values: 0x9 4x10}
+      - {series: 'paddock_jobs_handed_back_total{job="paddock", namespace="bad", instance="b", result="ok"}', values: 0x14 4x5}
+      - {series: 'paddock_jobs_handed_back_total{job="paddock", namespace="rare", result="ok"}', values: 0x9 2x10}
+    alert_rule_test:
+      - {alertname: PaddockJobsHandedBack, eval_time: 12m}
+      - alertname: PaddockJobsHandedBack
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, namespace: bad}
+            exp_annotations:
+              summary: Runners keep leaving just as they get a job.
+              description: GitLab retries those jobs, but only twice. Check the timeouts of the balancer.
+
+  - name: a lasting queue at the gate is told from a herd, and from no gate
+    interval: 1m
+    input_series:
+      - {series: 'gitlab_workhorse_queueing_waiting{job="paddock", instance="bad", queue_name="ci_api_job_requests"}', values: 20x20}
+      - {series: 'paddock_gate_bound{job="paddock", instance="bad"}', values: 4x20}
+      - {series: 'gitlab_workhorse_queueing_waiting{job="paddock", instance="herd", queue_name="ci_api_job_requests"}', values: 0x9 3000 0x10}
+      - {series: 'paddock_gate_bound{job="paddock", instance="herd"}', values: 16x20}
+      - {series: 'gitlab_workhorse_queueing_waiting{job="paddock", instance="unbounded", queue_name="ci_api_job_requests"}', values: 0x20}
+      - {series: 'paddock_gate_bound{job="paddock", instance="unbounded"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: PaddockPumaSaturated, eval_time: 9m}
+      - alertname: PaddockPumaSaturated
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: More polls wait at the gate than it admits.
+              description: Jobs start later on bad. Add Puma capacity, or share searches.
+
+  - name: sharing is suggested only where it would spare much
+    interval: 1m
+    input_series:
+      - {series: 'paddock_searches_sparable_total{job="paddock", namespace="bad"}', values: 0+500x90}
+      - {series: 'paddock_searches_total{job="paddock", namespace="bad"}', values: 0+600x90}
+      - {series: 'paddock_searches_sparable_total{job="paddock", namespace="varied"}', values: 0+200x90}
+      - {series: 'paddock_searches_total{job="paddock", namespace="varied"}', values: 0+600x90}
+      - {series: 'paddock_searches_sparable_total{job="paddock", namespace="small"}', values: 0+9x90}
+      - {series: 'paddock_searches_total{job="paddock", namespace="small"}', values: 0+10x90}
+    alert_rule_test:
+      - {alertname: PaddockSearchesSparable, eval_time: 50m}
+      - alertname: PaddockSearchesSparable
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: info, job: paddock, namespace: bad}
+            exp_annotations:
+              summary: Shared searches would spare GitLab most of its queue searches.
+              description: Turn on recall and shared searches.
+
+  - name: memory is compared with its own pod's limit
+    interval: 1m
+    input_series:
+      - {series: 'paddock_memory_used_bytes{job="paddock", instance="bad"}', values: 600x12}
+      - {series: 'paddock_memory_limit_bytes{job="paddock", instance="bad"}', values: 1000x12}
+      - {series: 'paddock_memory_used_bytes{job="paddock", instance="large"}', values: 600x12}
+      - {series: 'paddock_memory_limit_bytes{job="paddock", instance="large"}', values: 2000x12}
+    alert_rule_test:
+      - {alertname: PaddockNearMemoryLimit, eval_time: 9m}
+      - alertname: PaddockNearMemoryLimit
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: Paddock is close to its memory budget.
+              description: Add pods, or raise the memory limit of bad.
+
+  - name: a failed reload counts until one succeeds
+    interval: 1m
+    input_series:
+      - {series: 'paddock_config_last_reload_successful{job="paddock", instance="bad"}', values: 1 0x9 1x5}
+      - {series: 'paddock_config_last_reload_successful{job="paddock", instance="mended"}', values: 1 0 0 1x12}
+    alert_rule_test:
+      - {alertname: PaddockReloadFailed, eval_time: 4m}
+      - alertname: PaddockReloadFailed
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: Paddock refused its new settings.
+              description: bad runs on the old ones, and would not start again. Its log names the fault.
+      - {alertname: PaddockReloadFailed, eval_time: 12m}
+
+  - name: a certificate with six days left is told from a renewed one
+    interval: 1m
+    input_series:
+      - {series: 'paddock_tls_certificate_expiry_timestamp_seconds{job="paddock", instance="bad"}', values: 518400x12}
+      - {series: 'paddock_tls_certificate_expiry_timestamp_seconds{job="paddock", instance="renewed"}', values: 518400x4 7776000x8}
+    alert_rule_test:
+      - {alertname: PaddockCertificateExpiring, eval_time: 9m}
+      - alertname: PaddockCertificateExpiring
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: A certificate that Paddock serves ends within a week.
+              description: Renew the files that bad reads. It needs no restart.

@@ -96,6 +96,9 @@ expect "GitLab's Prometheus finds the admin port, under the alerts' job" \
   "$(query envoy-gateway Deployment '.spec.template.metadata | [.labels.job, .annotations["gitlab.com/prometheus_" + ("scrape", "port")]]')" \
   '["paddock","true","9292"]'
 
+expect "recall and sharing reach Paddock" "$(grep -e on_wake -e share "$scratch/recall/paddock.toml" | xargs)" \
+  "poll.on_wake = recall poll.share_searches = 1800s"
+
 trial=route.kind=httproute,route.httproute.envoy.enabled=true,route.weight
 backends='[.spec.rules[].backendRefs[] | "\(.name):\(.port)=\(.weight)"] | join(" ")'
 expect "an HTTPRoute splits by weight" "$(rendered $trial=10 HTTPRoute "$backends")" "paddock:8282=10 gitlab-webservice-default:8181=90"

@@ -24,6 +24,7 @@ declare -A presets=(
   [combined]="--values $chart/values-all-traffic.yaml --values $chart/values-slow-balancer.yaml"
   [envoy-gateway]="--values $chart/values-envoy-gateway.yaml"
   [canary]="--set route.weight=10,route.ingress.hashByRunnerToken=true"
+  [recall]="--set poll.onWake=recall,poll.shareSearchesSeconds=1800"
   [options]="--values deploy/checks/values-options.yaml"
 )
 

@@ -7,6 +7,7 @@ mod command_line;
 mod image;
 mod instance;
 mod monitoring;
+mod recall;
 mod snippets;
 mod systemd;
 mod trials;

@@ -24,8 +24,17 @@ async fn exported() -> Metrics {
         gitlab::Options::default(),
     );
     let puma = gitlab.listen(&Address::ANY_PORT).unwrap();
-    let launch =
-        Pod::launch(PADDOCK).args(["--jobs-upstream", &puma.url(), "--redis", &redis.url()]);
+    let identity = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let pem = tempfile::NamedTempFile::new().unwrap();
+    fs::write(
+        &pem,
+        identity.cert.pem() + &identity.signing_key.serialize_pem(),
+    )
+    .unwrap();
+    let pem_path = pem.path().to_str().unwrap();
+    let launch = Pod::launch(PADDOCK)
+        .args(["--jobs-upstream", &puma.url(), "--redis", &redis.url()])
+        .args(["--tls-cert", pem_path, "--tls-key", pem_path]);
     launch.start().await.unwrap().metrics().await.unwrap()
 }
 

@@ -1,10 +1,13 @@
 # Prometheus alert rules for a scrape job named paddock. The chart narrows them to its release.
-# Each alert keeps its target's labels, so that it leads to the pod. docs/alerts.md says what to do.
+# An alert about one pod keeps that target's labels. docs/alerts.md says what to do.
 groups:
   - name: paddock
     rules:
       - alert: PaddockUndeliveredJobs
-        expr: increase(paddock_undelivered_jobs_total{job="paddock"}[15m]) > 0
+        expr: |
+          increase(paddock_undelivered_jobs_total{job="paddock"}[15m]) > 0
+            unless increase(paddock_undelivered_jobs_total{job="paddock"}[15m])
+              <= ignoring (result) increase(paddock_jobs_handed_back_total{job="paddock", result="ok"}[15m])
         labels:
           severity: warning
         annotations:
@@ -21,7 +24,7 @@ groups:
           severity: warning
         annotations:
           summary: Paddock watches a Redis that GitLab does not write to.
-          description: Polls on {{ $labels.instance }} are not being parked. Give it the Redis and database of Workhorse.
+          description: Polls on {{ $labels.instance }} are not being parked. Give it the Redis and database to which Rails writes.
 
       - alert: PaddockRedisAway
         expr: avg_over_time(paddock_redis_up{job="paddock"}[5m]) < 0.7
@@ -79,3 +82,81 @@ groups:
         annotations:
           summary: No Paddock answers Prometheus.
           description: Unless the balancer falls back, no runner gets a job. Hand the route back to Workhorse.
+
+      - alert: PaddockNoPolls
+        expr: sum by (job, namespace) (rate(paddock_polls_total{job="paddock"}[5m])) == 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: No poll reaches Paddock.
+          description: Unless the route was handed back, check its host, path and weight.
+
+      - alert: PaddockRunnersRefused
+        # A refused runner polls three times and then rests for an hour, so this is a burst, not a rate.
+        expr: |
+          sum by (job, namespace) (increase(gitlab_workhorse_http_requests_total{job="paddock", route_id="api_jobs_request", code=~"403|429"}[15m])) > 10
+            > 0.01 * sum by (job, namespace) (increase(paddock_polls_total{job="paddock"}[15m]))
+        labels:
+          severity: warning
+        annotations:
+          summary: GitLab refuses many runners.
+          description: Polls get 403 or 429. The command paddock runners shows whose.
+
+      - alert: PaddockJobsHandedBack
+        expr: sum by (job, namespace) (increase(paddock_jobs_handed_back_total{job="paddock", result="ok"}[1h])) > 5
+        labels:
+          severity: warning
+        annotations:
+          summary: Runners keep leaving just as they get a job.
+          description: GitLab retries those jobs, but only twice. Check the timeouts of the balancer.
+
+      - alert: PaddockPumaSaturated
+        expr: |
+          avg_over_time(gitlab_workhorse_queueing_waiting{job="paddock"}[5m])
+            > ignoring (queue_name) avg_over_time(paddock_gate_bound{job="paddock"}[5m])
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: More polls wait at the gate than it admits.
+          description: Jobs start later on {{ $labels.instance }}. Add Puma capacity, or share searches.
+
+      - alert: PaddockSearchesSparable
+        expr: |
+          sum by (job, namespace) (rate(paddock_searches_sparable_total{job="paddock"}[1h])) > 1
+            > 0.5 * sum by (job, namespace) (rate(paddock_searches_total{job="paddock"}[1h]))
+        for: 1h
+        labels:
+          severity: info
+        annotations:
+          summary: Shared searches would spare GitLab most of its queue searches.
+          description: Turn on recall and shared searches.
+
+      - alert: PaddockNearMemoryLimit
+        # Polls stop parking at 65% of the limit.
+        expr: paddock_memory_used_bytes{job="paddock"} / paddock_memory_limit_bytes{job="paddock"} > 0.55
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Paddock is close to its memory budget.
+          description: Add pods, or raise the memory limit of {{ $labels.instance }}.
+
+      - alert: PaddockReloadFailed
+        expr: paddock_config_last_reload_successful{job="paddock"} == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Paddock refused its new settings.
+          description: '{{ $labels.instance }} runs on the old ones, and would not start again. Its log names the fault.'
+
+      - alert: PaddockCertificateExpiring
+        expr: paddock_tls_certificate_expiry_timestamp_seconds{job="paddock"} - time() < 7 * 86400
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: A certificate that Paddock serves ends within a week.
+          description: Renew the files that {{ $labels.instance }} reads. It needs no restart.

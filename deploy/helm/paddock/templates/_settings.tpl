@@ -1,6 +1,6 @@
 {{/*
-A parked poll takes about 6 KiB with its socket, so 100 to the MiB leave two fifths of the memory
-limit for all else. Empty if there is no limit, or if it is in a unit that nobody uses for memory.
+Paddock counts 6.5 KiB for a parked poll and lets them fill 65% of its memory limit, which makes
+100 to the MiB. Empty if there is no limit, or if it is in a unit that nobody uses for memory.
 */}}
 {{- define "paddock.parkedPolls" -}}
 {{- $limit := dig "limits" "memory" "" (.Values.resources | default dict) | toString -}}
