@@ -43,6 +43,7 @@ impl FromGitLab {
         match (self.response.status(), last_update) {
             (StatusCode::CREATED, _) => SearchResult::Job,
             (StatusCode::NO_CONTENT, Some(revision)) => SearchResult::Empty(revision.into()),
+            (StatusCode::CONFLICT, _) => SearchResult::Conflict,
             _ => SearchResult::Unknown,
         }
     }

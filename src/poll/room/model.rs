@@ -248,7 +248,7 @@ impl World {
                         self.managers[index].seen = revision;
                         self.at_next_check()
                     }
-                    SearchResult::Unknown => self.at_next_check(),
+                    SearchResult::Conflict | SearchResult::Unknown => self.at_next_check(),
                 };
             }
             _ => return,
@@ -297,9 +297,13 @@ impl World {
             self.happens(self.weather.failures),
             self.happens(self.weather.hangs),
         );
+        let is_taking_a_job = |other: &Manager| matches!(other.state, State::Searching { result: SearchResult::Job, until, .. } if until > self.now);
+        let is_racing = self.managers.iter().any(is_taking_a_job);
         let manager = &mut self.managers[index];
         let result = if fails || hangs {
             SearchResult::Unknown
+        } else if is_racing && self.pending == 0 {
+            SearchResult::Conflict
         } else if manager.pinned_jobs + self.pending == 0 {
             manager.stale_since = None;
             SearchResult::Empty(self.revision.clone())
@@ -410,6 +414,16 @@ fn distant_runners_and_slow_searches_do_not_undo_the_saving() {
             world.searches
         );
     }
+}
+
+#[test]
+fn pods_that_lost_a_race_let_the_winner_go_first() {
+    let mut world = parked_fleet(Weather { pods: 4, ..FAIR }, SHARE);
+    for _ in 0..30 {
+        world.queue_job();
+        world.run(Duration::from_millis(500));
+    }
+    assert!(world.searches < 30 * 7, "{}", world.searches);
 }
 
 #[test]

@@ -9,6 +9,7 @@ const LEAST_FOR_RETURN: Duration = Duration::from_millis(20);
 const MOST_FOR_RETURN: Duration = Duration::from_millis(500);
 const LEAST_FOR_SEARCH: Duration = Duration::from_millis(250);
 const MOST_FOR_SEARCH: Duration = Duration::from_secs(2);
+const MOST_FOR_WINNER: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Patience {
@@ -23,6 +24,11 @@ impl Patience {
 
     pub fn for_search(&self) -> Duration {
         (self.search_time * 2).clamp(LEAST_FOR_SEARCH, MOST_FOR_SEARCH)
+    }
+
+    /// Long enough for another pod's search to take the job.
+    pub fn for_winner(&self) -> Duration {
+        (self.search_time * 5 / 4).min(MOST_FOR_WINNER)
     }
 
     pub fn returned_after(&mut self, time: Duration) {

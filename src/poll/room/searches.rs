@@ -24,6 +24,7 @@ use crate::{
 /// Old revisions are remembered in proportion to the polls. A manager with a forgotten one searches.
 const REVISIONS_PER_POLL: usize = 8;
 const MOST_REVISIONS: usize = 16_384;
+const RACES_TO_YIELD: u8 = 3;
 
 /// Stands for a revision, in 8 bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +44,8 @@ pub enum SearchResult {
     Job,
     /// A 204 with this `X-GitLab-Last-Update`.
     Empty(Revision),
+    /// A 409: another search was taking the same job.
+    Conflict,
     /// Any other answer, or none.
     Unknown,
 }
@@ -67,7 +70,7 @@ struct Replaced {
 #[derive(Default)]
 struct Open {
     changes: u32,
-    /// How many of the changes an empty answer has covered. The next two count from that answer.
+    /// How many of the changes a search without a job has covered. The next two count from it.
     covered: u32,
     jobs: u32,
     failures: u32,
@@ -79,6 +82,8 @@ struct Open {
     /// A recalled poll may come back to another pod, or never. Each time that the expected
     /// searches do not start in time, twice as many polls are recalled.
     doublings: u32,
+    /// Nobody is recalled before this, unless the key changes again.
+    yielding_until: Option<Instant>,
 }
 
 impl Open {
@@ -107,6 +112,9 @@ pub struct Searches {
     empty_at: Option<Digest>,
     open: Option<Open>,
     patience: Patience,
+    /// All pods race for a job, and each loser must search again. So one that lost a race
+    /// lets the winner go first in the next few, and needs only one search for each.
+    races_to_yield: u8,
 }
 
 impl Searches {
@@ -119,6 +127,7 @@ impl Searches {
             empty_at: Some(revision),
             open: None,
             patience: Patience::default(),
+            races_to_yield: 0,
         }
     }
 
@@ -138,7 +147,10 @@ impl Searches {
                 self.replaced.pop_front();
             }
         }
+        let yields = self.races_to_yield > 0 && self.open.is_none();
+        self.races_to_yield -= u8::from(yields);
         let open = self.open.get_or_insert_default();
+        open.yielding_until = yields.then(|| now + self.patience.for_winner());
         open.changes = open.changes.saturating_add(1);
     }
 
@@ -215,9 +227,15 @@ impl Searches {
         if let Some(began) = began.filter(|_| *result != SearchResult::Unknown) {
             self.patience.answered_after(now - began);
         }
+        match result {
+            SearchResult::Job => self.races_to_yield = 0,
+            SearchResult::Conflict => self.races_to_yield = RACES_TO_YIELD,
+            _ => {}
+        }
         match (result, search) {
             (SearchResult::Job, _) => open.jobs = open.jobs.saturating_add(1),
-            (SearchResult::Empty(_), Some(search)) => {
+            // A conflict settles nothing, but more searches at once would only conflict more.
+            (SearchResult::Empty(_) | SearchResult::Conflict, Some(search)) => {
                 open.covered = open.covered.max(search.covers);
                 (open.jobs, open.failures) = (0, 0);
             }
@@ -242,6 +260,10 @@ impl Searches {
             open.expected = 0;
             open.doublings += 1;
         }
+        open.yielding_until.take_if(|until| *until <= now);
+        if open.yielding_until.is_some() {
+            return 0;
+        }
         let needed = open.missing().saturating_sub(open.expected).min(parked);
         if needed > 0 {
             open.expected += needed;
@@ -257,6 +279,8 @@ impl Searches {
         let open = self.open.as_ref()?;
         let began = open.timely().filter_map(|search| search.passed_gate);
         let slow = began.map(|at| at + self.patience.for_search());
-        slow.chain(open.expected_by).min()
+        slow.chain(open.expected_by)
+            .chain(open.yielding_until)
+            .min()
     }
 }
