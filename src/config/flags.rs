@@ -5,7 +5,11 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, ValueEnum};
 use tracing::warn;
 
-use super::{Config, ConfigError, ListenAddr, OnWake, ServerTls, Service, values::parse_duration};
+use super::{
+    Config, ConfigError, ListenAddr, Service,
+    schema::{OnWake, ServerTls},
+    values::parse_duration,
+};
 
 /// URLs stay text here, because clap quotes a value that it refuses and they may hold passwords.
 #[derive(Args, Clone)]

@@ -1,32 +1,10 @@
 //! Reading settings from TOML, with errors that name the setting and quote no secret.
 
-use std::{fmt::Display, fs::File, io::Read, path::Path};
+use std::path::Path;
 
-use super::{Config, wording, workhorse::is_workhorses_file};
-
-const LARGEST_FILE: u64 = 1024 * 1024;
-
-/// A setting that cannot be used, and why.
-#[derive(Debug, thiserror::Error)]
-#[error("{setting}: {problem}")]
-pub struct ConfigError {
-    setting: String,
-    problem: String,
-}
-
-impl ConfigError {
-    pub(crate) fn new(setting: impl Display, problem: impl Display) -> Self {
-        Self {
-            setting: setting.to_string(),
-            problem: problem.to_string(),
-        }
-    }
-
-    /// For `map_err`: blames a problem on `setting`.
-    pub(crate) fn on<P: Display>(setting: impl Display) -> impl FnOnce(P) -> Self {
-        move |problem| Self::new(setting, problem)
-    }
-}
+use super::{
+    error::ConfigError, file::read_text, schema::Config, wording, workhorse::is_workhorses_file,
+};
 
 impl Config {
     /// Reads and checks settings written as in `config/paddock.toml`.
@@ -53,29 +31,6 @@ impl Config {
             toml::Deserializer::parse(text).map_err(|error| wording::syntax(text, &error))?;
         serde_path_to_error::deserialize(document).map_err(|error| wording::setting(text, &error))
     }
-}
-
-/// Reads a small text file, such as settings or a password.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    String::from_utf8(read_bytes(path)?)
-        .map_err(|_| format!("{} is not UTF-8 text; save it as UTF-8", path.display()))
-}
-
-pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
-    if path.as_os_str().is_empty() {
-        return Err("a file name is empty; give one, or leave the setting out".into());
-    }
-    let mut bytes = Vec::new();
-    let read = File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    if read as u64 > LARGEST_FILE {
-        return Err(format!(
-            "{} is larger than the limit of 1 MiB",
-            path.display()
-        ));
-    }
-    Ok(bytes)
 }
 
 #[cfg(test)]
@@ -224,15 +179,17 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(256))]
+            #![proptest_config(crate::seeded(256))]
 
-        #[test]
-        fn a_damaged_file_is_read_or_refused_in_words(at in 0..5000usize, junk in "\\PC{0,4}") {
-            let mut text = uncommented(|line| !line.starts_with('[') && !line.contains("sentinel"));
-            text.insert_str(at % text.len(), &junk);
-            if let Err(error) = Config::from_toml(&text) {
-                prop_assert!(!error.setting.is_empty() && !error.problem.is_empty());
+            #[test]
+            fn a_damaged_file_is_read_or_refused_in_words(at in 0..5000usize, junk in "\\PC{0,4}") {
+                let mut text = uncommented(|line| !line.starts_with('[') && !line.contains("sentinel"));
+                text.insert_str(at % text.len(), &junk);
+                if let Err(error) = Config::from_toml(&text) {
+                    let message = error.to_string();
+    let (setting, problem) = message.split_once(": ").unwrap();
+    prop_assert!(!setting.is_empty() && !problem.is_empty());
+                }
             }
         }
-    }
 }

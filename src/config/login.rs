@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use super::{load::read_text, values::Secret};
+use super::{file::read_text, values::Secret};
 
 /// What stands before the `@` of a URL.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -3,6 +3,9 @@
 //! `config/paddock.toml` describes each one for operators.
 
 mod address;
+mod client_tls;
+mod error;
+mod file;
 mod flags;
 mod load;
 mod login;
@@ -17,12 +20,13 @@ mod workhorse;
 pub(crate) use self::workhorse::fuzz as fuzz_workhorse_flags;
 pub(crate) use self::{
     address::{Address, ListenAddr, Service},
+    client_tls::ClientTls,
+    file::{read_bytes, read_text},
     flags::Flags,
-    load::{read_bytes, read_text},
     login::{Credentials, Login, Source, read_secret},
     redis::{RedisSettings, RedisTarget, SentinelSettings},
     schema::*,
     values::{Network, Secret, SocketMode, UrlRoot},
     workhorse::{Translation, WorkhorseFlags, in_workhorses_words},
 };
-pub use self::{load::ConfigError, schema::Config};
+pub use self::{error::ConfigError, schema::Config};

@@ -10,7 +10,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    Address, ListenAddr, RedisSettings, Service,
+    Address, ClientTls, ListenAddr, RedisSettings, Service,
     address::upstream_urls,
     values::{HealthPath, Network, SocketMode, UrlRoot, duration, memory, positive_duration},
 };
@@ -135,15 +135,6 @@ impl From<ListenAddr> for ListenerSettings {
 pub struct ServerTls {
     pub cert_file: PathBuf,
     pub key_file: PathBuf,
-}
-
-#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
-#[serde(deny_unknown_fields)]
-pub struct ClientTls {
-    pub ca_file: Option<PathBuf>,
-    pub cert_file: Option<PathBuf>,
-    pub key_file: Option<PathBuf>,
-    pub server_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -11,7 +11,7 @@ use rustls::{
 };
 use x509_parser::parse_x509_certificate;
 
-use super::{pem, provider};
+use super::{pem, provider::provider};
 
 /// As read from the files, and not yet checked.
 #[derive(Clone, PartialEq)]

@@ -2,6 +2,7 @@
 
 mod identity;
 mod pem;
+mod provider;
 mod stream;
 mod tls;
 mod trust;
@@ -9,15 +10,8 @@ mod wording;
 
 pub use self::{
     identity::Identity,
+    provider::provider,
     stream::{Socket, Stream},
     tls::TlsClient,
     wording::in_plain_words,
 };
-
-#[allow(
-    deprecated,
-    reason = "rustls marks ring for its lack of post-quantum key exchange"
-)]
-pub fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
-}

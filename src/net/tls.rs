@@ -5,7 +5,13 @@ use std::{io, sync::Arc};
 use rustls::{ClientConfig, pki_types::ServerName, sign::SingleCertAndKey};
 use tokio_rustls::TlsConnector;
 
-use super::{Identity, Socket, Stream, in_plain_words, provider, trust::Trust};
+use super::{
+    identity::Identity,
+    provider::provider,
+    stream::{Socket, Stream},
+    trust::Trust,
+    wording::in_plain_words,
+};
 use crate::config::{Address, ClientTls};
 
 #[derive(Clone)]

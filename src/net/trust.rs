@@ -14,7 +14,7 @@ use rustls::{
 };
 use x509_parser::parse_x509_certificate;
 
-use super::{pem, provider};
+use super::{pem, provider::provider};
 
 /// Believes a certificate that leads to a root, or that is itself one of the roots.
 ///
