@@ -43,13 +43,37 @@ impl Fields<'_> {
             .for_each(|part| self.out.extend_from_slice(part.as_bytes()));
     }
 
-    fn field(&mut self, field: &Field, value: impl Serialize) {
+    fn name(&mut self, field: &Field) {
         match (self.style, field.name()) {
             (Style::Json, "message") => self.put(&[r#","msg":"#]),
             (Style::Json, name) => self.put(&[",\"", name, "\":"]),
             (Style::Text, name) => self.put(&[" ", name, "="]),
         }
+    }
+
+    fn field(&mut self, field: &Field, value: impl Serialize) {
+        self.name(field);
         let _ = serde_json::to_writer(&mut self.out, &value);
+    }
+
+    /// Nearly every value needs no escaping, and is then written only once.
+    fn json_text(&mut self, field: &Field, write: impl FnOnce(&mut Vec<u8>)) {
+        self.name(field);
+        self.out.push(b'"');
+        let start = self.out.len();
+        write(self.out);
+        let is_special = |byte: &u8| *byte < b' ' || *byte == b'"' || *byte == b'\\';
+        // Not `any`, whose early exit keeps the loop from being vectorised.
+        if self.out[start..]
+            .iter()
+            .fold(false, |found, byte| found | is_special(byte))
+        {
+            let text = self.out.split_off(start);
+            self.out.pop();
+            let _ = serde_json::to_writer(&mut self.out, &String::from_utf8_lossy(&text));
+        } else {
+            self.out.push(b'"');
+        }
     }
 }
 
@@ -67,13 +91,15 @@ impl Visit for Fields<'_> {
             (Style::Text, _) if value.is_empty() => {}
             (Style::Text, name) if is_word() => self.put(&[" ", name, "=", value]),
             (Style::Text, name) => self.put(&[" ", name, "=", &format!("{value:?}")]),
-            (Style::Json, _) => self.field(field, value),
+            (Style::Json, _) => {
+                self.json_text(field, |out| out.extend_from_slice(value.as_bytes()))
+            }
         }
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         match self.style {
-            Style::Json => self.field(field, format_args!("{value:?}")),
+            Style::Json => self.json_text(field, |out| drop(write!(out, "{value:?}"))),
             Style::Text => self.record_str(field, &format!("{value:?}")),
         }
     }

@@ -8,6 +8,13 @@ const ENDS_WORD: [char; 5] = ['/', '?', '#', '&', '='];
 
 /// Hides logins, and the values of parameters whose names suggest a credential. Also takes a host.
 pub fn mask(url: &str) -> Cow<'_, str> {
+    // Nearly every poll takes this way.
+    if !url
+        .bytes()
+        .any(|byte| matches!(byte, b'@' | b'%' | b'?' | b'#'))
+    {
+        return url.into();
+    }
     let url = mask_logins(url);
     let Some(start) = url.find(['?', '#']) else {
         return url;

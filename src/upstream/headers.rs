@@ -69,7 +69,9 @@ pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderMap, &str)
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
-    let has_options = headers.contains_key(CONNECTION);
+    // Nearly every `Connection` header names no other.
+    let is_usual = |option: &[u8]| option.eq_ignore_ascii_case(b"keep-alive");
+    let has_options = !members(headers, CONNECTION).all(is_usual);
     remove_where(headers, |headers, name| {
         let is_option = || has_options && name != "host" && lists(headers, CONNECTION, name);
         is_hop_by_hop(name) || also(name) || is_option()

@@ -1,6 +1,7 @@
 //! Who sent a request, as far as that can be believed, and telling the upstream.
 
 use std::{
+    array,
     fmt::Write,
     net::{IpAddr, Ipv4Addr, SocketAddr},
 };
@@ -155,9 +156,10 @@ fn is_plain(id: &HeaderValue) -> bool {
 }
 
 fn new_id() -> HeaderValue {
-    let id = format!("{:032x}", fastrand::u128(..));
-    id.try_into()
-        .expect("hexadecimal digits are a valid header value")
+    let bits = fastrand::u128(..);
+    let id: [u8; 32] =
+        array::from_fn(|place| b"0123456789abcdef"[(bits >> (4 * place)) as usize & 15]);
+    HeaderValue::from_bytes(&id).expect("hexadecimal digits are a valid header value")
 }
 
 /// Takes header lines from a balancer on loopback. Whatever they claim, the upstream is told only
