@@ -152,9 +152,12 @@ expect "pod labels reach the pod alone" \
   "$(query options Deployment '[.spec.template.metadata.labels, .metadata.labels, .spec.selector.matchLabels | .team]')" '["ci",null,null]'
 expect "a spread is hard only where required" \
   "$(query options Deployment "[$pod.topologySpreadConstraints[].whenUnsatisfiable]")" '["DoNotSchedule","ScheduleAnyway"]'
+expect "with an admin token, one name has every pod" \
+  "$(query options Service 'select(.spec.clusterIP == "None") | .metadata.name') $(grep admin_token "$scratch/options/paddock.toml")" \
+  "paddock-pods admin_token_file = \"$scratch/options/admin-token\""
 ports='.spec | [.ingress, .egress | map([.ports[]?.port])]'
-expect "the network policy opens DNS, Puma and what it is told" \
-  "$(query options NetworkPolicy "$ports")" '[[[8282],[9292]],[[53,53],[8080],[6379,26379]]]'
+expect "the network policy opens DNS, Puma, its own pods and what it is told" \
+  "$(query options NetworkPolicy "$ports")" '[[[8282],[9292]],[[53,53],[8080],[9292],[6379,26379]]]'
 expect "by default it closes the admin port, and does not cut Redis off" \
   "$(rendered 'networkPolicy.enabled=true,networkPolicy.from[0].ipBlock.cidr=10.0.0.0/8' NetworkPolicy "$ports")" '[[[8282]],[[]]]'
 

@@ -25,6 +25,7 @@ settings:
   jobs_upstream: {connect_timeout: 1s}
   log: {access: false}
   redis: {db: 2, username: 'quoted "name"', sentinel: {username: watcher}}
+adminTokenSecret: paddock-admin
 ipv6: true
 service: {annotations: {example.com/note: text}}
 podAnnotations: {example.com/note: text}

@@ -141,6 +141,9 @@ monitoring:
   # What your Prometheus selects ServiceMonitors and rules by.
   labels: {}
 
+# A Secret with a random string under the key "token". It lets `paddock runners` ask every pod.
+adminTokenSecret: ""
+
 # Any other key of config/paddock.toml, such as gate: {concurrency: 32}.
 settings:
   # Without a CPU limit, Paddock would start a thread for each core of the node.
@@ -163,7 +166,7 @@ networkPolicy:
   enabled: false
   # Who may send polls: the ingress controller or gateway. Required.
   from: []
-  # Who may read metrics and the list of runners. Empty: nobody. The kubelet needs no rule.
+  # Who may read metrics. Empty: nobody. The kubelet needs no rule.
   adminFrom: []
   # Where Redis is. If set, Paddock reaches only this, DNS and GitLab's webservice pods.
   egress: []

@@ -16,6 +16,9 @@ Paddock counts 6.5 KiB for a parked poll and lets them fill 65% of its memory li
 {{- with $gitlab.relativeUrlRoot }}
 relative_url_root: {{ quote . }}
 {{- end }}
+{{- if .Values.adminTokenSecret }}
+admin_token_file: /etc/paddock/admin-token
+{{- end }}
 trusted_proxies: {{ toJson .Values.trustedProxies }}
 poll:
   duration: {{ int .Values.poll.durationSeconds }}s

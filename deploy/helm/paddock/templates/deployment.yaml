@@ -132,6 +132,12 @@ spec:
                     - {key: {{ quote .key }}, path: sentinel-password}
               {{- end }}
               {{- end }}
+              {{- with .Values.adminTokenSecret }}
+              - secret:
+                  name: {{ quote . }}
+                  items:
+                    - {key: token, path: admin-token}
+              {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,5 +1,10 @@
 {{- if (.Values.networkPolicy).enabled }}
 {{- $policy := .Values.networkPolicy }}
+{{- /* With an admin token, `paddock runners` in one pod asks the others. */}}
+{{- $peers := list }}
+{{- if .Values.adminTokenSecret }}
+{{- $peers = list (dict "podSelector" (dict "matchLabels" (include "paddock.selector" . | fromYaml))) }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -13,7 +18,7 @@ spec:
     - from: {{ toJson $policy.from }}
       ports: [{port: 8282}]
     {{- /* A rule with an empty list of peers would let everyone in. */}}
-    {{- with $policy.adminFrom }}
+    {{- with concat ($policy.adminFrom | default list) $peers }}
     - from: {{ toJson . }}
       ports: [{port: 9292}]
     {{- end }}
@@ -25,6 +30,10 @@ spec:
             matchLabels:
               {{- include "paddock.webserviceSelector" $ | nindent 14 }}
       ports: [{port: 8080}{{ if eq $.Values.route.traffic "all" }}, {port: 8181}{{ end }}]
+    {{- with $peers }}
+    - to: {{ toJson . }}
+      ports: [{port: 9292}]
+    {{- end }}
     {{- toYaml . | nindent 4 }}
     {{- else }}
     - {}

@@ -20,6 +20,7 @@
   "listeners" "ipv6"
   "admin_listeners" "ipv6"
   "relative_url_root" "gitlab.relativeUrlRoot"
+  "admin_token_file" "adminTokenSecret"
   "trusted_proxies" "trustedProxies"
   "poll.duration" "poll.durationSeconds"
   "poll.on_wake" "poll.onWake"
