@@ -11,8 +11,7 @@ use paddock_bench::report::Report;
 use support::{bench, expect_exit, start, text_after};
 
 /// With the allowances that a busy machine needs.
-const SHORT: &str =
-    "chaos --runners=20 --managers=3 --jobs-per-second=5 --drain-delay=1s --hang-up-lag=2s";
+const SHORT: &str = "chaos --runners=20 --managers=3 --jobs-per-second=5 --hang-up-lag=2s";
 
 #[tokio::test]
 async fn every_fault_strikes_and_paddock_adds_no_damage() -> Result<()> {

@@ -40,7 +40,9 @@ fn compare(measures: &str) -> Tables {
 
 #[test]
 fn every_holder_parks_wakes_and_drains() {
-    let tables = compare("memory,tls-memory,dispatch-memory,upload-memory,park-cpu,wake,drain");
+    let tables = compare(
+        "memory,tls-memory,dispatch-memory,recall-memory,upload-memory,park-cpu,wake,drain",
+    );
     for holder in ["Paddock", "nginx with Nchan"] {
         assert!(tables.cell("CPU to park", holder, "µs, next poll") > 0.0);
         assert!(tables.cell("From a tick", holder, "Wake-up p50, µs") > 0.0);
@@ -78,10 +80,9 @@ fn fanout_counts_fewer_commands_for_paddock_than_for_a_subscription_per_poll() {
 
 #[test]
 fn a_herd_stays_within_the_bound_and_takes_every_job() {
-    let tables = bench(
-        "herd --runners 200 --jobs-concurrency 4 --speed 30 --only stampede,outage,pickup --mode release,dispatch",
-    );
-    for proxy in ["Paddock, release", "Paddock, dispatch"] {
+    let tables =
+        bench("herd --runners 200 --jobs-concurrency 4 --speed 30 --only stampede,outage,pickup");
+    for proxy in ["Paddock, release", "Paddock, dispatch", "Paddock, recall"] {
         let cell = |figure| tables.cell("woken at once", proxy, figure);
         assert!((1.0..=4.0).contains(&cell("Most polls in GitLab at once")));
         assert_eq!(cell("Jobs received"), 2.0);
@@ -89,4 +90,62 @@ fn a_herd_stays_within_the_bound_and_takes_every_job() {
     assert_eq!(tables.cell("Redis away", "Paddock, release", "Errors"), 0.0);
     let jobs = tables.cell("assignment", "Paddock, dispatch; simulated", "Jobs");
     assert_eq!(jobs, 4.0);
+}
+
+#[test]
+fn recall_gets_jobs_through_the_shipped_snippets_and_none_to_a_vanished_runner() {
+    let tables = bench(
+        "herd --runners 500 --speed 15 --only pickup-balanced,vanished --mode recall,dispatch",
+    );
+    for balancer in ["nginx", "HAProxy"] {
+        let row = |mode| format!("Paddock, {mode}, behind {balancer}");
+        let jobs = tables.cell("snippets", &(row("recall") + "; simulated"), "Jobs");
+        assert_eq!(jobs, 10.0);
+        let stuck = |mode| tables.cell("vanished", &row(mode), "Stuck on such a runner");
+        assert_eq!([stuck("recall"), stuck("dispatch")], [0.0, 5.0]);
+    }
+}
+
+#[test]
+fn sharing_costs_fewer_searches_on_one_pod_and_on_two() {
+    let tables = bench(
+        "herd --runners 2000 --speed 10 --only searches,burst --pods 1,2 --mode release,sharing --out herd",
+    );
+    for pods in ["1 pod", "2 pods"] {
+        let row = format!("Paddock, recall and sharing; {pods}");
+        assert!(tables.cell("over 25 s", &row, "÷ release") < 1.0);
+    }
+    let page = std::fs::read_to_string(concat!(env!("CARGO_TARGET_TMPDIR"), "/herd/report.html"));
+    assert!(page.unwrap().contains("bursts of 10 jobs"));
+}
+
+#[test]
+fn a_stampede_passes_the_gate_to_every_kind_of_puma() {
+    let tables = bench("herd --runners 400 --speed 10 --only gate,gate-puma,gate-far --pods 2");
+    for (puma, place) in [
+        ("simulated", "2 pods"),
+        ("real", "2 pods"),
+        ("distant", "no X-Runtime"),
+    ] {
+        let cell = |gate, figure| {
+            let row = format!("Paddock, release; {place}; {gate}");
+            tables.cell(&format!("{puma} Puma"), &row, figure)
+        };
+        assert!(cell("adaptive", "Bounds at the end") <= cell("fixed", "Bounds at the end"));
+    }
+}
+
+#[test]
+fn runners_that_hang_up_run_no_job_twice() {
+    let tables = bench("herd --runners 1000 --speed 5 --only hang-ups");
+    let cell = |row, figure| {
+        tables.cell(
+            "hang up",
+            &format!("Paddock, recall and sharing; {row}"),
+            figure,
+        )
+    };
+    assert_eq!(cell("hand-back", "Jobs"), 40.0);
+    assert_eq!(cell("hand-back", "Run twice"), 0.0);
+    assert_eq!(cell("no hand-back", "Recovered"), 0.0);
 }

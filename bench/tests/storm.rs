@@ -76,6 +76,19 @@ async fn dispatch_loses_no_job_under_nginx() -> Result<()> {
 }
 
 #[tokio::test]
+async fn recall_and_sharing_lose_no_job() -> Result<()> {
+    let args = "--on-wake=recall --share-searches=30s --runners=50 --managers=4 --skip=workaround,no-delay";
+    let cases = quick_storm(&args.split(' ').collect::<Vec<_>>()).await?;
+    let [_incident, paddock, upstream] = cases.as_slice() else {
+        panic!("{} cases", cases.len());
+    };
+    assert!(paddock.observed.polls.status(307) > 0);
+    assert_unharmed(paddock);
+    assert_unharmed(upstream);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_drain_delay_shorter_than_the_lag_fails_the_run() -> Result<()> {
     let args =
         "storm --quick --drain-delay=0s --grace=1s --lag=1s --skip=workaround,no-delay,upstream";

@@ -13,7 +13,7 @@ pub const SPEED: Speed = Speed::times(10);
 /// Long enough that faults often fall between a job's assignment and its 201.
 pub const SEARCH_TIME: Duration = Duration::from_millis(100);
 /// From a pod's signal until the balancer stops using it.
-pub const LAG: Duration = Duration::from_millis(50);
+pub const LAG: Duration = Duration::from_millis(200);
 pub const GRACE: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 3)]
     pub(super) jobs_per_second: u32,
     /// Paddock's --drain-delay. Raise it on a busy machine
-    #[arg(long, value_parser = parse_duration, default_value = "400ms", value_name = "DURATION")]
+    #[arg(long, value_parser = parse_duration, default_value = "3s", value_name = "DURATION")]
     pub(super) drain_delay: Duration,
     /// The time allowed for a runner's hang-up to pass the balancer. Raise it on a busy machine
     #[arg(long, value_parser = parse_duration, default_value = "50ms", value_name = "DURATION")]

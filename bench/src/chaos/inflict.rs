@@ -1,5 +1,6 @@
 //! Doing each fault to the rig.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -10,7 +11,9 @@ use super::args::{Args, GRACE, LAG};
 use super::faults::{Fault, Step};
 use crate::process::{Pod, Signal};
 use crate::report::Replacement;
-use crate::rig::{Backend, Pods, Proxy, Termination};
+use crate::rig::{Backend, Pods, Proxy, Terminating, Termination};
+
+const MOST_DRAINING: usize = 5;
 
 /// The pods' half of the chaos.
 pub struct Churn<'a> {
@@ -19,6 +22,8 @@ pub struct Churn<'a> {
     pub elder: &'a Pod,
     /// One for each of [`Args::mode`].
     pub proxies: &'a [Proxy],
+    /// As in a Deployment, the next pod's turn does not wait for the last one's drain.
+    pub draining: VecDeque<Terminating>,
     pub replacements: Vec<Replacement>,
 }
 
@@ -33,8 +38,9 @@ impl Churn<'_> {
         match step.fault {
             Fault::Replace => {
                 self.pods.add(successor).await?;
-                self.replacements
-                    .push(self.pods.end_oldest(graceful, at).await?);
+                self.draining
+                    .push_back(self.pods.terminate_oldest(graceful, at).await?);
+                self.await_drains(MOST_DRAINING).await?;
             }
             Fault::Kill => {
                 let sudden = Termination {
@@ -42,7 +48,11 @@ impl Churn<'_> {
                     grace: Duration::ZERO,
                     ..graceful
                 };
-                self.pods.end_oldest(sudden, at).await?;
+                self.pods
+                    .terminate_oldest(sudden, at)
+                    .await?
+                    .ended()
+                    .await?;
                 self.pods.add(successor).await?;
             }
             Fault::Pause => {
@@ -59,10 +69,19 @@ impl Churn<'_> {
         Ok(())
     }
 
+    pub async fn await_drains(&mut self, but: usize) -> Result<()> {
+        while self.draining.len() > but
+            && let Some(pod) = self.draining.pop_front()
+        {
+            self.replacements.push(pod.ended().await?);
+        }
+        Ok(())
+    }
+
     pub fn is_done(&self, args: &Args, elapsed: Duration) -> bool {
         match args.duration {
             Some(duration) => elapsed >= duration,
-            None => self.replacements.len() >= args.replacements,
+            None => self.replacements.len() + self.draining.len() >= args.replacements,
         }
     }
 }

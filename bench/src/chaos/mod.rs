@@ -138,6 +138,7 @@ async fn wreak(
         pods,
         elder,
         proxies,
+        draining: Default::default(),
         replacements: Vec::new(),
     };
     let of_pods = async {
@@ -151,6 +152,7 @@ async fn wreak(
                 .await?;
         }
         is_done.set(true);
+        churn.await_drains(0).await?;
         anyhow::Ok(churn.replacements)
     };
     let of_backend = async {

@@ -16,7 +16,7 @@ mod wiring;
 pub use backend::{Backend, Layout};
 pub use pods::{Front, Pods};
 pub use proxy::{Mode, Proxy};
-pub use rollout::Termination;
+pub use rollout::{Terminating, Termination};
 pub use speed::Speed;
 
 use std::time::Duration;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 
 use super::census::Census;
 use super::proxy::Proxy;
@@ -97,17 +97,13 @@ impl Pods {
         }
     }
 
-    /// Has the balancer send the pod nothing new.
-    pub(super) async fn withdraw(&mut self, pod: &Pod) -> Result<()> {
-        match &mut self.balancer {
-            Some(balancer) => balancer.remove(pod.addr()).await,
-            None => bail!("only a balancer can do without a pod"),
-        }
-    }
-
-    /// Stops counting a pod that has ended, before its admin port can become another's.
-    pub(super) fn forget(&mut self, pod: Pod) {
-        self.census.remove(&pod);
-        self.free_addrs.push_back(pod.addr());
+    /// Has the balancer send the pod at `addr` nothing new.
+    pub(super) async fn withdraw(&mut self, addr: SocketAddr) -> Result<()> {
+        self.free_addrs.push_back(addr);
+        let balancer = self.balancer.as_mut();
+        balancer
+            .context("only a balancer can do without a pod")?
+            .remove(addr)
+            .await
     }
 }

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::backend::Backend;
@@ -21,50 +22,56 @@ pub struct Termination {
     pub lag: Duration,
 }
 
+/// A pod on its way out. Dropping it kills the pod.
+pub struct Terminating(JoinSet<Result<Replacement>>);
+
+impl Terminating {
+    pub async fn ended(mut self) -> Result<Replacement> {
+        self.0.join_next().await.context("no pod was ending")??
+    }
+}
+
 impl Pods {
-    /// Returns once the pod is gone and the balancer knows. `at` is the present, on the timeline.
-    pub async fn end_oldest(
+    /// Returns once the balancer knows. `at` is the present, on the timeline.
+    pub async fn terminate_oldest(
         &mut self,
         termination: Termination,
         at: Duration,
-    ) -> Result<Replacement> {
-        let Termination {
-            sigterm_after,
-            grace,
-            lag,
-        } = termination;
+    ) -> Result<Terminating> {
         let pod = self.serving.pop_front().context("no pod to replace")?;
         let died = || format!("a pod died before its turn:\n{}", pod.process().log_tail());
         let parked = pod.metrics().await.with_context(died)?.parked();
 
-        let signalled = Instant::now();
         // The kubelet and the endpoint controller act independently, and neither waits for the other.
-        let kubelet =
-            async { anyhow::Ok((end(&pod, sigterm_after, grace).await?, signalled.elapsed())) };
-        let controller = async {
-            sleep(lag).await;
-            self.withdraw(&pod).await
+        let (addr, census, signalled) = (pod.addr(), self.census.clone(), Instant::now());
+        let kubelet = async move {
+            let exit = async { (end(&pod, termination).await, signalled.elapsed()) };
+            let ((ending, exited_after), released_after) =
+                tokio::join!(exit, time_to_release(&pod, signalled));
+            // Before its admin port can become another's.
+            census.remove(&pod);
+            let ending = ending?;
+            // A clean exit can come between two scrapes, and means that nothing was left.
+            let released_after =
+                released_after.or((ending == Ending::Clean).then_some(exited_after));
+            Ok(Replacement {
+                at: at.into(),
+                parked: Some(parked),
+                released_after: released_after.map(Into::into),
+                exited_after: exited_after.into(),
+                ending,
+            })
         };
-        let release = async { Ok(time_to_release(&pod, signalled).await) };
-        let ((ending, exited_after), (), released_after) =
-            tokio::try_join!(kubelet, controller, release)?;
-        self.forget(pod);
-
-        // A clean exit can come between two scrapes, and means that nothing was left.
-        let released_after = released_after.or((ending == Ending::Clean).then_some(exited_after));
-        Ok(Replacement {
-            at: at.into(),
-            parked: Some(parked),
-            released_after: released_after.map(Into::into),
-            exited_after: exited_after.into(),
-            ending,
-        })
+        let terminating = Terminating(JoinSet::from_iter([kubelet]));
+        sleep(termination.lag).await;
+        self.withdraw(addr).await?;
+        Ok(terminating)
     }
 }
 
-async fn end(pod: &Pod, sigterm_after: Option<Duration>, grace: Duration) -> Result<Ending> {
+async fn end(pod: &Pod, termination: Termination) -> Result<Ending> {
     let exit = async {
-        if let Some(pre_stop) = sigterm_after {
+        if let Some(pre_stop) = termination.sigterm_after {
             if !pre_stop.is_zero() {
                 sleep(pre_stop).await;
             }
@@ -72,7 +79,7 @@ async fn end(pod: &Pod, sigterm_after: Option<Duration>, grace: Duration) -> Res
         }
         pod.process().exited().await
     };
-    match timeout(grace, exit).await {
+    match timeout(termination.grace, exit).await {
         Ok(status) => Ok(if status?.success() {
             Ending::Clean
         } else {

@@ -77,7 +77,11 @@ impl<'a> Cluster<'a> {
             lag: settings.lag,
         };
         rig.pods.add(proxy).await?;
-        rig.pods.end_oldest(termination, workload.elapsed()).await
+        let pod = rig
+            .pods
+            .terminate_oldest(termination, workload.elapsed())
+            .await?;
+        pod.ended().await
     }
 
     /// A runner's first poll only fetches a `last_update`; its second parks.
