@@ -12,7 +12,9 @@ impl Token {
     ///
     /// It depends on nothing else, so a fleet and a GitLab on different machines agree on it.
     pub fn numbered(index: usize) -> Self {
-        Self(format!("glrt-simulated{index:029}.01.120000000").into())
+        // GitLab and Paddock name a runner by the first eight characters after the prefix.
+        let short = index % 100_000_000;
+        Self(format!("glrt-{short:08}simulated{index:021}.01.120000000").into())
     }
 
     pub fn as_str(&self) -> &str {

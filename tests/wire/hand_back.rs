@@ -28,7 +28,7 @@ async fn gitlab_is_told_in_the_words_that_make_it_retry() {
     let line = site.wait_for_log("handed a job back").await;
     assert_eq!(
         (&line["job_id"], &line["runner"]),
-        (&42.into(), &"simulate".into())
+        (&42.into(), &"00000001".into())
     );
     assert_eq!(site.metric(HANDED_BACK, &[("result", "ok")]).await, 1);
     assert!(!site.pod.process().log().contains("job-token"));
@@ -111,7 +111,7 @@ async fn a_written_poll_with_no_known_answer_is_counted_and_logged_with_its_runn
     runner.read().await.assert_poll_answer(502);
     assert_eq!(
         site.wait_for_log("no usable answer").await["runner"],
-        "simulate"
+        "00000001"
     );
     assert_eq!(site.metric("paddock_unanswered_polls_total", &[]).await, 1);
 
