@@ -79,19 +79,23 @@ impl Sentinel {
 
 /// Returns once `replica` has caught up.
 async fn replicate(primary: &Redis, replica: &Redis) -> Result<()> {
-    let mut hurry = redis::cmd("CONFIG");
-    hurry.arg(&["SET", "repl-diskless-sync-delay", "0"]);
-    hurry.exec_async(&mut primary.connect().await?).await?;
-
-    let mut replica = replica.connect().await?;
-    let mut follow = redis::cmd("REPLICAOF");
-    follow.arg("127.0.0.1").arg(primary.addr().port());
-    follow.exec_async(&mut replica).await?;
-    wait::until("the replica to catch up", async || {
-        let info = redis::cmd("INFO").query_async::<String>(&mut replica).await;
-        info.is_ok_and(|info| info.contains("master_link_status:up"))
-    })
-    .await
+    let attempt = async || {
+        let mut hurry = redis::cmd("CONFIG");
+        hurry.arg(&["SET", "repl-diskless-sync-delay", "0"]);
+        hurry.exec_async(&mut primary.connect().await?).await?;
+        let mut follow = redis::pipe();
+        follow
+            .cmd("REPLICAOF")
+            .arg("127.0.0.1")
+            .arg(primary.addr().port())
+            .ignore();
+        let mut replica = replica.connect().await?;
+        let (info,): (String,) = follow.cmd("INFO").query_async(&mut replica).await?;
+        anyhow::Ok(info.contains("master_link_status:up"))
+    };
+    // Sentinel kills every client of a server that it reconfigures, so an error is no verdict.
+    let has_caught_up = async || attempt().await.unwrap_or(false);
+    wait::until("the replica to catch up", has_caught_up).await
 }
 
 async fn primary_port_at(sentinel: SocketAddr) -> Option<u16> {
