@@ -141,7 +141,7 @@ impl Stage {
 
         let rate = |index: usize| (after[index] - before[index]) / seconds;
         let mut rows = Vec::new();
-        for (index, site) in self.sites.iter_mut().enumerate() {
+        for (index, site) in self.sites.iter().enumerate() {
             site.check().await?;
             rows.push(Row {
                 design: site.design,

@@ -4,16 +4,19 @@ use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
 use futures_util::future::try_join_all;
-use hyper::StatusCode;
+use hyper::{Response, StatusCode};
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use tokio::time::sleep;
 
 use super::replay::{Replay, Subscription};
+use crate::fleet::{self, Fleet, Poller, Runner};
 use crate::gitlab::Tag;
 use crate::measure::{self, Http2};
 use crate::process::Pod;
@@ -53,15 +56,17 @@ impl fmt::Display for Design {
 
 pub struct Site {
     pub design: Design,
-    runners: JoinSet<Result<()>>,
+    _fleet: Fleet,
     shared: Arc<Shared>,
     pub backend: Backend,
 }
 
 struct Shared {
     watchers: Vec<Watcher>,
-    speed: Speed,
+    /// Each poll goes to the pod after the last one, the worst that round robin can do.
+    moves_on: bool,
     polls: AtomicU64,
+    error: Mutex<Option<anyhow::Error>>,
 }
 
 enum Watcher {
@@ -88,26 +93,34 @@ impl Site {
             (0..pods).map(|_| Watcher::start(design, &backend, tokens.len(), paddock, speed));
         let shared = Arc::new(Shared {
             watchers: try_join_all(watchers).await?,
-            speed,
+            moves_on: design == Design::PaddockRoundRobin,
             polls: AtomicU64::new(0),
+            error: Mutex::default(),
         });
 
         let values = backend.last_updates(tokens).await;
-        let (now, cycle) = (Instant::now(), speed.poll_duration() + speed.seconds(1));
-        let runners =
-            (tokens.iter().zip(values).enumerate()).map(|(index, (token, last_update))| {
-                let runner = Runner {
+        let cycle = speed.poll_duration() + speed.seconds(1);
+        let runner = |(index, (token, last_update)): (usize, (&Token, _))| {
+            let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(token);
+            Runner {
+                poller: Route {
+                    site: shared.clone(),
                     index,
                     token: token.clone(),
-                    last_update,
-                    moves_on: design == Design::PaddockRoundRobin,
-                };
-                let start = now + cycle.mul_f64(index as f64 / tokens.len() as f64);
-                runner.run(shared.clone(), start)
-            });
+                    pod: AtomicUsize::new(hash as usize % pods),
+                },
+                first_poll_after: cycle.mul_f64(index as f64 / tokens.len() as f64),
+                last_update: Some(last_update),
+            }
+        };
+        let runners = tokens.iter().zip(values).enumerate().map(runner);
+        let options = fleet::Options {
+            check_interval: speed.check_interval(),
+            ..Default::default()
+        };
         Ok(Self {
             design,
-            runners: runners.collect(),
+            _fleet: Fleet::of(runners, backend.control(), options),
             shared,
             backend,
         })
@@ -139,9 +152,9 @@ impl Site {
     }
 
     /// Fails if a runner met an error or a pod was ever without Redis, which would look very cheap.
-    pub async fn check(&mut self) -> Result<()> {
-        if let Some(ended) = self.runners.try_join_next() {
-            ended?.with_context(|| format!("a runner failed under {}", self.design))?;
+    pub async fn check(&self) -> Result<()> {
+        if let Some(error) = self.shared.error.lock().take() {
+            return Err(error.context(format!("a runner failed under {}", self.design)));
         }
         for watcher in &self.shared.watchers {
             if let Watcher::Paddock { pod, .. } = watcher {
@@ -210,10 +223,8 @@ impl Watcher {
     }
 
     /// Returns the new value if the poll reached GitLab.
-    async fn poll(&self, runner: &Runner) -> Result<Option<String>> {
-        let Runner {
-            token, last_update, ..
-        } = runner;
+    async fn poll(&self, runner: &Route, last_update: &str) -> Result<Option<String>> {
+        let token = &runner.token;
         match self {
             Self::Replay(replay) => replay.poll(token, last_update).await,
             Self::Paddock { connections, .. } => {
@@ -228,29 +239,26 @@ impl Watcher {
     }
 }
 
-struct Runner {
+/// One runner's way to the pods.
+struct Route {
+    site: Arc<Shared>,
     index: usize,
     token: Token,
-    last_update: String,
-    /// Each poll goes to the pod after the last one, the worst that round robin can do.
-    moves_on: bool,
+    pod: AtomicUsize,
 }
 
-impl Runner {
-    async fn run(mut self, site: Arc<Shared>, start: Instant) -> Result<()> {
-        let mut checks = interval_at(start, site.speed.check_interval());
-        checks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.token);
-        let mut pod = hash as usize % site.watchers.len();
-        loop {
-            // A check that fell while the last poll was open has passed.
-            let ready = Instant::now();
-            while checks.tick().await < ready {}
-            if let Some(value) = site.watchers[pod].poll(&self).await? {
-                self.last_update = value;
-            }
-            site.polls.fetch_add(1, Ordering::Relaxed);
-            pod = (pod + usize::from(self.moves_on)) % site.watchers.len();
-        }
+impl Poller for Route {
+    async fn poll(&self, last_update: Option<String>) -> Option<Response<Bytes>> {
+        let site = &self.site;
+        let pod = self.pod.fetch_add(site.moves_on.into(), Ordering::Relaxed);
+        let (watcher, last_update) = (&site.watchers[pod % site.watchers.len()], last_update?);
+        let value = watcher.poll(self, &last_update).await;
+        let value = value
+            .map_err(|error| *site.error.lock() = Some(error))
+            .ok()?;
+        site.polls.fetch_add(1, Ordering::Relaxed);
+        let answer = Response::builder().status(StatusCode::NO_CONTENT);
+        let answer = answer.header("x-gitlab-last-update", value.unwrap_or(last_update));
+        answer.body(Bytes::new()).ok()
     }
 }

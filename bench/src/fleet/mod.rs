@@ -4,12 +4,15 @@ mod caller;
 mod counts;
 mod job;
 mod options;
+mod poller;
 mod runner;
 mod tally;
 mod wire;
 
 pub use counts::Counts;
 pub use options::{Habits, Options};
+pub use poller::Poller;
+pub use runner::Runner;
 pub use tally::{HangUp, Receipt, Tally};
 pub use wire::poll as poll_request;
 pub use wire::{JOB_ROUTER_POLL_PATH, POLL_PATH, manager_poll_body, poll_body};
@@ -22,7 +25,9 @@ use tokio::task::JoinSet;
 
 use crate::net::Target;
 use crate::{Manager, SystemId, Token};
+use poller::Http1;
 use runner::Shared;
+use tally::Record;
 
 /// Dropping the fleet stops every runner, which hangs up on its open poll.
 pub struct Fleet {
@@ -59,26 +64,57 @@ impl Fleet {
         options: Options,
         habits: Habits,
     ) -> Self {
-        let shared = Arc::new(Shared {
-            target,
-            job_target,
-            options,
-            habits,
-            record: Arc::default(),
-        });
+        let record = Arc::<Record>::default();
         let mut rng = fastrand::Rng::with_seed(habits.seed);
         let manager = |token| Manager {
             token,
             system_id: SystemId::random(&mut rng),
         };
         let managers: Vec<_> = tokens.into_iter().map(manager).collect();
-        let vanished = watch::Sender::new(false);
-        let runner = |manager: &Manager| {
-            let (shared, manager, rng) = (shared.clone(), manager.clone(), rng.fork());
-            let mut vanished = vanished.subscribe();
+        let runner = |manager: &Manager| Runner {
+            poller: Http1 {
+                target: target.clone(),
+                manager: manager.clone(),
+                habits,
+                record: record.clone(),
+                rng: rng.fork().into(),
+                idle: Default::default(),
+            },
+            first_poll_after: options.check_interval.mul_f64(rng.f64()),
+            last_update: None,
+        };
+        let shared = Shared {
+            job_target,
+            options: options.clone(),
+            habits,
+            record: record.clone(),
+        };
+        let fleet = Self::spawn(shared, managers.iter().map(runner));
+        Self { managers, ..fleet }
+    }
+
+    /// Runners whose polls travel in some other way, and are counted by that.
+    pub fn of<P: Poller>(
+        runners: impl Iterator<Item = Runner<P>>,
+        job_target: Target,
+        options: Options,
+    ) -> Self {
+        let shared = Shared {
+            job_target,
+            options,
+            habits: Habits::default(),
+            record: Arc::default(),
+        };
+        Self::spawn(shared, runners)
+    }
+
+    fn spawn<P: Poller>(shared: Shared, runners: impl Iterator<Item = Runner<P>>) -> Self {
+        let (shared, vanished) = (Arc::new(shared), watch::Sender::new(false));
+        let run = |runner| {
+            let (shared, mut vanished) = (shared.clone(), vanished.subscribe());
             async move {
                 // Kept but no longer polled once it has vanished, so that its sockets stay open.
-                let mut runner = pin!(runner::run(&shared, &manager, rng));
+                let mut runner = pin!(runner::run(&shared, runner));
                 tokio::select! {
                     biased;
                     _ = vanished.changed() => {}
@@ -88,9 +124,9 @@ impl Fleet {
             }
         };
         Self {
-            _runners: managers.iter().map(runner).collect(),
+            _runners: runners.map(run).collect(),
             shared,
-            managers,
+            managers: Vec::new(),
             vanished,
         }
     }

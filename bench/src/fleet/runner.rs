@@ -6,19 +6,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hyper::{Response, StatusCode};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::caller::{Caller, text_header};
 use super::job::Assignment;
 use super::options::{Habits, Options};
-use super::tally::{HangUp, Receipt, Record};
-use super::wire;
-use crate::Manager;
+use super::poller::Poller;
+use super::tally::{Receipt, Record};
 use crate::net::Target;
 
 // gitlab-runner's own limits.
@@ -27,7 +25,6 @@ const DISABLED_FOR: Duration = Duration::from_secs(3600);
 
 /// What the runners of one fleet have in common.
 pub(super) struct Shared {
-    pub target: Target,
     /// For updates and traces.
     pub job_target: Target,
     pub options: Options,
@@ -35,19 +32,29 @@ pub(super) struct Shared {
     pub record: Arc<Record>,
 }
 
-pub(super) async fn run(fleet: &Shared, manager: &Manager, mut rng: fastrand::Rng) {
+/// A runner at the moment when it starts.
+pub struct Runner<P> {
+    pub poller: P,
+    pub first_poll_after: Duration,
+    /// A real one starts with none.
+    pub last_update: Option<String>,
+}
+
+pub(super) async fn run(fleet: &Shared, runner: Runner<impl Poller>) {
     let Shared {
-        target,
         job_target,
         options,
         habits,
         record,
     } = fleet;
+    let Runner {
+        poller,
+        first_poll_after,
+        mut last_update,
+    } = runner;
     let interval = options.check_interval;
-    let mut next_check = Instant::now() + interval.mul_f64(rng.f64());
+    let mut next_check = Instant::now() + first_poll_after;
     let (mut polls, mut jobs) = (FuturesUnordered::new(), JoinSet::new());
-    let mut idle_callers = Vec::new();
-    let mut last_update = None;
     let mut forbidden = 0;
     let mut just_got_a_job = false;
 
@@ -59,24 +66,16 @@ pub(super) async fn run(fleet: &Shared, manager: &Manager, mut rng: fastrand::Rn
             if is_due {
                 next_check = Instant::now() + interval;
             }
-            let caller = idle_callers.pop();
-            let caller =
-                caller.unwrap_or_else(|| Caller::new(target, record, |tally| &mut tally.polls));
-            let patience = habits
-                .hang_up_within
-                .filter(|_| rng.f64() < habits.hang_up_share);
-            let patience = patience.map(|most| most.mul_f64(rng.f64()));
-            polls.push(poll(record, manager, caller, last_update.clone(), patience));
+            polls.push(poller.poll(last_update.clone()));
             continue;
         }
 
-        let (caller, response) = tokio::select! {
+        let response = tokio::select! {
             Some(ended) = polls.next() => ended,
             Some(_) = jobs.join_next() => continue,
             () = sleep_until(next_check), if may_poll => continue,
             else => return,
         };
-        idle_callers.push(caller);
         let now = Instant::now();
         if has_spare_worker && let Some(overdue) = now.checked_duration_since(next_check) {
             // The feeder went on meanwhile, and its offers came to nothing.
@@ -109,32 +108,6 @@ pub(super) async fn run(fleet: &Shared, manager: &Manager, mut rng: fastrand::Rn
             just_got_a_job = true;
         }
     }
-}
-
-/// Polls, and hangs up if there is no answer within `patience`.
-async fn poll(
-    record: &Record,
-    manager: &Manager,
-    mut caller: Caller,
-    last_update: Option<String>,
-    patience: Option<Duration>,
-) -> (Caller, Option<Response<Bytes>>) {
-    let Ok(request) = wire::poll(&caller.client, manager, last_update.as_deref()) else {
-        return (caller, None);
-    };
-    let sent_at = std::time::Instant::now();
-    record.tally.lock().open_polls += 1;
-    let outcome = timeout(patience.unwrap_or(Duration::MAX), caller.send(request)).await;
-    if outcome.is_err() {
-        caller.client.hang_up().await;
-        record.hang_ups.lock().push(HangUp {
-            manager: manager.clone(),
-            sent_at,
-            at: std::time::Instant::now(),
-        });
-    }
-    record.tally.lock().open_polls -= 1;
-    (caller, outcome.ok().flatten())
 }
 
 /// Checks are evenly spaced, so a runner that is woken waits half an interval on average.
