@@ -47,7 +47,7 @@ async fn a_proxy_that_does_not_drain_fails_the_run() -> Result<()> {
     chaos.arg(wrapper).env("REAL", paddock_binary()?);
     let chaos = start(chaos)?;
     expect_exit(&chaos, 1).await?;
-    text_after(&chaos, "FAILED: requests failed with no such cause").await?;
+    text_after(&chaos, "FAILED: failed requests that no fault explains").await?;
     text_after(&chaos, "FAILED: drains that did not end cleanly")
         .await
         .map(drop)

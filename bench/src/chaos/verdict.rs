@@ -60,8 +60,11 @@ impl Verdict<'_> {
             .iter()
             .filter(|pod| pod.ending != Ending::Clean);
         [
-            ("Requests failed with no such cause", failed),
-            ("Jobs lost with no such cause", self.stranded().len() as u64),
+            ("Failed requests that no fault explains", failed),
+            (
+                "Lost jobs that no fault explains",
+                self.stranded().len() as u64,
+            ),
             ("Jobs run twice", jobs.duplicated),
             ("Jobs left waiting", jobs.queued - jobs.assigned),
             ("Drains that did not end cleanly", unclean.count() as u64),
