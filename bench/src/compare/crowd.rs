@@ -174,7 +174,7 @@ pub fn encode(request: &Request<Bytes>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     write!(bytes, "{} {} HTTP/1.1\r\n", request.method(), request.uri())?;
     for (name, value) in request.headers() {
-        write!(bytes, "{name}: {}\r\n", value.to_str()?)?;
+        bytes.extend([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"].concat());
     }
     write!(bytes, "content-length: {}\r\n\r\n", request.body().len())?;
     bytes.extend_from_slice(request.body());
@@ -187,7 +187,7 @@ async fn write(stream: &mut Stream, request: &[u8]) -> Result<()> {
 }
 
 /// Reads one whole response, which must have a length or no body.
-async fn read_response(stream: &mut Stream) -> Result<StatusCode> {
+pub async fn read_response(stream: &mut impl Io) -> Result<StatusCode> {
     let mut bytes = Vec::with_capacity(512);
     loop {
         let read = stream.read_buf(&mut bytes).await;

@@ -2,6 +2,7 @@
 
 mod abuse;
 mod bare;
+mod budget;
 mod certificate;
 mod cpus;
 mod crowd;
@@ -89,6 +90,8 @@ enum Measure {
     Transfer,
     /// Memory under 1,000 slow downloads or uploads, and afterwards
     SlowTransfers,
+    /// Loads that do not fit in a cgroup of 512 MiB, which it must be allowed to make
+    Budget,
 }
 
 impl Measure {
@@ -112,6 +115,7 @@ impl Measure {
             Self::Unwatched => abuse::unwatched(bench).await,
             Self::Transfer => throughput::transfer(bench).await,
             Self::SlowTransfers => slow_transfers::memory(bench).await,
+            Self::Budget => budget::memory(bench).await,
         }
     }
 }

@@ -32,7 +32,7 @@ const ENDLESS: &str = "Content-Length: 1000000000000\r\n\r\n";
 static ZEROS: [u8; 1 << 16] = [0; 1 << 16];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+pub enum Kind {
     Download,
     Http2Download,
     Upload,
@@ -49,7 +49,7 @@ impl fmt::Display for Kind {
 }
 
 /// Counts the transfers whose first bytes have arrived.
-type Begun = Arc<AtomicUsize>;
+pub type Begun = Arc<AtomicUsize>;
 
 pub async fn memory(bench: &Bench) -> Result<Readings> {
     let count = bench.scaled(TRANSFERS);
@@ -93,7 +93,7 @@ pub async fn memory(bench: &Bench) -> Result<Readings> {
     Ok(readings)
 }
 
-async fn client(kind: Kind, proxy: SocketAddr, begun: Begun) -> Result<()> {
+pub async fn client(kind: Kind, proxy: SocketAddr, begun: Begun) -> Result<()> {
     let mut stream = TcpStream::connect(proxy).await?;
     match kind {
         Kind::Download => {
@@ -107,7 +107,7 @@ async fn client(kind: Kind, proxy: SocketAddr, begun: Begun) -> Result<()> {
     }
 }
 
-async fn upstream(kind: Kind, mut stream: TcpStream, begun: Begun) -> Result<()> {
+pub async fn upstream(kind: Kind, mut stream: TcpStream, begun: Begun) -> Result<()> {
     if kind == Kind::Upload {
         return take_slowly(stream, &begun).await;
     }

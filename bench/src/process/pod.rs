@@ -30,6 +30,7 @@ impl Pod {
             args: Vec::new(),
             env: Vec::new(),
             config: None,
+            cgroup: None,
         }
     }
 
@@ -136,6 +137,7 @@ pub struct Launch {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     config: Option<String>,
+    cgroup: Option<PathBuf>,
 }
 
 impl Launch {
@@ -172,10 +174,21 @@ impl Launch {
         self
     }
 
+    /// Has the pod join the cgroup with this `cgroup.procs` file before Paddock begins.
+    pub fn in_cgroup(mut self, members: PathBuf) -> Self {
+        self.cgroup = Some(members);
+        self
+    }
+
     /// Returns once `/readyz` answers 200.
     pub async fn start(self) -> Result<Pod> {
         let dir = Process::scratch_dir()?;
-        let mut command = Command::new(self.binary);
+        let mut command = Command::new(&self.binary);
+        if let Some(members) = self.cgroup {
+            command = Command::new("/bin/sh");
+            command.args(["-c", r#"echo $$ >"$0" && exec "$@""#]);
+            command.args([members, self.binary]);
+        }
         // An inherited PADDOCK_REDIS or PADDOCK_UPSTREAM could send the load to a real server.
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"PADDOCK_") {
