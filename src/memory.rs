@@ -3,9 +3,12 @@
 //! Charges are estimates, and include the kernel's share of each socket. They may fill only a
 //! part of the limit: the rest is for the program, the log's buffer and the allocator's slack.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+use std::{
+    cmp::Ordering,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
@@ -101,6 +104,24 @@ impl Charge {
         let fits = self.budget.used.try_update(Relaxed, Relaxed, grow).is_ok();
         self.bytes += if fits { bytes } else { 0 };
         fits
+    }
+
+    /// Charges `bytes` in all. False, with nothing changed, if that is more and does not fit.
+    pub fn try_resize(&mut self, purpose: Purpose, bytes: usize) -> bool {
+        if bytes > self.bytes {
+            return self.try_add(purpose, bytes - self.bytes);
+        }
+        self.resize(bytes);
+        true
+    }
+
+    /// Charges `bytes` in all, whether they fit or not.
+    pub fn resize(&mut self, bytes: usize) {
+        match bytes.cmp(&self.bytes) {
+            Ordering::Greater => self.add(bytes - self.bytes),
+            Ordering::Less => self.shrink_to(bytes),
+            Ordering::Equal => {}
+        }
     }
 
     /// For memory that is in use already, or that cannot be refused.

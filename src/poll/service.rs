@@ -37,8 +37,8 @@ use crate::{
 
 /// When Redis is given up, the parked polls are released over this long, not all at once.
 const OUTAGE_SPREAD: Duration = Duration::from_secs(3);
-/// A parked poll's records in its room and in the registry, and its task if it is a stream.
-const PARKED_BYTES: usize = 1536;
+/// A parked poll's records in its room and in the registry.
+const PARKED_BYTES: usize = 1280;
 /// The state of a poll whose answer is held, and that answer's head.
 const PACED_BYTES: usize = 4096;
 

@@ -35,6 +35,7 @@ const CATCH_UP: Duration = Duration::from_millis(100);
 pub struct Traffic {
     is_unflushed: AtomicBool,
     has_moved: AtomicBool,
+    read: AtomicUsize,
     /// Jobs that hyper has taken whole, and that the next flush delivers.
     taken: Mutex<Vec<Job>>,
     /// Jobs that it has yet to take whole.
@@ -53,6 +54,15 @@ impl Traffic {
     /// Whether anything was written since the last call.
     pub fn has_moved(&self) -> bool {
         self.has_moved.swap(false, Relaxed)
+    }
+
+    /// How many bytes hyper has read since the last call.
+    pub fn take_read(&self) -> usize {
+        self.read.swap(0, Relaxed)
+    }
+
+    pub fn on_read(&self, bytes: usize) {
+        self.read.fetch_add(bytes, Relaxed);
     }
 
     pub fn on_write_attempt(&self) {

@@ -72,7 +72,7 @@ impl Wire {
         let _ = timeout(limit, async {
             let mut is_open = matches!(timeout(quiet, self.stream.shutdown()).await, Ok(Ok(())));
             while is_open {
-                self.unread.clear();
+                self.unread = Vec::new();
                 is_open = timeout(quiet, self.fill()).await == Ok(true);
             }
         })
@@ -158,7 +158,9 @@ impl AsyncRead for Lent<'_> {
         } = &mut *self;
         let Wire { stream, unread } = &mut **wire;
         if unread.is_empty() {
+            let room = buffer.remaining();
             let read = reads.poll_read(stream, cx, buffer);
+            traffic.on_read(room - buffer.remaining());
             if read.is_pending() {
                 traffic.on_read_pending(cx.waker(), || !stream.is_readable());
             }
@@ -166,6 +168,7 @@ impl AsyncRead for Lent<'_> {
         }
         let rest = unread.split_off(unread.len().min(buffer.remaining()));
         buffer.put_slice(unread);
+        traffic.on_read(unread.len());
         *unread = rest;
         Poll::Ready(Ok(()))
     }

@@ -6,8 +6,13 @@ use paddock_bench::{
     fleet::{POLL_PATH, poll_body},
     runner_tokens, wait,
 };
+use tokio::io::AsyncWriteExt;
 
-use crate::support::{Site, get, poll_request, post};
+use crate::support::{
+    Site,
+    frames::{self, Frame},
+    get, poll_request, post,
+};
 
 const LIMIT: u64 = 64 << 20;
 const USED: &str = "paddock_memory_used_bytes";
@@ -114,6 +119,65 @@ async fn headers_that_never_end_get_503() {
         clients.push(site.send(&endless).await);
     }
     wait_until_full(&site).await;
+}
+
+#[tokio::test]
+async fn a_head_counts_while_hyper_holds_it() {
+    const HEAD: usize = 60_000;
+    let site = site("timeouts.header = '1h'").await;
+    let endless = format!("GET / HTTP/1.1\r\nX-Padding: {}", "x".repeat(HEAD));
+    let mut client = site.send(endless).await;
+    // Each byte puts it back in hyper's hands for a moment.
+    let is_counted = async || {
+        client.send("x").await;
+        site.metric(USED, &[]).await > 2 * HEAD as u64 + 16 * 1024
+    };
+    wait::until("hyper's buffer to be counted", is_counted)
+        .await
+        .unwrap();
+}
+
+#[tokio::test]
+async fn http2_heads_that_never_end_are_refused_but_not_beside_a_parked_poll() {
+    const CONTINUATION: u8 = 9;
+    // The literal field `x`, with 15,360 bytes.
+    let field = [b"\0\x01x\x7f\x81\x77".as_slice(), &[b'a'; 15_360]].concat();
+    let kinds = [frames::HEADERS, CONTINUATION, CONTINUATION, CONTINUATION];
+    let endless = kinds.map(|kind| frames::frame(kind, 0, 3, &field)).concat();
+
+    let (site, token) = (site("").await, Token::from("parked"));
+    let mut balancer = site.send(frames::settings(&[])).await;
+    let poll = frames::poll(1, &poll_body(&token, Some("current")));
+    site.park_with(&mut balancer, &token, poll).await;
+    let mut clients = Vec::new();
+    for _ in 0..400 {
+        let client = clients.push_mut(site.send(frames::settings(&[])).await);
+        let _may_be_closed = client.io().write_all(&endless).await;
+    }
+    wait_until_full(&site).await;
+
+    let before = site.metric(USED, &[]).await;
+    balancer.send(&endless).await;
+    let is_counted = async || site.metric(USED, &[]).await != before;
+    wait::until("the head to be read", is_counted)
+        .await
+        .unwrap();
+    site.tick(&token).await;
+    while Frame::read(&mut balancer).await.kind != frames::HEADERS {}
+}
+
+#[tokio::test]
+async fn a_poll_parked_over_http2_counts_with_its_stream() {
+    // Their bodies fit in the window with which a connection begins.
+    const POLLS: u64 = 40;
+    let (site, token) = (site("").await, Token::from("parked"));
+    let mut balancer = site.send(frames::settings(&[])).await;
+    let body = poll_body(&token, Some("current"));
+    for index in 0..POLLS as u32 {
+        let poll = frames::poll(2 * index + 1, &body);
+        site.park_with(&mut balancer, &token, poll).await;
+    }
+    assert!(site.metric(USED, &[]).await > POLLS * 5 * 1024);
 }
 
 #[tokio::test]

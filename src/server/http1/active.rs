@@ -90,7 +90,7 @@ async fn drive(client: &mut Client, slots: &Slots) -> Release {
         context,
         ..
     } = client;
-    let (peer, context, traffic) = (&*peer, &**context, &Arc::<Traffic>::default());
+    let (peer, context, traffic) = (&*peer, &*context, &Arc::<Traffic>::default());
     let service = service_fn(|request: Request<Incoming>| async move {
         slots.has_served.store(true, Relaxed);
         let is_chunked = request.headers().contains_key(TRANSFER_ENCODING);
@@ -119,7 +119,10 @@ async fn drive(client: &mut Client, slots: &Slots) -> Release {
     });
 
     let mut hyper = write::builder()
-        .timer(WhenFlushed(traffic.clone()))
+        .timer(WhenFlushed {
+            traffic: traffic.clone(),
+            context: context.clone(),
+        })
         .header_read_timeout(WARM)
         .max_header_size(context.header_bytes as usize)
         .serve_connection(context.lend(wire, traffic), service);

@@ -1,8 +1,20 @@
 //! An HTTP/2 connection. Its polls wait in their streams.
 
+mod memory;
 mod stall;
 
-use std::{convert::Infallible, error::Error, pin::pin, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    error::Error,
+    future::poll_fn,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::Poll,
+    time::Duration,
+};
 
 use futures_util::FutureExt;
 use hyper::{Request, Response, body::Incoming, server::conn::http2::Builder, service::service_fn};
@@ -14,7 +26,10 @@ use tokio::{
 };
 use tracing::warn;
 
-use self::stall::{Sending, Watchdog};
+use self::{
+    memory::{Buffers, STREAM_BYTES},
+    stall::{Sending, Watchdog},
+};
 use super::{
     client::{Client, Context},
     router::{Peer, ResponseBody, Routed, STREAM_WINDOW},
@@ -41,6 +56,8 @@ struct Streams {
     /// Each open stream holds a receiver.
     open: watch::Sender<()>,
     started: Notify,
+    /// A head has ended since hyper was last polled.
+    has_new_stream: AtomicBool,
     /// HTTP/2's counterpart of answering with `Connection: close`.
     retire: Notify,
 }
@@ -67,12 +84,16 @@ async fn drive(client: &mut Client) -> Closing {
         context,
         ..
     } = client;
+    let Some(mut buffers) = Buffers::admit(context) else {
+        return Closing::Dropped;
+    };
     let streams = Arc::new(Streams {
         context: context.clone(),
         peer: *peer,
         traffic: Arc::default(),
         open: watch::Sender::new(()),
         started: Notify::new(),
+        has_new_stream: AtomicBool::default(),
         retire: Notify::new(),
     });
     let mut hyper = pin!(
@@ -91,8 +112,28 @@ async fn drive(client: &mut Client) -> Closing {
     );
     let end = |result| streams.ending(result);
 
+    let serving = poll_fn(|cx| {
+        if let Poll::Ready(result) = hyper.as_mut().poll(cx) {
+            return Poll::Ready(Some(result));
+        }
+        let has_new_stream = streams.has_new_stream.swap(false, Relaxed);
+        buffers.count(streams.traffic.take_read(), has_new_stream);
+        let is_in_use = !streams.open.is_closed() || streams.traffic.is_unflushed();
+        match buffers.may_stay(is_in_use) {
+            true => Poll::Pending,
+            false => Poll::Ready(None),
+        }
+    });
     let is_evicted = select! {
-        result = &mut hyper => return end(result),
+        result = serving => return match result {
+            Some(result) => end(result),
+            // Closed without a reset, since the end of its last response may be in the kernel.
+            None => {
+                hyper.as_mut().graceful_shutdown();
+                let _goaway = hyper.now_or_never();
+                Closing::Finished
+            }
+        },
         is_evicted = streams.idle_too_long() => is_evicted,
         () = streams.retire.notified() => false,
         () = context.process.lifecycle.reached(Phase::Closing) => false,
@@ -117,9 +158,13 @@ impl Streams {
     ) -> impl Future<Output = Result<Response<Sending>, Infallible>> {
         let open = self.open.subscribe();
         self.started.notify_waiters();
+        self.has_new_stream.store(true, Relaxed);
+        let mut memory = self.context.process.budget.nothing();
+        memory.add(STREAM_BYTES);
         // Boxed, so that the stream of a parked poll does not keep the room that these took.
         let request = Box::new(request);
         async move {
+            let _memory = memory;
             let router = &self.context.router;
             let arrival = match Box::pin(router.route(*{ request }, &self.peer)).await {
                 Routed::Response(response) | Routed::Upgrade(response, _) => {

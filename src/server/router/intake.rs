@@ -28,7 +28,7 @@ use crate::{
     upstream::headers,
 };
 
-/// hyper's buffers, while it waits for the body.
+/// hyper's buffers for HTTP/1, while it waits for the body.
 const READING_BYTES: usize = 24 * 1024;
 /// A poll's own state while it waits at the gate.
 const FORWARDING_BYTES: usize = 4 * 1024;
@@ -122,8 +122,12 @@ impl Intake {
             ..=ORDINARY_BYTES => Purpose::Brief,
             _ => Purpose::Lasting,
         };
+        let state = match envelope.is_stream {
+            true => FORWARDING_BYTES,
+            false => READING_BYTES,
+        };
         // hyper keeps the bytes that it parsed, beside the poll's own copy.
-        budget.charge(purpose, 2 * size + READING_BYTES)
+        budget.charge(purpose, 2 * size + state)
     }
 }
 
