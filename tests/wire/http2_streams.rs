@@ -150,3 +150,17 @@ async fn a_connection_with_a_job_still_to_send_is_not_idle() {
     take(&mut client, LARGE - WINDOW).await;
     assert_eq!(site.metric(UNDELIVERED, &[]).await, 0);
 }
+
+#[tokio::test]
+async fn the_connections_window_has_room_for_every_stream_to_stall() {
+    let site = Site::start().await;
+    let mut client = site.send(settings(&[])).await;
+    let update = loop {
+        match Frame::read(&mut client).await {
+            frame if frame.kind == WINDOW_UPDATE => break frame.payload,
+            _ => {}
+        }
+    };
+    let window = u32::from_be_bytes(update.try_into().unwrap()) as usize + WINDOW;
+    assert!(window >= 2048 * 512 * 1024, "{window}");
+}

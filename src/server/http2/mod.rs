@@ -42,8 +42,9 @@ const MOST_STREAMS: u32 = 2048;
 /// A balancer has many of the first after a pause, and collects the second from all its clients.
 const MOST_UNSEEN_RESETS: usize = 2 * MOST_STREAMS as usize;
 const MOST_MALFORMED: usize = 16_384;
-/// Several streams' worth, so that one stalled upload does not block the polls beside it.
-const CONNECTION_WINDOW: u32 = 8 * STREAM_WINDOW;
+/// Enough for every stream, so that stalled uploads never block the polls beside them. The memory
+/// budget counts each upload's own window.
+const CONNECTION_WINDOW: u32 = MOST_STREAMS * STREAM_WINDOW;
 /// After the last response was handed to hyper, how long a peer may pause before it is dropped.
 const QUIET: Duration = Duration::from_secs(5);
 const QUIET_STEP: Duration = Duration::from_millis(250);
