@@ -18,6 +18,9 @@ use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 pub enum Purpose {
     /// Parked polls, transfers and outsized polls: what can pile up and stay.
     Lasting,
+    /// A large head on an idle HTTP/2 connection, which cannot be refused without closing that.
+    /// With this margin, its request can be refused alone.
+    Head,
     /// Small proxied requests, such as the updates of running jobs.
     Call,
     /// Connections and ordinary polls, so that a full pod still passes jobs on.
@@ -73,6 +76,7 @@ impl Budget {
     fn ceiling(&self, purpose: Purpose) -> usize {
         let percent = match purpose {
             Purpose::Lasting => 65,
+            Purpose::Head => 67,
             Purpose::Call => 69,
             Purpose::Brief => 72,
             Purpose::Job => 80,

@@ -84,9 +84,8 @@ async fn outsized_polls_at_the_gate_get_204_and_an_ordinary_one_still_gets_its_j
         .unwrap();
 }
 
-#[tokio::test]
-async fn transfers_get_503_and_leave_room_for_polls_and_job_updates() {
-    let site = site("").await;
+/// The pod stays full until the result is dropped.
+async fn fill_with_downloads(site: &Site) -> impl Sized {
     let mut downloads = Vec::new();
     loop {
         let mut client = site.send(get("/archive", &[])).await;
@@ -99,7 +98,44 @@ async fn transfers_get_503_and_leave_room_for_polls_and_job_updates() {
             status => break assert_eq!(status, 503),
         }
     }
-    wait_until_full(&site).await;
+    wait_until_full(site).await;
+    downloads
+}
+
+/// 60 KiB of a request's head, in frames of which none ends it.
+fn unfinished_http2_head(stream: u32) -> Vec<u8> {
+    // The literal field `x`, with 15,360 bytes.
+    let field = [b"\0\x01x\x7f\x81\x77".as_slice(), &[b'a'; 15_360]].concat();
+    let more = frames::frame(frames::CONTINUATION, 0, stream, &field);
+    let start = frames::frame(frames::HEADERS, 0x01, stream, frames::GET_FIELDS);
+    [start, more.repeat(4)].concat()
+}
+
+#[tokio::test]
+async fn a_full_pod_refuses_a_large_http2_request_and_keeps_its_connection() {
+    let site = site("").await;
+    let _downloads = fill_with_downloads(&site).await;
+    let before = site.metric(USED, &[]).await;
+    let mut balancers = Vec::new();
+    for _ in 0..4 {
+        let opening = [frames::settings(&[]), unfinished_http2_head(1)];
+        balancers.push(site.send(opening.concat()).await);
+    }
+    let are_counted = async || site.metric(USED, &[]).await > before + 4 * 140 * 1024;
+    wait::until("the heads to be counted", are_counted)
+        .await
+        .unwrap();
+    for mut balancer in balancers {
+        let end = frames::frame(frames::CONTINUATION, 0x04, 1, &[]);
+        balancer.send(end).await;
+        while Frame::read(&mut balancer).await.kind != frames::HEADERS {}
+    }
+}
+
+#[tokio::test]
+async fn transfers_get_503_and_leave_room_for_polls_and_job_updates() {
+    let site = site("").await;
+    let _downloads = fill_with_downloads(&site).await;
     let upload = post("/artifacts", &[], &"x".repeat(20_000));
     assert_eq!(site.send(upload).await.read().await.status(), 503);
 
@@ -139,12 +175,7 @@ async fn a_head_counts_while_hyper_holds_it() {
 
 #[tokio::test]
 async fn http2_heads_that_never_end_are_refused_but_not_beside_a_parked_poll() {
-    const CONTINUATION: u8 = 9;
-    // The literal field `x`, with 15,360 bytes.
-    let field = [b"\0\x01x\x7f\x81\x77".as_slice(), &[b'a'; 15_360]].concat();
-    let kinds = [frames::HEADERS, CONTINUATION, CONTINUATION, CONTINUATION];
-    let endless = kinds.map(|kind| frames::frame(kind, 0, 3, &field)).concat();
-
+    let endless = unfinished_http2_head(3);
     let (site, token) = (site("").await, Token::from("parked"));
     let mut balancer = site.send(frames::settings(&[])).await;
     let poll = frames::poll(1, &poll_body(&token, Some("current")));

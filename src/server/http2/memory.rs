@@ -52,7 +52,7 @@ impl<'a> Buffers<'a> {
         let bytes = 2 * self.head_bytes.saturating_sub(ORDINARY_HEAD);
         if is_in_use {
             self.head.resize(bytes);
-        } else if !self.head.try_resize(Purpose::Lasting, bytes) {
+        } else if !self.head.try_resize(Purpose::Head, bytes) {
             self.context.process.metrics.server.refuse(Refusal::Memory);
             return false;
         }

@@ -10,6 +10,7 @@ pub const RST_STREAM: u8 = 3;
 pub const PING: u8 = 6;
 pub const GOAWAY: u8 = 7;
 pub const WINDOW_UPDATE: u8 = 8;
+pub const CONTINUATION: u8 = 9;
 
 pub struct Frame {
     pub kind: u8,
@@ -41,8 +42,10 @@ pub fn settings(payload: &[u8]) -> Vec<u8> {
 }
 
 /// GET, http and / from HPACK's static table, then the authority "a".
+pub const GET_FIELDS: &[u8] = &[0x82, 0x86, 0x84, 0x01, 1, b'a'];
+
 pub fn get(stream: u32) -> Vec<u8> {
-    frame(HEADERS, 0x05, stream, &[0x82, 0x86, 0x84, 0x01, 1, b'a'])
+    frame(HEADERS, 0x05, stream, GET_FIELDS)
 }
 
 /// POST and http from the static table, then the authority, the path and the content type.
