@@ -102,33 +102,35 @@ async fn fill_with_downloads(site: &Site) -> impl Sized {
     downloads
 }
 
-/// 60 KiB of a request's head, in frames of which none ends it.
+/// 60 KiB of a poll's head, in frames of which none ends it.
 fn unfinished_http2_head(stream: u32) -> Vec<u8> {
     // The literal field `x`, with 15,360 bytes.
     let field = [b"\0\x01x\x7f\x81\x77".as_slice(), &[b'a'; 15_360]].concat();
     let more = frames::frame(frames::CONTINUATION, 0, stream, &field);
-    let start = frames::frame(frames::HEADERS, 0x01, stream, frames::GET_FIELDS);
+    let start = frames::frame(frames::HEADERS, 0x01, stream, &frames::poll_fields());
     [start, more.repeat(4)].concat()
 }
 
 #[tokio::test]
-async fn a_full_pod_refuses_a_large_http2_request_and_keeps_its_connection() {
+async fn a_full_pod_keeps_the_http2_connection_that_brings_a_large_head() {
     let site = site("").await;
-    let _downloads = fill_with_downloads(&site).await;
-    let before = site.metric(USED, &[]).await;
     let mut balancers = Vec::new();
-    for _ in 0..4 {
-        let opening = [frames::settings(&[]), unfinished_http2_head(1)];
-        balancers.push(site.send(opening.concat()).await);
+    for _ in 0..5 {
+        Frame::read(balancers.push_mut(site.send(frames::settings(&[])).await)).await;
     }
-    let are_counted = async || site.metric(USED, &[]).await > before + 4 * 140 * 1024;
-    wait::until("the heads to be counted", are_counted)
+    let _downloads = fill_with_downloads(&site).await;
+    for balancer in &mut balancers {
+        balancer.send(unfinished_http2_head(1)).await;
+    }
+    let is_past_parking = async || site.metric(USED, &[]).await > LIMIT * 65 / 100;
+    wait::until("the heads to be counted", is_past_parking)
         .await
         .unwrap();
     for mut balancer in balancers {
         let end = frames::frame(frames::CONTINUATION, 0x04, 1, &[]);
-        balancer.send(end).await;
-        while Frame::read(&mut balancer).await.kind != frames::HEADERS {}
+        let ping = frames::frame(frames::PING, 0, 0, &[0; 8]);
+        balancer.send([end, ping].concat()).await;
+        while Frame::read(&mut balancer).await.kind != frames::PING {}
     }
 }
 
@@ -183,6 +185,9 @@ async fn http2_heads_that_never_end_are_refused_but_not_beside_a_parked_poll() {
     let mut clients = Vec::new();
     for _ in 0..400 {
         let client = clients.push_mut(site.send(frames::settings(&[])).await);
+        Frame::read(client).await;
+    }
+    for client in &mut clients {
         let _may_be_closed = client.io().write_all(&endless).await;
     }
     wait_until_full(&site).await;

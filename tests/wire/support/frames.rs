@@ -42,24 +42,25 @@ pub fn settings(payload: &[u8]) -> Vec<u8> {
 }
 
 /// GET, http and / from HPACK's static table, then the authority "a".
-pub const GET_FIELDS: &[u8] = &[0x82, 0x86, 0x84, 0x01, 1, b'a'];
-
 pub fn get(stream: u32) -> Vec<u8> {
-    frame(HEADERS, 0x05, stream, GET_FIELDS)
+    frame(HEADERS, 0x05, stream, &[0x82, 0x86, 0x84, 0x01, 1, b'a'])
 }
 
 /// POST and http from the static table, then the authority, the path and the content type.
-pub fn poll(stream: u32, body: &str) -> Vec<u8> {
+pub fn poll_fields() -> Vec<u8> {
     let text = |value: &str| [&[value.len() as u8], value.as_bytes()].concat();
     let (path, json) = (text(POLL_PATH), text("application/json"));
-    let fields = [
+    [
         &[0x83, 0x86, 0x01, 1, b'a', 0x04][..],
         &path,
         &[0x0f, 0x10],
         &json,
     ]
-    .concat();
-    let head = frame(HEADERS, 0x04, stream, &fields);
+    .concat()
+}
+
+pub fn poll(stream: u32, body: &str) -> Vec<u8> {
+    let head = frame(HEADERS, 0x04, stream, &poll_fields());
     [head, frame(DATA, 0x01, stream, body.as_bytes())].concat()
 }
 
