@@ -77,7 +77,7 @@ mod tests {
             size_of::<Record>(),
         ];
         assert!(
-            sizes[0] <= 256 && sizes[1] <= 160 && sizes[2] <= 224,
+            sizes[0] <= 256 && sizes[1] <= 160 && sizes[2] <= 160,
             "{sizes:?}"
         );
     }

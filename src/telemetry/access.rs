@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tracing::{Level, debug, enabled, info};
 
 use super::{
-    label::Label,
+    label::{Label, labels},
     log::ACCESS,
     mask::mask,
     metrics::{Metrics, RouteLabels},
@@ -28,10 +28,10 @@ const LONGEST_FIELD: usize = 2048;
 pub struct Record {
     metrics: Arc<Metrics>,
     route: &'static RouteLabels,
-    method: &'static str,
+    method: MethodLabel,
     started: Instant,
     status: u16,
-    first_byte: Option<Duration>,
+    first_byte_seconds: Option<f32>,
     fields: Option<RequestFields>,
     pub read_bytes: u64,
     pub written_bytes: u64,
@@ -53,12 +53,11 @@ enum PollState {
 
 /// Copies of what the log shows. A header value itself would pin hyper's whole read buffer.
 pub struct RequestFields {
-    method: Method,
     version: Version,
     client: Option<IpAddr>,
     port: u16,
-    /// The request id, the host, the target, the referrer and the user agent.
-    texts: Texts<5>,
+    /// The request id, the method, the host, the target, the referrer and the user agent.
+    texts: Texts<6>,
     content_type: Box<str>,
 }
 
@@ -94,12 +93,12 @@ impl RequestFields {
             .path_and_query()
             .map_or("", |target| target.as_str());
         Self {
-            method: head.method.clone(),
             version: head.version,
             client,
             port,
             texts: Texts::new([
                 id,
+                head.method.as_str(),
                 &mask(&text(&head.headers, HOST)),
                 &mask(uri),
                 &mask(&text(&head.headers, REFERER)),
@@ -122,10 +121,10 @@ impl Record {
         Box::new(Self {
             metrics: metrics.clone(),
             route,
-            method: method_label(method),
+            method: method.into(),
             started: Instant::now(),
             status: CLIENT_LEFT,
-            first_byte: None,
+            first_byte_seconds: None,
             fields,
             read_bytes: 0,
             written_bytes: 0,
@@ -208,7 +207,7 @@ impl Record {
 
     pub fn answered(&mut self, status: StatusCode, headers: &HeaderMap) {
         self.status = status.as_u16();
-        self.first_byte = Some(self.started.elapsed());
+        self.first_byte_seconds = Some(self.started.elapsed().as_secs_f32());
         if let Some(fields) = &mut self.fields {
             fields.content_type = cut(&text(headers, CONTENT_TYPE)).into();
         }
@@ -220,7 +219,7 @@ impl Record {
     }
 
     fn log(&self, fields: &RequestFields, elapsed: Duration, first_byte: Duration) {
-        let [id, host, uri, referrer, user_agent] = fields.texts.split();
+        let [id, method, host, uri, referrer, user_agent] = fields.texts.split();
         let name = self
             .manager
             .as_ref()
@@ -228,7 +227,7 @@ impl Record {
             .unwrap_or_default();
         info!(
             target: ACCESS,
-            method = fields.method.as_str(),
+            method,
             uri,
             status = self.status,
             poll_outcome = self.outcome().map(Label::label),
@@ -266,11 +265,13 @@ impl Drop for Record {
             manager.ended(outcome, self.status, self.reason, self.has_searched);
         }
         let elapsed = self.started.elapsed();
-        let first_byte = self.first_byte.unwrap_or(elapsed);
+        let first_byte = self
+            .first_byte_seconds
+            .map_or(elapsed, Duration::from_secs_f32);
         self.metrics.http.in_flight.dec();
         self.metrics
             .http
-            .with_series(self.route, self.method, self.status, |series| {
+            .with_series(self.route, self.method.label(), self.status, |series| {
                 series.requests.inc();
                 series.seconds.observe(elapsed.as_secs_f64());
                 series.header_seconds.observe(first_byte.as_secs_f64());
@@ -283,17 +284,32 @@ impl Drop for Record {
     }
 }
 
-/// Lower case, as Go's Prometheus client writes it. Made-up methods share one label.
-fn method_label(method: &Method) -> &'static str {
-    match *method {
-        Method::GET => "get",
-        Method::POST => "post",
-        Method::PUT => "put",
-        Method::PATCH => "patch",
-        Method::DELETE => "delete",
-        Method::HEAD => "head",
-        Method::OPTIONS => "options",
-        _ => "unknown",
+labels! {
+    /// Lower case, as Go's Prometheus client writes it. Made-up methods share one label.
+    enum MethodLabel {
+        Get = "get",
+        Post = "post",
+        Put = "put",
+        Patch = "patch",
+        Delete = "delete",
+        Head = "head",
+        Options = "options",
+        Unknown = "unknown",
+    }
+}
+
+impl From<&Method> for MethodLabel {
+    fn from(method: &Method) -> Self {
+        match *method {
+            Method::GET => Self::Get,
+            Method::POST => Self::Post,
+            Method::PUT => Self::Put,
+            Method::PATCH => Self::Patch,
+            Method::DELETE => Self::Delete,
+            Method::HEAD => Self::Head,
+            Method::OPTIONS => Self::Options,
+            _ => Self::Unknown,
+        }
     }
 }
 

@@ -10,12 +10,13 @@
 //! The caller must report reads in the order in which it took them, and none after `disconnect`.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     mem,
     ops::RangeInclusive,
     time::Duration,
 };
 
+use indexmap::IndexMap;
 use tokio::{sync::oneshot, time::Instant};
 
 use super::{
@@ -116,7 +117,7 @@ struct Check {
 pub struct Registry {
     is_connected: bool,
     clock: Stamp,
-    entries: HashMap<Token, Entry>,
+    entries: IndexMap<Token, Entry>,
     /// Those of all keys, ordered by entry: most keys have none, and some have thousands.
     checks: BTreeMap<CheckId, Check>,
     watchers: usize,
@@ -165,7 +166,7 @@ impl Registry {
                 .extract_if(entry.check_ids(), |_, _| true)
                 .for_each(drop);
             if entry.subscription == Subscription::None {
-                self.entries.remove(token);
+                self.entries.swap_remove(token);
             }
         }
     }

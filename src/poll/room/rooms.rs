@@ -4,11 +4,12 @@
 //! [`Rooms::take_effects`], for the caller to act on once it has let go of its lock.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     mem,
     time::Duration,
 };
 
+use indexmap::IndexMap;
 use tokio::time::Instant;
 
 use super::searches::{Digest, SearchId, SearchResult, Searches};
@@ -177,7 +178,8 @@ impl<A> Room<A> {
 pub struct Rooms<A> {
     rules: RoomRules,
     is_draining: bool,
-    rooms: HashMap<Token, Room<A>>,
+    /// Dense, since a `HashMap` keeps up to half of its large slots empty.
+    rooms: IndexMap<Token, Room<A>>,
     alarms: BTreeMap<Alarm, Token>,
     serial: u64,
     effects: Effects<A>,
@@ -188,7 +190,7 @@ impl<A> Rooms<A> {
         Self {
             rules,
             is_draining: false,
-            rooms: HashMap::new(),
+            rooms: IndexMap::new(),
             alarms: BTreeMap::new(),
             serial: 0,
             effects: Effects::default(),
@@ -398,7 +400,7 @@ impl<A> Rooms<A> {
         }
         let old = room.alarm.take().and_then(|old| self.alarms.remove(&old));
         let Some(at) = next else {
-            self.rooms.remove(token);
+            self.rooms.swap_remove(token);
             return;
         };
         self.serial += 1;
