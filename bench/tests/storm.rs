@@ -77,7 +77,9 @@ async fn dispatch_loses_no_job_under_nginx() -> Result<()> {
 
 #[tokio::test]
 async fn recall_and_sharing_lose_no_job() -> Result<()> {
-    let args = "--on-wake=recall --share-searches=30s --runners=50 --managers=4 --skip=workaround,no-delay";
+    // With more jobs for each token, every poll is woken before the incident's SIGKILL.
+    let args = "--on-wake=recall --share-searches=30s --runners=100 --managers=3 \
+                --jobs-per-second=2 --skip=workaround,no-delay";
     let cases = quick_storm(&args.split(' ').collect::<Vec<_>>()).await?;
     let [_incident, paddock, upstream] = cases.as_slice() else {
         panic!("{} cases", cases.len());
