@@ -38,6 +38,11 @@ fn the_page_opens_with_its_conclusion() -> Result<()> {
         passed.contains("The run passed.</p>\n<p>Paddock: none of "),
         "{passed}"
     );
+    let mut harmed = Report::from_json(VERSION_1)?;
+    harmed.cases.retain(|case| case.id == "incident");
+    assert!(harmed.conclusion()[0].contains("explains each failure"));
+    harmed.cases.clear();
+    assert!(harmed.conclusion()[0].contains("not a verdict"));
     report.problems.push("the sky fell".to_owned());
     assert!(opening(&report).contains("The run failed: the sky fell."));
     Ok(())

@@ -14,6 +14,8 @@ use crate::workload::Workload;
 
 /// How long after a destructive fault its errors may still be reaching the clients.
 const AFTERMATH: Duration = Duration::from_millis(500);
+/// While GitLab is failing, Paddock holds the 502 of a crash for up to this long, at this speed.
+const LONGEST_HOLD: Duration = Duration::from_millis(1250);
 
 pub struct Entry {
     pub fault: Fault,
@@ -62,7 +64,7 @@ impl<'a> Journal<'a> {
         harm.await.with_context(|| format!("{fault} at {at:.1?}"))?;
         let during = began..=Instant::now();
         if fault.is_destructive() {
-            sleep(AFTERMATH).await;
+            sleep(AFTERMATH + LONGEST_HOLD * u32::from(fault == Fault::PumaCrash)).await;
             let mut record = self.record.borrow_mut();
             record.destructive_now -= 1;
             if record.destructive_now == 0 {

@@ -1,11 +1,11 @@
 //! The frame of a command that measures: which Paddock, on what, and where its tables go.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::process::{Program, paddock_binary};
+use crate::process::{Program, paddock_binary, version_of};
 use crate::report::{self, Readings, Report};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -34,7 +34,7 @@ impl Setup {
             let name = binary.file_name().unwrap_or_default().display();
             report
                 .environment
-                .insert(name.to_string(), version(binary)?);
+                .insert(name.to_string(), version_of(binary)?);
         }
         for program in system {
             report
@@ -70,18 +70,4 @@ impl Tables {
             .transpose()?;
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// The last word of the first line that `--version` prints.
-fn version(binary: &Path) -> Result<String> {
-    let output = Command::new(binary).arg("--version").output();
-    let output = output.with_context(|| format!("cannot run {}", binary.display()))?;
-    let text = String::from_utf8_lossy(&output.stdout);
-    let version = text
-        .lines()
-        .next()
-        .and_then(|line| line.split_whitespace().last());
-    let version =
-        version.with_context(|| format!("{} --version printed nothing", binary.display()))?;
-    Ok(version.to_owned())
 }

@@ -68,7 +68,7 @@ impl Program {
     }
 }
 
-/// What follows the name in the first line of a Paddock's or a Workhorse's `--version`.
+/// What follows the name in the first line of a program's `--version`.
 pub fn version_of(binary: &Path) -> Result<String> {
     let name = binary.display();
     let output = Command::new(binary).arg("--version").output();
@@ -84,7 +84,7 @@ pub fn version_of(binary: &Path) -> Result<String> {
         .next()
         .and_then(|line| line.split_once(' '))
         .with_context(|| format!("{name} --version names no version"))?;
-    Ok(version.to_owned())
+    Ok(version.trim().to_owned())
 }
 
 /// The `paddock` that was built or installed along with the running program or test.

@@ -7,13 +7,20 @@ use super::{Case, Report};
 impl Report {
     /// The verdict, then a sentence on each case: the unharmed ones first if the run passed.
     pub fn conclusion(&self) -> Vec<String> {
+        let is_harmed = |case: &Case| !case.observed.faults().is_empty();
         let verdict = match self.problems.as_slice() {
+            [] if self.cases.is_empty() => {
+                "Every measure was taken. The tables give figures, not a verdict.".to_owned()
+            }
+            [] if self.cases.iter().all(is_harmed) => {
+                "The run passed: a fault that it set off explains each failure.".to_owned()
+            }
             [] => "The run passed.".to_owned(),
             problems => format!("The run failed: {}.", problems.join("; ")),
         };
         let mut cases: Vec<_> = self.cases.iter().collect();
         if self.problems.is_empty() {
-            cases.sort_by_key(|case| (case.id != "paddock", !case.observed.faults().is_empty()));
+            cases.sort_by_key(|case| (case.id != "paddock", is_harmed(case)));
         }
         let sentences = cases.into_iter().map(sentence);
         [verdict].into_iter().chain(sentences).collect()

@@ -177,7 +177,10 @@ fn plot<'a, 'b>(
 
 fn draw_signals(plot: &mut Plot, case: &Case, scale: Scale) -> Result<()> {
     let top = plot.y_range().end;
-    let line = |at, style| PathElement::new([(scale.time(at), 0.0), (scale.time(at), top)], style);
+    // Hundreds of whole lines would hide the figures.
+    let is_crowded = case.replacements.len() > 60;
+    let foot = if is_crowded { top * 0.95 } else { 0.0 };
+    let line = |at, style| PathElement::new([(scale.time(at), foot), (scale.time(at), top)], style);
     // SIGKILL goes beneath, since the next pod's SIGTERM follows it within a pixel.
     let killed = case
         .replacements
