@@ -7,6 +7,7 @@
 use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -38,6 +39,14 @@ pub struct Crowd {
     /// Connections whose poll was answered. The next polls reuse them.
     idle: Vec<Stream>,
     open: JoinSet<Result<Answer>>,
+    repeats: Arc<Repeats>,
+}
+
+/// A pod that stalls for a second forwards the polls that it was checking, and they come again.
+#[derive(Default)]
+struct Repeats {
+    have_stopped: AtomicBool,
+    count: AtomicUsize,
 }
 
 struct Answer {
@@ -52,6 +61,7 @@ impl Crowd {
             dialer: Dialer { addr, tls },
             idle: Vec::new(),
             open: JoinSet::new(),
+            repeats: Arc::default(),
         }
     }
 
@@ -84,20 +94,30 @@ impl Crowd {
         Ok(())
     }
 
-    /// Sends the requests as streams of one new HTTP/2 connection.
+    /// Sends the requests as streams of one new HTTP/2 connection. One that is answered is sent
+    /// again, until [`Self::stop_repeating`].
     pub async fn multiplex(&mut self, requests: Vec<Request<Bytes>>) -> Result<()> {
         let connection = Http2::connect(self.dialer.addr).await?;
         for request in requests {
-            let response = connection.clone().send(request);
+            let (connection, repeats) = (connection.clone(), self.repeats.clone());
             self.open.spawn(async move {
-                Ok(Answer {
-                    status: response.await?.status(),
-                    at: Instant::now(),
-                    stream: None,
-                })
+                loop {
+                    let status = connection.clone().send(request.clone()).await?.status();
+                    if status != StatusCode::NO_CONTENT || repeats.have_stopped.load(Relaxed) {
+                        let (at, stream) = (Instant::now(), None);
+                        return Ok(Answer { status, at, stream });
+                    }
+                    repeats.count.fetch_add(1, Relaxed);
+                }
             });
         }
         Ok(())
+    }
+
+    /// Returns how many polls were sent again.
+    pub fn stop_repeating(&self) -> usize {
+        self.repeats.have_stopped.store(true, Relaxed);
+        self.repeats.count.load(Relaxed)
     }
 
     /// Leaves `count` idle connections, each of which has carried `request`.

@@ -138,6 +138,7 @@ pub async fn http2(bench: &Bench) -> Result<Readings> {
         let mut holder = Holder::start(bench, &Kind::Paddock, Protocol::Http2, polls).await?;
         let empty = holder.usage.resident_kib()?;
         holder.park().await?;
+        let repeats = holder.crowd.stop_repeating();
         let growth = holder.usage.resident_kib()? - empty;
         let delays = holder.wake_singly(WAKE_UPS.min(polls / 2)).await?;
         let drain = holder.drain().await?;
@@ -145,6 +146,7 @@ pub async fn http2(bench: &Bench) -> Result<Readings> {
         let [p50, p99] = wake_up_figures(&delays)?;
         let figures = [
             (KIB_PER_POLL, growth / polls as f64),
+            ("Sent again to park", repeats as f64),
             p50,
             p99,
             ("Drain, ms", millis(drain)),
