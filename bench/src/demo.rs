@@ -54,7 +54,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         admin_listeners = [{{ addr = "127.0.0.1:0" }}]
         upstream.urls = ["{}"]
         poll.on_wake = "recall"
-        poll.share_searches = "5m"
+        poll.share_searches = "1m"
         drain.delay = "2s"
         log.access = false
         "#,
@@ -116,7 +116,7 @@ async fn introduce(gitlab: &GitLab, addr: SocketAddr, admin: SocketAddr, keep: b
     };
     println!(
         r#"Paddock is at http://{addr}, between {RUNNERS} simulated runners on {tokens} tokens and a simulated GitLab.
-It runs with --on-wake recall and --share-searches 5m.
+It runs with --on-wake recall and --share-searches 1m.
 Its metrics are at http://{admin}/metrics
 
 Be a runner. This poll parks, and gets 204 when a job is queued. Repeat it to take the job:

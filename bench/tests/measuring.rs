@@ -40,9 +40,7 @@ fn compare(measures: &str) -> Tables {
 
 #[test]
 fn every_holder_parks_wakes_and_drains() {
-    let tables = compare(
-        "memory,tls-memory,dispatch-memory,recall-memory,upload-memory,park-cpu,wake,drain",
-    );
+    let tables = compare("memory,tls-memory,recall-memory,upload-memory,park-cpu,wake,drain");
     for holder in ["Paddock", "nginx with Nchan"] {
         assert!(tables.cell("CPU to park", holder, "µs, next poll") > 0.0);
         assert!(tables.cell("From a tick", holder, "Wake-up p50, µs") > 0.0);
@@ -82,27 +80,34 @@ fn fanout_counts_fewer_commands_for_paddock_than_for_a_subscription_per_poll() {
 fn a_herd_stays_within_the_bound_and_takes_every_job() {
     let tables =
         bench("herd --runners 200 --jobs-concurrency 4 --speed 30 --only stampede,outage,pickup");
-    for proxy in ["Paddock, release", "Paddock, dispatch", "Paddock, recall"] {
+    for proxy in ["Paddock, recall and sharing", "Paddock, release"] {
         let cell = |figure| tables.cell("woken at once", proxy, figure);
         assert!((1.0..=4.0).contains(&cell("Most polls in GitLab at once")));
         assert_eq!(cell("Jobs received"), 2.0);
     }
-    assert_eq!(tables.cell("Redis away", "Paddock, release", "Errors"), 0.0);
-    let jobs = tables.cell("assignment", "Paddock, dispatch; simulated", "Jobs");
+    assert_eq!(
+        tables.cell("Redis away", "Paddock, recall and sharing", "Errors"),
+        0.0
+    );
+    let jobs = tables.cell(
+        "assignment",
+        "Paddock, recall and sharing; simulated",
+        "Jobs",
+    );
     assert_eq!(jobs, 4.0);
 }
 
 #[test]
 fn recall_gets_jobs_through_the_shipped_snippets_and_none_to_a_vanished_runner() {
-    let tables = bench(
-        "herd --runners 500 --speed 15 --only pickup-balanced,vanished --mode recall,dispatch",
-    );
+    let tables =
+        bench("herd --runners 500 --speed 15 --only pickup-balanced,vanished --mode sharing");
     for balancer in ["nginx", "HAProxy"] {
-        let row = |mode| format!("Paddock, {mode}, behind {balancer}");
-        let jobs = tables.cell("snippets", &(row("recall") + "; simulated"), "Jobs");
-        assert_eq!(jobs, 10.0);
-        let stuck = |mode| tables.cell("vanished", &row(mode), "Stuck on such a runner");
-        assert_eq!([stuck("recall"), stuck("dispatch")], [0.0, 5.0]);
+        let row = format!("Paddock, recall and sharing, behind {balancer}");
+        assert_eq!(
+            tables.cell("snippets", &format!("{row}; simulated"), "Jobs"),
+            10.0
+        );
+        assert_eq!(tables.cell("vanished", &row, "Stuck on such a runner"), 0.0);
     }
 }
 

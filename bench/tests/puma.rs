@@ -122,7 +122,7 @@ on_both!(
 #[tokio::test]
 async fn before_a_real_puma_polls_park_wake_take_jobs_and_drain() -> Result<()> {
     const RUNNERS: u64 = 10;
-    for mode in ["release", "dispatch", "recall"] {
+    for mode in ["release", "recall"] {
         let site = Site::start(true).await?;
         let (gitlab, tokens) = (&site.gitlab, || runner_tokens(RUNNERS as usize));
         gitlab.register(tokens(), Tag::default());

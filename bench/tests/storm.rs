@@ -59,10 +59,10 @@ async fn the_storm_appears_under_haproxy_and_paddock_ends_it() -> Result<()> {
 }
 
 #[tokio::test]
-async fn dispatch_loses_no_job_under_nginx() -> Result<()> {
+async fn release_loses_no_job_under_nginx() -> Result<()> {
     let cases = quick_storm(&[
         "--balancer=nginx",
-        "--on-wake=dispatch",
+        "--on-wake=release",
         "--skip=workaround,no-delay",
     ])
     .await?;
@@ -76,10 +76,9 @@ async fn dispatch_loses_no_job_under_nginx() -> Result<()> {
 }
 
 #[tokio::test]
-async fn recall_and_sharing_lose_no_job() -> Result<()> {
+async fn managers_that_share_their_searches_lose_no_job() -> Result<()> {
     // With more jobs for each token, every poll is woken before the incident's SIGKILL.
-    let args = "--on-wake=recall --share-searches=30s --runners=100 --managers=3 \
-                --jobs-per-second=2 --skip=workaround,no-delay";
+    let args = "--runners=100 --managers=3 --jobs-per-second=2 --skip=workaround,no-delay";
     let cases = quick_storm(&args.split(' ').collect::<Vec<_>>()).await?;
     let [_incident, paddock, upstream] = cases.as_slice() else {
         panic!("{} cases", cases.len());

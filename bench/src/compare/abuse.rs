@@ -75,7 +75,8 @@ impl Siege {
             .connection_limit
             .map(|limit| format!("limits.connections = {limit}"));
         let config = format!("threads = 1\n{}", limit.unwrap_or_default());
-        let paddock = Proxy::Paddock(Pod::launch(&bench.paddock).config(config));
+        let paddock = Pod::launch(&bench.paddock).args(["--on-wake=release"]);
+        let paddock = Proxy::Paddock(paddock.config(config));
         let pod = bench.cpus.on_one(backend.start_pod(&paddock)).await?;
         let addr = pod.addr();
 

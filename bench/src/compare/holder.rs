@@ -24,12 +24,12 @@ use crate::{Token, runner_tokens};
 /// Lets the proxy go back to sleep, as it would between two jobs.
 const BETWEEN_WAKE_UPS: Duration = Duration::from_millis(1);
 
-/// All but the bare loop write an access log, unless their name says otherwise.
+/// All but the bare loop write an access log, unless their name says otherwise. Paddock
+/// releases its polls, so that it does the same work as its peers, unless it is recalling.
 #[derive(Clone, Debug)]
 pub enum Kind {
     Paddock,
     PaddockUnlogged,
-    PaddockDispatching,
     PaddockRecalling,
     Workhorse(PathBuf),
     Nchan,
@@ -39,7 +39,7 @@ pub enum Kind {
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Paddock | Self::PaddockDispatching => "Paddock",
+            Self::Paddock => "Paddock",
             Self::PaddockRecalling => "Paddock, recall and sharing",
             Self::PaddockUnlogged => "Paddock, access log off",
             Self::Workhorse(_) => "Workhorse",
@@ -215,10 +215,9 @@ impl Running {
             }
             Kind::Nchan => return Nchan::start(polls, tls).await.map(Self::Nchan),
             Kind::BareLoop => return BareLoop::spawn(polls).await.map(Self::BareLoop),
-            Kind::Paddock => &[],
-            Kind::PaddockUnlogged => &["--access-log", "off"],
-            Kind::PaddockDispatching => &["--on-wake", "dispatch"],
-            Kind::PaddockRecalling => &["--on-wake", "recall", "--share-searches", "5m"],
+            Kind::Paddock => &["--on-wake=release"],
+            Kind::PaddockUnlogged => &["--on-wake=release", "--access-log=off"],
+            Kind::PaddockRecalling => &["--on-wake=recall", "--share-searches=1m"],
         };
         let mut paddock = Pod::launch(&bench.paddock).args(flags).config(format!(
             "threads = 1\npoll.duration = '{}s'\nlimits.parked_polls = {polls}",

@@ -58,8 +58,6 @@ enum Measure {
     Memory,
     /// The same over TLS
     TlsMemory,
-    /// The same with --on-wake dispatch
-    DispatchMemory,
     /// The same with --on-wake recall and --share-searches, beside release
     RecallMemory,
     /// The same on connections that first uploaded 1 MiB
@@ -99,7 +97,6 @@ impl Measure {
         match self {
             Self::Memory => parking::memory(bench).await,
             Self::TlsMemory => parking::tls_memory(bench).await,
-            Self::DispatchMemory => parking::dispatch_memory(bench).await,
             Self::RecallMemory => parking::recall_memory(bench).await,
             Self::UploadMemory => parking::upload_memory(bench).await,
             Self::ParkCpu => parking::cpu(bench).await,

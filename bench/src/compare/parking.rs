@@ -34,18 +34,6 @@ pub async fn tls_memory(bench: &Bench) -> Result<Readings> {
     memory_of(bench, "Memory over TLS", &kinds, Protocol::Tls, None).await
 }
 
-pub async fn dispatch_memory(bench: &Bench) -> Result<Readings> {
-    let kinds = [Kind::PaddockDispatching];
-    memory_of(
-        bench,
-        "Memory in dispatch mode",
-        &kinds,
-        Protocol::Http1,
-        None,
-    )
-    .await
-}
-
 pub async fn recall_memory(bench: &Bench) -> Result<Readings> {
     let kinds = [Kind::PaddockRecalling, Kind::Paddock];
     let title = "Memory in recall mode, beside release";

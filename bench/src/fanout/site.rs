@@ -211,7 +211,7 @@ impl Watcher {
             Design::Broadcast => Self::Replay(replay(Subscription::Broadcast).await?),
             Design::PaddockHashed | Design::PaddockRoundRobin => {
                 let config = format!("threads = 1\nlimits.parked_polls = {}\n", 2 * runners);
-                let paddock = Pod::launch(paddock).args(["--access-log", "off"]);
+                let paddock = Pod::launch(paddock).args(["--on-wake=release", "--access-log=off"]);
                 let paddock = Proxy::Paddock(paddock.config(config + &speed.paddock_config()));
                 let pod = backend.start_pod(&paddock).await?;
                 let connect = |_| Http2::connect(pod.addr());

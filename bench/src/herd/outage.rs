@@ -31,7 +31,7 @@ pub async fn run(args: &Args) -> Result<Readings> {
         number(runners as f64),
         OUTAGE.len()
     );
-    let proxies = args.lineup(&[Mode::Release]);
+    let proxies = args.lineup(&[Mode::Sharing]);
     let traces = try_join_all(proxies.iter().map(|proxy| trace(args, proxy, runners))).await?;
 
     let heading = format!("Polls a second at GitLab: {title}, {}", args.speed);

@@ -30,7 +30,7 @@ struct Way {
 }
 
 pub async fn direct(args: &Args) -> Result<Readings> {
-    let subjects = args.lineup(&[Mode::Dispatch, Mode::Recall, Mode::Release]);
+    let subjects = args.lineup(&[Mode::Sharing, Mode::Release]);
     let ways = subjects.into_iter().map(|subject| Way {
         name: subject.to_string(),
         subject,
@@ -41,7 +41,7 @@ pub async fn direct(args: &Args) -> Result<Readings> {
 
 pub async fn balanced(args: &Args) -> Result<Readings> {
     let mut ways = Vec::new();
-    for subject in args.paddocks(&[Mode::Recall, Mode::Release]) {
+    for subject in args.paddocks(&[Mode::Sharing, Mode::Release]) {
         ways.extend(BalancerKind::ALL.map(|kind| Way {
             name: format!("{subject}, behind {kind}"),
             subject: subject.clone(),

@@ -24,7 +24,7 @@ pub async fn run(args: &Args) -> Result<Readings> {
         args.speed
     );
     let mut readings = Readings::new(title, "Proxy");
-    for proxy in args.lineup(&[Mode::Release, Mode::Dispatch, Mode::Recall]) {
+    for proxy in args.lineup(&[Mode::Sharing, Mode::Release]) {
         let figures = stampede(args, &proxy).await;
         readings.record(&proxy, &figures.with_context(|| proxy.to_string())?);
     }

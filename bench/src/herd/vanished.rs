@@ -14,7 +14,7 @@ use crate::rig::{Front, Mode, Plan};
 const RUNNERS: usize = 100;
 
 pub async fn run(args: &Args) -> Result<Readings> {
-    let subjects = args.paddocks(&[Mode::Release, Mode::Dispatch, Mode::Recall, Mode::Sharing]);
+    let subjects = args.paddocks(&[Mode::Sharing, Mode::Release]);
     let rows: Vec<_> = (subjects.iter())
         .flat_map(|subject| BalancerKind::ALL.map(|kind| (subject, kind)))
         .collect();
@@ -27,7 +27,7 @@ pub async fn run(args: &Args) -> Result<Readings> {
     for ((subject, kind), ledger) in rows.into_iter().zip(ledgers) {
         let name = format!("{subject}, behind {kind}");
         ensure!(
-            ledger.assigned == 0 || *subject == Subject::Paddock(Mode::Dispatch),
+            ledger.assigned == 0,
             "{name}: {} jobs went to runners that had vanished",
             ledger.assigned
         );

@@ -18,27 +18,28 @@ pub enum Proxy {
 }
 
 /// What Paddock does with the polls that a tick wakes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {
     /// --on-wake release
     Release,
-    /// --on-wake dispatch
-    Dispatch,
-    /// --on-wake recall
+    /// --on-wake recall --share-searches 0s
     Recall,
-    /// --on-wake recall --share-searches 5m
+    /// --on-wake recall --share-searches 1m, which are Paddock's defaults
+    #[default]
     Sharing,
 }
 
 impl Mode {
-    pub fn flags(self, speed: Speed) -> Vec<String> {
-        match self {
-            Self::Sharing => vec![
-                format!("--on-wake={}", Self::Recall),
-                format!("--share-searches={}ms", speed.seconds(300).as_millis()),
-            ],
-            mode => vec![format!("--on-wake={mode}")],
-        }
+    pub fn flags(self, speed: Speed) -> [String; 2] {
+        let (on_wake, sharing) = match self {
+            Self::Release => ("release", Duration::ZERO),
+            Self::Recall => ("recall", Duration::ZERO),
+            Self::Sharing => ("recall", speed.share_searches()),
+        };
+        [
+            format!("--on-wake={on_wake}"),
+            format!("--share-searches={}ms", sharing.as_millis()),
+        ]
     }
 }
 
@@ -46,7 +47,6 @@ impl fmt::Display for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Release => "release",
-            Self::Dispatch => "dispatch",
             Self::Recall => "recall",
             Self::Sharing => "recall and sharing",
         })

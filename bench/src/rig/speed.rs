@@ -38,6 +38,10 @@ impl Speed {
         self.seconds(3)
     }
 
+    pub fn share_searches(self) -> Duration {
+        self.seconds(60)
+    }
+
     pub fn linger(self) -> Duration {
         self.seconds(6 * 3600)
     }

@@ -107,13 +107,12 @@ fn proxy(scenario: Scenario, settings: &Settings) -> Proxy {
     // The same ratio as Paddock's defaults, 2 s and 5 s.
     let health_interval = time((settings.drain_delay * 2 / 5).max(Duration::from_millis(100)));
     let health_path = Endpoint::READINESS;
-    let sharing = settings.share_searches.map(time);
     let paddock = Pod::launch(&settings.paddock)
         .config(format!(
             "[upstream]\nhealth_path = {health_path:?}\nhealth_interval = {health_interval:?}\n"
         ))
         .args(["--on-wake", settings.on_wake.name()])
-        .args(sharing.map(|time| format!("--share-searches={time}")))
+        .args(["--share-searches", &time(settings.share_searches)])
         .args(["--poll-duration", &time(settings.poll_duration)])
         .args(["--drain-delay", &time(scenario.drain_delay(settings))])
         .args(["--drain-timeout", &time(settings.drain_timeout())]);

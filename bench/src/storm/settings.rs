@@ -10,6 +10,7 @@ use humantime::{format_duration, parse_duration};
 use super::Scenario;
 use crate::process::{BalancerKind, Program, paddock_binary, version_of};
 use crate::report::Facts;
+use crate::rig::Speed;
 use crate::workload::Shape;
 
 /// Well under the ten minutes after which the runners and the balancers give up on a request.
@@ -50,7 +51,7 @@ pub struct Args {
     /// Paddock's --on-wake
     #[arg(long, value_enum, default_value_t)]
     on_wake: OnWake,
-    /// Paddock's --share-searches, which needs --on-wake recall
+    /// Paddock's --share-searches, which needs --on-wake recall [default: 1m; with release: 0s]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     share_searches: Option<Duration>,
     /// Processes that poll with each runner's token
@@ -75,9 +76,8 @@ pub struct Args {
 
 #[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
 pub enum OnWake {
-    #[default]
     Release,
-    Dispatch,
+    #[default]
     Recall,
 }
 
@@ -85,7 +85,6 @@ impl OnWake {
     pub fn name(self) -> &'static str {
         match self {
             Self::Release => "release",
-            Self::Dispatch => "dispatch",
             Self::Recall => "recall",
         }
     }
@@ -102,7 +101,7 @@ pub struct Settings {
     pub lag: Duration,
     pub drain_delay: Duration,
     pub on_wake: OnWake,
-    pub share_searches: Option<Duration>,
+    pub share_searches: Duration,
     pub managers: usize,
     pub paddock: PathBuf,
     pub workhorse: Option<PathBuf>,
@@ -140,7 +139,10 @@ impl Args {
             lag: self.lag.unwrap_or(millis(2_000, 500)),
             drain_delay: self.drain_delay.unwrap_or(millis(5_000, 1_500)),
             on_wake: self.on_wake,
-            share_searches: self.share_searches.filter(|time| !time.is_zero()),
+            share_searches: self.share_searches.unwrap_or(match self.on_wake {
+                OnWake::Release => Duration::ZERO,
+                OnWake::Recall => Speed::TRUE.share_searches(),
+            }),
             managers: self.managers.into(),
             paddock: self
                 .paddock_bin
@@ -164,7 +166,7 @@ impl Settings {
             );
         }
         ensure!(
-            self.share_searches.is_none() || matches!(self.on_wake, OnWake::Recall),
+            self.share_searches.is_zero() || matches!(self.on_wake, OnWake::Recall),
             "--share-searches needs --on-wake recall"
         );
         ensure!(
@@ -217,10 +219,7 @@ impl Settings {
                 ("drain delay", time(self.drain_delay)),
                 ("grace period", time(self.grace)),
                 ("managers of a token", self.managers.to_string()),
-                (
-                    "share searches",
-                    time(self.share_searches.unwrap_or_default()),
-                ),
+                ("share searches", time(self.share_searches)),
                 ("on wake", self.on_wake.name().to_owned()),
                 ("pods", self.pods.to_string()),
                 ("poll duration", time(self.poll_duration)),

@@ -37,8 +37,6 @@ pub enum Load {
     Transfers(Kind),
     /// Outsized polls behind a slow GitLab.
     AtGate(Protocol),
-    /// Outsized polls, which a parked poll keeps only for this.
-    ForDispatch,
     Parked(Protocol),
     UnreadJobs,
     EndlessHeads(Protocol),
@@ -66,7 +64,6 @@ impl fmt::Display for Load {
             Self::Transfers(Kind::Http2Download) => write!(f, "slow downloads, HTTP/2"),
             Self::Transfers(Kind::Upload) => write!(f, "uploads to a slow upstream"),
             Self::AtGate(protocol) => write!(f, "polls of 92 KiB at the gate, {protocol}"),
-            Self::ForDispatch => write!(f, "polls of 92 KiB parked for dispatch"),
             Self::Parked(protocol) => write!(f, "parked polls, {protocol}"),
             Self::UnreadJobs => write!(f, "unread jobs of 4 MiB"),
             Self::EndlessHeads(protocol) => write!(f, "heads of 60 KiB with no end, {protocol}"),
@@ -102,13 +99,12 @@ pub enum Applied {
 type Answers = JoinSet<Result<StatusCode>>;
 
 impl Load {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 10] = [
         Self::Transfers(Kind::Download),
         Self::Transfers(Kind::Http2Download),
         Self::Transfers(Kind::Upload),
         Self::AtGate(Protocol::Http1),
         Self::AtGate(Protocol::Http2),
-        Self::ForDispatch,
         Self::UnreadJobs,
         Self::Parked(Protocol::Http1),
         Self::Parked(Protocol::Http2),
@@ -119,7 +115,7 @@ impl Load {
     pub fn count(self) -> usize {
         match self {
             Self::Transfers(_) => 1_000,
-            Self::AtGate(_) | Self::ForDispatch | Self::EndlessHeads(_) => 10_000,
+            Self::AtGate(_) | Self::EndlessHeads(_) => 10_000,
             Self::Parked(Protocol::Http1) => 15_000,
             Self::Parked(Protocol::Http2) => 150_000,
             Self::UnreadJobs => 200,
@@ -134,13 +130,6 @@ impl Load {
         }
     }
 
-    pub fn on_wake(self) -> &'static str {
-        match self {
-            Self::ForDispatch => "dispatch",
-            _ => "release",
-        }
-    }
-
     /// Has one client for each token.
     pub async fn apply(self, target: Target<'_>, tokens: Vec<Token>) -> Result<Applied> {
         let (addr, count) = (target.pod.addr(), tokens.len());
@@ -149,7 +138,6 @@ impl Load {
             Self::AtGate(protocol) | Self::Parked(protocol) => {
                 self.polls(protocol, target, tokens).await
             }
-            Self::ForDispatch => self.polls(Protocol::Http1, target, tokens).await,
             Self::UnreadJobs => unread_jobs(target, &tokens).await,
             Self::EndlessHeads(protocol) => endless_heads(protocol, addr, count).await,
         }

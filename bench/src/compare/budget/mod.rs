@@ -87,7 +87,7 @@ async fn try_load(bench: &Bench, load: Load, count: usize, cap: u64) -> Result<O
             format!("--upstream=http://{}", origin.local_addr()?),
             format!("--jobs-upstream={}", backend.endpoints[0].url()),
             format!("--redis={}", backend.redis.url()),
-            format!("--on-wake={}", load.on_wake()),
+            "--on-wake=release".to_owned(),
         ])
         .config(CONFIG);
     let pod = pod.start().await?;
