@@ -43,6 +43,26 @@ tests:
               summary: Paddock watches a Redis that GitLab does not write to.
               description: Polls on bad are not being parked. Give it the Redis and database to which Rails writes.
 
+  - name: one mismatch is enough if nothing parks after it
+    interval: 1m
+    input_series:
+      - {series: 'paddock_redis_mismatches_total{job="paddock", instance="bad"}', values: 0x2 1x25}
+      - {series: 'paddock_polls_total{job="paddock", instance="bad", outcome="forwarded"}', values: 0+1000x27}
+      - {series: 'paddock_polls_total{job="paddock", instance="bad", outcome="expired"}', values: 0+60x2 120x25}
+      - {series: 'paddock_redis_mismatches_total{job="paddock", instance="busy"}', values: 0x2 1x25}
+      - {series: 'paddock_polls_total{job="paddock", instance="busy", outcome="recalled"}', values: 0+20x27}
+      - {series: 'paddock_polls_total{job="paddock", instance="busy", outcome="expired"}', values: 0x27}
+      - {series: 'paddock_redis_mismatches_total{job="paddock", instance="unused"}', values: 0x27}
+      - {series: 'paddock_polls_total{job="paddock", instance="unused", outcome="expired"}', values: 0x27}
+    alert_rule_test:
+      - alertname: PaddockWrongRedis
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: Paddock watches a Redis that GitLab does not write to.
+              description: Polls on bad are not being parked. Give it the Redis and database to which Rails writes.
+
   - name: a Redis that comes and goes counts as away, and a failover does not
     interval: 1m
     input_series:
@@ -207,26 +227,7 @@ tests:
           - exp_labels: {severity: warning, job: paddock, instance: bad}
             exp_annotations:
               summary: More polls wait at the gate than it admits.
-              description: Jobs start later on bad. Add Puma capacity, or share searches.
-
-  - name: sharing is suggested only where it would spare much
-    interval: 1m
-    input_series:
-      - {series: 'paddock_searches_sparable_total{job="paddock", namespace="bad"}', values: 0+500x90}
-      - {series: 'paddock_searches_total{job="paddock", namespace="bad"}', values: 0+600x90}
-      - {series: 'paddock_searches_sparable_total{job="paddock", namespace="varied"}', values: 0+200x90}
-      - {series: 'paddock_searches_total{job="paddock", namespace="varied"}', values: 0+600x90}
-      - {series: 'paddock_searches_sparable_total{job="paddock", namespace="small"}', values: 0+9x90}
-      - {series: 'paddock_searches_total{job="paddock", namespace="small"}', values: 0+10x90}
-    alert_rule_test:
-      - {alertname: PaddockSearchesSparable, eval_time: 50m}
-      - alertname: PaddockSearchesSparable
-        eval_time: 80m
-        exp_alerts:
-          - exp_labels: {severity: info, job: paddock, namespace: bad}
-            exp_annotations:
-              summary: Shared searches would spare GitLab most of its queue searches.
-              description: Turn on recall and shared searches.
+              description: Jobs start later on bad. Add Puma capacity.
 
   - name: memory is compared with its own pod's limit
     interval: 1m

@@ -15,10 +15,13 @@ groups:
           description: Find the job's id in the log of {{ $labels.instance }}, then cancel and retry it.
 
       - alert: PaddockWrongRedis
-        # A few mismatches are races with a tick; the wrong Redis makes one of every idle poll.
+        # A few mismatches are races with a tick; the wrong Redis makes one of every idle poll. A
+        # Redis that GitLab has left may make few, but Paddock then stops parking.
         expr: |
           rate(paddock_redis_mismatches_total{job="paddock"}[5m])
             / sum without (outcome) (rate(paddock_polls_total{job="paddock"}[5m])) > 0.1
+          or increase(paddock_redis_mismatches_total{job="paddock"}[30m]) > 0
+            and sum without (outcome) (rate(paddock_polls_total{job="paddock", outcome=~"expired|woken|recalled"}[5m])) == 0
         for: 10m
         labels:
           severity: warning
@@ -57,7 +60,7 @@ groups:
       - alert: PaddockPollsFailing
         expr: |
           sum without (outcome) (rate(paddock_polls_total{job="paddock", outcome="upstream-error"}[5m]))
-            / sum without (outcome) (rate(paddock_polls_total{job="paddock", outcome=~"forwarded|dispatched|paced|upstream-error"}[5m])) > 0.05
+            / sum without (outcome) (rate(paddock_polls_total{job="paddock", outcome=~"forwarded|paced|upstream-error"}[5m])) > 0.05
         for: 5m
         labels:
           severity: critical
@@ -120,18 +123,7 @@ groups:
           severity: warning
         annotations:
           summary: More polls wait at the gate than it admits.
-          description: Jobs start later on {{ $labels.instance }}. Add Puma capacity, or share searches.
-
-      - alert: PaddockSearchesSparable
-        expr: |
-          sum by (job, namespace) (rate(paddock_searches_sparable_total{job="paddock"}[1h])) > 1
-            > 0.5 * sum by (job, namespace) (rate(paddock_searches_total{job="paddock"}[1h]))
-        for: 1h
-        labels:
-          severity: info
-        annotations:
-          summary: Shared searches would spare GitLab most of its queue searches.
-          description: Turn on recall and shared searches.
+          description: Jobs start later on {{ $labels.instance }}. Add Puma capacity.
 
       - alert: PaddockNearMemoryLimit
         # Polls stop parking at 65% of the limit.
