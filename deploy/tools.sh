@@ -1,4 +1,4 @@
-# Sourced by deploy/check and deploy/rollout, from the repository's root.
+# Sourced by tests/run, deploy/check and deploy/rollout, from the repository's root.
 
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 tools=$target/deploy-tools
@@ -21,4 +21,13 @@ fetch() {
 
 fetch_control_plane() {
   fetch "$tools" kubernetes-helm=4 kubernetes-server=1.34 kubernetes-client=1.34 etcd=3 go-yq=4
+}
+
+# Argo CD and many pipelines render with Helm 3, which merges values in its own way.
+fetch_helm_3() {
+  fetch "$target/helm-3" kubernetes-helm=3
+}
+
+fetch_traefik() {
+  fetch "$target/traefik" traefik=3.7
 }

@@ -1,4 +1,4 @@
-//! What the nginx and HAProxy snippets do with a poll. Each scenario runs under both.
+//! What each balancer's snippet does with a poll.
 
 use std::net::SocketAddr;
 
@@ -6,7 +6,7 @@ use paddock_bench::{
     Token,
     fleet::{POLL_PATH, poll_body},
     gitlab::{self, GitLab, Store},
-    process::{BalancerKind, Process, Redis, Signal},
+    process::{Process, Redis, Signal},
     wait::{PATIENCE, until},
 };
 use tokio::{
@@ -19,7 +19,7 @@ use crate::{
     PADDOCK,
     instance::Ports,
     isolated,
-    snippets::{Front, under_both},
+    snippets::{Backends, Balancer, Front, under},
     witness::{HANG, Witness},
 };
 
@@ -45,11 +45,11 @@ pub async fn start_paddock(ports: &Ports, puma: &Witness, args: &[&str]) -> Proc
 }
 
 impl Site {
-    async fn start(kind: BalancerKind, args: &[&str]) -> Self {
+    async fn start(kind: Balancer, args: &[&str]) -> Self {
         let (puma, workhorse) = (Witness::start().await, Witness::start().await);
         let ports = Ports::reserve();
         let paddock = start_paddock(&ports, &puma, args).await;
-        let front = Front::start(kind, &ports, workhorse.addr).await;
+        let front = Front::start(kind, Backends::new(&ports, workhorse.addr)).await;
         Self {
             front,
             paddock,
@@ -105,7 +105,7 @@ async fn status(stream: TcpStream) -> u16 {
         .unwrap()
 }
 
-async fn only_polls_are_diverted(kind: BalancerKind) {
+async fn only_polls_are_diverted(kind: Balancer) {
     let site = Site::start(kind, &[]).await;
     assert_eq!(site.post(POLL_PATH, "").await, 204);
     assert_eq!(site.counts(), (1, 0));
@@ -116,7 +116,7 @@ async fn only_polls_are_diverted(kind: BalancerKind) {
     assert_eq!(site.counts(), (1, 2));
 }
 
-async fn gitlab_sees_the_runners_own_address_either_way(kind: BalancerKind) {
+async fn gitlab_sees_the_runners_own_address_either_way(kind: Balancer) {
     let site = Site::start(kind, &[]).await;
     let forged = "X-Forwarded-For: 203.0.113.9\r\n";
     site.post(POLL_PATH, forged).await;
@@ -140,7 +140,7 @@ async fn gitlab_sees_the_runners_own_address_either_way(kind: BalancerKind) {
     }
 }
 
-async fn polls_fall_back_while_paddock_is_down_and_then_return(kind: BalancerKind) {
+async fn polls_fall_back_while_paddock_is_down_and_then_return(kind: Balancer) {
     let site = Site::start(kind, &[]).await;
     assert_eq!(site.post(POLL_PATH, "").await, 204);
 
@@ -155,7 +155,7 @@ async fn polls_fall_back_while_paddock_is_down_and_then_return(kind: BalancerKin
     until("polls to return to Paddock", diverted).await.unwrap();
 }
 
-async fn a_poll_that_was_sent_is_not_replayed(kind: BalancerKind) {
+async fn a_poll_that_was_sent_is_not_replayed(kind: Balancer) {
     let site = Site::start(kind, &[]).await;
     let poll = site
         .send(POLL_PATH, &format!("{HANG}: yes\r\n"), None)
@@ -169,7 +169,7 @@ async fn a_poll_that_was_sent_is_not_replayed(kind: BalancerKind) {
     assert_eq!(site.counts(), (1, 0));
 }
 
-async fn a_parked_poll_ends_when_its_runner_or_paddock_leaves(kind: BalancerKind) {
+async fn a_parked_poll_ends_when_its_runner_or_paddock_leaves(kind: Balancer) {
     let redis = Redis::start().await.unwrap();
     let gitlab = GitLab::new(
         Store::redis(&redis.url()).unwrap(),
@@ -191,7 +191,7 @@ async fn a_parked_poll_ends_when_its_runner_or_paddock_leaves(kind: BalancerKind
     assert_eq!(site.counts(), (0, 0));
 }
 
-under_both!(
+under!([nginx, haproxy, traefik]:
     only_polls_are_diverted,
     gitlab_sees_the_runners_own_address_either_way,
     polls_fall_back_while_paddock_is_down_and_then_return,

@@ -6,7 +6,7 @@ use paddock_bench::{
     fleet::{POLL_PATH, poll_body},
     gitlab::{self, GitLab, Store},
     net::{Client, Target, full},
-    process::{BalancerKind, Redis},
+    process::Redis,
     wait::{PATIENCE, until},
 };
 use tokio::join;
@@ -14,11 +14,11 @@ use tokio::join;
 use crate::{
     balancers::start_paddock,
     instance::Ports,
-    snippets::{Front, under_both},
+    snippets::{Backends, Balancer, Front, under},
     witness::Witness,
 };
 
-async fn a_recall_passes_unchanged_and_the_poll_returns_to_paddock(kind: BalancerKind) {
+async fn a_recall_passes_unchanged_and_the_poll_returns_to_paddock(kind: Balancer) {
     let redis = Redis::start().await.unwrap();
     let store = Store::redis(&redis.url()).unwrap();
     let gitlab = GitLab::new(store, gitlab::Options::default());
@@ -26,7 +26,7 @@ async fn a_recall_passes_unchanged_and_the_poll_returns_to_paddock(kind: Balance
     let ports = Ports::reserve();
     let args = ["--redis", &redis.url(), "--on-wake", "recall"];
     let _paddock = start_paddock(&ports, &puma, &args).await;
-    let front = Front::start(kind, &ports, workhorse.addr).await;
+    let front = Front::start(kind, Backends::new(&ports, workhorse.addr)).await;
     let connected = async || ports.metrics().await.sum("paddock_redis_up", &[]) == 1.0;
     until("Paddock to reach Redis", connected).await.unwrap();
 
@@ -57,11 +57,12 @@ async fn a_recall_passes_unchanged_and_the_poll_returns_to_paddock(kind: Balance
     let (direct, _) = recall(ports.proxy().into()).await;
     let (location, stale) = recall(front.addr().into()).await;
     assert_eq!(location, direct);
-    assert!(location.starts_with(&format!("{POLL_PATH}?")), "{location}");
+    let (path, query) = location.split_once('?').unwrap();
+    assert!(POLL_PATH.ends_with(path), "{location}");
 
-    let answer = poll(front.addr().into(), &location, &stale).await;
+    let answer = poll(front.addr().into(), &format!("{POLL_PATH}?{query}"), &stale).await;
     assert_eq!(answer.status(), 204);
     assert_eq!((puma.count(), workhorse.count()), (1, 0));
 }
 
-under_both!(a_recall_passes_unchanged_and_the_poll_returns_to_paddock);
+under!([nginx, haproxy, traefik]: a_recall_passes_unchanged_and_the_poll_returns_to_paddock);

@@ -7,14 +7,14 @@ use paddock_bench::{
     Token,
     fleet::{POLL_PATH, poll_body},
     net::{Client, full},
-    process::{BalancerKind, Process},
+    process::Process,
     wait::PATIENCE,
 };
 
 use crate::{
     balancers::start_paddock,
     instance::Ports,
-    snippets::{Backends, Front, under_both},
+    snippets::{Backends, Balancer, Front, under},
     witness::Witness,
 };
 
@@ -43,8 +43,12 @@ impl Instance {
 
 /// Each runner polls once, with its token in `token_header` if there is one.
 async fn poll_round(front: &Front, token_header: Option<&str>) {
+    poll_as(front, token_header, (0..RUNNERS).map(Token::numbered)).await;
+}
+
+async fn poll_as(front: &Front, token_header: Option<&str>, tokens: impl Iterator<Item = Token>) {
     let mut client = Client::new(front.addr().into(), PATIENCE);
-    for token in (0..RUNNERS).map(Token::numbered) {
+    for token in tokens {
         let mut request = client
             .request(Method::POST, POLL_PATH)
             .header("content-type", "application/json")
@@ -79,16 +83,14 @@ async fn assert_steady_share(front: &Front, witness: &Witness) -> BTreeSet<Strin
     share
 }
 
-async fn a_weight_keeps_each_runner_on_one_side(kind: BalancerKind) {
+async fn a_weight_keeps_each_runner_on_one_side(kind: Balancer) {
     let (paddock, workhorse) = (Instance::start().await, Witness::start().await);
     let weighted = async |weight| {
         let backends = Backends {
-            paddock: &paddock.ports,
-            second_paddock: None,
-            workhorse: workhorse.addr,
             weight: Some(weight),
+            ..Backends::new(&paddock.ports, workhorse.addr)
         };
-        Front::before(kind, backends).await
+        Front::start(kind, backends).await
     };
 
     let quarter = assert_steady_share(&weighted(25).await, &paddock.puma).await;
@@ -104,16 +106,14 @@ async fn a_weight_keeps_each_runner_on_one_side(kind: BalancerKind) {
     assert_eq!((paddock.puma.count(), workhorse.count()), (0, RUNNERS));
 }
 
-async fn a_token_stays_on_one_paddock_until_that_one_is_gone(kind: BalancerKind) {
+async fn a_token_stays_on_one_paddock_until_that_one_is_gone(kind: Balancer) {
     let (first, second) = (Instance::start().await, Instance::start().await);
     let workhorse = Witness::start().await;
     let backends = Backends {
-        paddock: &first.ports,
         second_paddock: Some(&second.ports),
-        workhorse: workhorse.addr,
-        weight: None,
+        ..Backends::new(&first.ports, workhorse.addr)
     };
-    let front = Front::before(kind, backends).await;
+    let front = Front::start(kind, backends).await;
     assert_steady_share(&front, &first.puma).await;
 
     first.process.kill().await.unwrap();
@@ -126,7 +126,39 @@ async fn a_token_stays_on_one_paddock_until_that_one_is_gone(kind: BalancerKind)
     assert_eq!(workhorse.count(), RUNNERS);
 }
 
-under_both!(
+async fn only_the_named_runners_move_and_they_fall_back(kind: Balancer) {
+    let (paddock, workhorse) = (Instance::start().await, Witness::start().await);
+    let backends = Backends {
+        // As GitLab shows one, as the runner's log does, and one that looks like a flag.
+        named: &["-iAb_d12", "AbCd1234", "EfGh56789"],
+        ..Backends::new(&paddock.ports, workhorse.addr)
+    };
+    let front = Front::start(kind, backends).await;
+    let tokens = |starts: &[&str]| -> BTreeSet<String> {
+        let prefixes = ["", "glrt-", "glrtr-", "glrt-t2_", "GR1348941", "acme-glrt-"];
+        let with_each = |start| prefixes.map(|prefix| format!("{prefix}{start}restOfTheSecret.01"));
+        starts.iter().flat_map(with_each).collect()
+    };
+    let named = tokens(backends.named);
+    let others = tokens(&["AbCd1235", "abcd1234", "xAbCd1234", "EfGh56780"]);
+    let everyone = || named.union(&others).map(|token| Token::from(&**token));
+
+    poll_as(&front, Some("runner-token"), everyone()).await;
+    assert_eq!(runners(&paddock.puma), named);
+    assert_eq!(runners(&workhorse), others);
+
+    poll_as(&front, None, everyone()).await;
+    assert_eq!(runners(&workhorse), &named | &others);
+
+    paddock.process.kill().await.unwrap();
+    poll_as(&front, Some("runner-token"), everyone()).await;
+    assert_eq!(runners(&workhorse), &named | &others);
+}
+
+under!([nginx, haproxy, traefik]: only_the_named_runners_move_and_they_fall_back);
+
+// Traefik cannot hash a header.
+under!([nginx, haproxy]:
     a_weight_keeps_each_runner_on_one_side,
     a_token_stays_on_one_paddock_until_that_one_is_gone,
 );
