@@ -7,20 +7,32 @@ use std::{
     sync::Arc,
 };
 
-use clap::Args;
-use tokio::runtime::Builder;
+use clap::{Args, ValueEnum};
+use futures_util::future::{OptionFuture, join_all};
+use tokio::{join, runtime::Builder};
 
-use crate::{Config, server::Prepared, upstream::Pool, watch::Redis};
+use crate::{Config, server::Prepared, upstream::Pools};
 
 /// How far a check goes.
 #[derive(Args)]
 pub struct Options {
-    /// Also try Redis and each upstream
-    #[arg(long)]
-    connect: bool,
+    /// Also try Redis and each upstream, or only a part of that
+    #[arg(long, value_name = "WHAT", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "all")]
+    connect: Option<Reach>,
     /// Fail on a warning too, such as a Redis that holds no runner keys
     #[arg(long)]
     strict: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Reach {
+    /// Redis and each upstream
+    All,
+    /// Only the pool that takes polls, as a start-up probe should
+    JobsPool,
+    /// Only look up the pools' names, as a reload does
+    Names,
 }
 
 struct Report {
@@ -59,19 +71,12 @@ pub fn run(config: &Config, options: Options) -> anyhow::Result<ExitCode> {
     if prepared.redis.is_none() {
         report.warn("redis", "none is set, so polls are only forwarded");
     }
-    if options.connect {
+    if let Some(reach) = options.connect {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async {
-            if let Some(redis) = &prepared.redis {
-                try_redis(redis, &mut report).await;
-            }
-            for pool in prepared.pools.iter() {
-                let takes_polls = Arc::ptr_eq(pool, &prepared.pools.jobs);
-                let poll_root = takes_polls.then(|| config.relative_url_root.as_str());
-                try_pool(pool, poll_root, &mut report).await;
-            }
-        });
-        runtime.shutdown_background();
+        match reach {
+            Reach::Names => runtime.block_on(try_names(&prepared.pools, &mut report)),
+            _ => runtime.block_on(try_servers(config, &prepared, reach, &mut report)),
+        }
     }
     Ok(if report.has_failed {
         ExitCode::FAILURE
@@ -80,22 +85,40 @@ pub fn run(config: &Config, options: Options) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn try_redis(redis: &Redis, report: &mut Report) {
-    match redis.survey().await {
-        Ok(doubts) => {
-            report.pass("redis", "logs in, reads and subscribes");
-            doubts.iter().for_each(|doubt| report.warn("redis", doubt));
-        }
-        Err(fault) => report.fail("redis", fault),
+async fn try_names(pools: &Pools, report: &mut Report) {
+    match pools.find_endpoints().await {
+        Ok(()) => report.pass("names", "each pool has an address"),
+        Err(error) => report.fail("names", error),
     }
 }
 
-async fn try_pool(pool: &Pool, poll_root: Option<&str>, report: &mut Report) {
-    for trial in pool.survey(poll_root).await {
-        let subject = format!("{} pool, {}", pool.name(), trial.address);
-        match trial.result {
-            Ok(()) => report.pass(subject, "reachable"),
-            Err(error) => report.fail(subject, error),
+/// All at once, since each may wait for a slow name server.
+async fn try_servers(config: &Config, prepared: &Prepared, reach: Reach, report: &mut Report) {
+    let takes_polls = |pool| Arc::ptr_eq(pool, &prepared.pools.jobs);
+    let redis = prepared.redis.as_ref().filter(|_| reach == Reach::All);
+    let redis = OptionFuture::from(redis.map(|redis| redis.survey()));
+    let pools = prepared.pools.iter();
+    let pools = pools.filter(|pool| reach == Reach::All || takes_polls(pool));
+    let pools = pools.map(|pool| async move {
+        let poll_root = takes_polls(pool).then(|| config.relative_url_root.as_str());
+        (pool.name(), pool.survey(poll_root).await)
+    });
+    let (redis, pools) = join!(redis, join_all(pools));
+    match redis {
+        Some(Ok(doubts)) => {
+            report.pass("redis", "logs in, reads and subscribes");
+            doubts.iter().for_each(|doubt| report.warn("redis", doubt));
+        }
+        Some(Err(fault)) => report.fail("redis", fault),
+        None => {}
+    }
+    for (pool, findings) in pools {
+        for finding in findings {
+            let subject = format!("{pool} pool, {}", finding.address);
+            match finding.result {
+                Ok(()) => report.pass(subject, "reachable"),
+                Err(error) => report.fail(subject, error),
+            }
         }
     }
 }

@@ -12,6 +12,7 @@ use clap::{
     Parser,
     error::{ContextKind, ContextValue},
 };
+use tracing::warn;
 
 use crate::{
     config::Flags,
@@ -83,9 +84,13 @@ fn name_the_variable(mut error: clap::Error) -> clap::Error {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(flags) => {
-            let config = flags.clone().load()?;
+            let source = flags.source();
+            let config = flags.load()?;
             log::start(&config.log)?;
-            serve::run(config, || flags.reload())
+            if config.redis.target().is_none() {
+                warn!("no Redis is set (--redis), so polls are only forwarded, never held");
+            }
+            serve::run(config, source)
         }
         Command::Check { flags, options } => check::run(&flags.load()?, options),
         Command::Runners(options) => runners::run(options),

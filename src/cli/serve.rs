@@ -8,14 +8,11 @@ use futures_util::StreamExt;
 use rustix::process::Signal;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook_tokio::Signals;
-use tokio::{
-    runtime::{Builder, Runtime},
-    task::spawn_blocking,
-};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::{
-    config::{Config, ConfigError},
-    server::{Exit, Server, Stop},
+    config::{Config, Source},
+    server::{Exit, Reloads, Server, Stop},
     telemetry::log,
 };
 
@@ -32,21 +29,17 @@ const IGNORED: [Signal; 9] = [
     Signal::IO,
     Signal::POWER,
 ];
-/// How long tasks get to report what the drain cut. A name lookup that hangs must not hold the exit.
+/// How long tasks get to report what the drain cut. A file that hangs must not hold the exit.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 /// How long the last log lines may take. A full pipe must not hold the exit.
 const FLUSH: Duration = Duration::from_millis(250);
 
-pub trait ReadConfig: FnOnce() -> Result<Config, ConfigError> + Clone + Send + 'static {}
-
-impl<F: FnOnce() -> Result<Config, ConfigError> + Clone + Send + 'static> ReadConfig for F {}
-
-/// The log must have been started. `read` reads the settings anew, for a reload.
-pub fn run(config: Config, read: impl ReadConfig) -> anyhow::Result<ExitCode> {
+/// The log must have been started.
+pub fn run(config: Config, source: Source) -> anyhow::Result<ExitCode> {
     let termination_log = config.drain.termination_log.clone();
     let runtime = runtime(config.threads)?;
     runtime.spawn(super::allocator::purge_while_idle());
-    let exit = runtime.block_on(serve(config, read));
+    let exit = runtime.block_on(serve(config, source));
     runtime.shutdown_timeout(LAST_WORDS);
     log::flush(FLUSH);
     Ok(match exit? {
@@ -58,23 +51,17 @@ pub fn run(config: Config, read: impl ReadConfig) -> anyhow::Result<ExitCode> {
     })
 }
 
-async fn serve(config: Config, read: impl ReadConfig) -> anyhow::Result<Exit> {
+async fn serve(config: Config, source: Source) -> anyhow::Result<Exit> {
     // First of all, since PID 1 never gets a signal that it has no handler for.
     let stops = Signals::new([SIGTERM, SIGINT])?.map(|signal| match signal {
         SIGTERM => Stop::Terminate,
         _ => Stop::Interrupt,
     });
     let _ignored = Signals::new(IGNORED.map(Signal::as_raw))?;
-    let reloads = Signals::new([SIGHUP])?.then(move |_| {
-        let reading = spawn_blocking(read.clone());
-        async {
-            reading
-                .await
-                .map_err(ConfigError::on("reading the settings"))?
-        }
-    });
+    let requests = Signals::new([SIGHUP])?.map(drop).boxed();
+    let reloads = Reloads { source, requests };
     let server = Server::bind(config).await?;
-    Ok(server.run_with_reloads(stops, reloads.boxed()).await)
+    Ok(server.run_with_reloads(stops, Some(reloads)).await)
 }
 
 fn runtime(threads: Option<NonZeroUsize>) -> std::io::Result<Runtime> {

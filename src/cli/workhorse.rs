@@ -47,7 +47,7 @@ pub fn run(args: Vec<String>) -> anyhow::Result<ExitCode> {
 }
 
 fn start(args: Vec<String>) -> anyhow::Result<ExitCode> {
-    let mut flags = WorkhorseFlags::parse(args.clone())?;
+    let mut flags = WorkhorseFlags::parse(args)?;
     if flags.switch("h") || flags.switch("help") {
         return print(HELP);
     }
@@ -55,6 +55,7 @@ fn start(args: Vec<String>) -> anyhow::Result<ExitCode> {
         return print(concat!("paddock ", env!("CARGO_PKG_VERSION"), "\n"));
     }
     let only_print = flags.switch("print-config");
+    let source = flags.source();
     let translation = flags.translate()?;
     if only_print {
         return print(&(remarks(&translation) + &translation.file));
@@ -63,21 +64,16 @@ fn start(args: Vec<String>) -> anyhow::Result<ExitCode> {
     if !translation.unused.is_empty() {
         info!(settings = translation.unused.join(", "), "{UNUSED}");
     }
-    if let Some(warning) = translation.warning() {
+    for warning in translation.warnings() {
         warn!("{warning}");
     }
-    serve::run(translation.config, || {
-        Ok(WorkhorseFlags::parse(args)?.translate()?.config)
-    })
+    serve::run(translation.config, source)
 }
 
 /// What a start would log, as comments.
 fn remarks(translation: &Translation) -> String {
     let mut remarks = String::new();
-    if translation.config.redis.target().is_none() {
-        remarks += "# Warning: -config gave no [redis] table, so polls would only be forwarded.\n";
-    }
-    if let Some(warning) = translation.warning() {
+    for warning in translation.warnings() {
         remarks += &format!("# Warning: {warning}.\n");
     }
     if !translation.unused.is_empty() {

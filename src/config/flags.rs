@@ -1,12 +1,11 @@
 //! The flags and `PADDOCK_*` variables that override the file.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use clap::{Args, ValueEnum};
-use tracing::warn;
 
 use super::{
-    Config, ConfigError, ListenAddr, Service,
+    Config, ConfigError, Followed, ListenAddr, Service, Source,
     schema::{OnWake, ServerTls},
     values::parse_duration,
 };
@@ -14,7 +13,7 @@ use super::{
 /// URLs stay text here, because clap quotes a value that it refuses and they may hold passwords.
 #[derive(Args, Clone)]
 pub struct Flags {
-    /// A TOML file of settings
+    /// A TOML file of settings, which is read again when it changes
     #[arg(long, env = "PADDOCK_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -103,8 +102,8 @@ impl Flags {
         Ok(config)
     }
 
-    /// Like [`Self::load`], and warns of what a change to the file cannot reach.
-    pub fn reload(self) -> Result<Config, ConfigError> {
+    /// To be taken before the first [`Self::load`], so that no change to the file is missed.
+    pub fn source(&self) -> Source {
         let given = [
             ("poll.duration", self.poll_duration.is_some()),
             ("poll.on_wake", self.on_wake.is_some()),
@@ -112,17 +111,17 @@ impl Flags {
             ("gate.concurrency", self.jobs_concurrency.is_some()),
             ("upstream.urls", !self.upstream.is_empty()),
             ("jobs_upstream.urls", !self.jobs_upstream.is_empty()),
+            ("redis.url", self.redis.is_some()),
             ("log.access", self.access_log.is_some()),
         ];
-        let fixed = given.iter().filter(|(_, is_given)| *is_given);
-        let settings = fixed.map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-        if !settings.is_empty() {
-            warn!(
-                settings,
-                "these come from flags or variables, so the file cannot change them"
-            );
+        let overridden = given.iter().filter(|(_, is_given)| *is_given);
+        let flags = self.clone();
+        Source {
+            read: Arc::new(move || flags.clone().load()),
+            file: Followed::new(self.config.clone()),
+            overridden: overridden.map(|(name, _)| *name).collect(),
+            reword: str::to_owned,
         }
-        self.load()
     }
 
     fn apply(self, config: &mut Config) -> Result<(), ConfigError> {

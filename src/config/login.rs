@@ -53,12 +53,12 @@ pub struct Login {
 pub struct Credentials {
     pub username: Option<Secret>,
     pub password: Option<Secret>,
-    pub source: Source,
+    pub origin: PasswordOrigin,
 }
 
 /// Where a password came from, which decides what to say when it is refused.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
+pub enum PasswordOrigin {
     Given,
     /// A URL in which it had percent escapes.
     Decoded,
@@ -97,19 +97,23 @@ impl Login {
         let username = self.username.as_deref().map(Secret::from);
         let lone_word = self.url.lone_word.clone();
         let is_only_in_url = self.password.is_none() && self.password_file.is_none();
-        let (username, password, source) = match self.password()? {
+        let (username, password, origin) = match self.password()? {
             Some(password) if is_only_in_url && self.url.is_decoded => {
-                (username, Some(password), Source::Decoded)
+                (username, Some(password), PasswordOrigin::Decoded)
             }
-            Some(password) => (username.or(lone_word), Some(password), Source::Given),
-            None if lone_word.is_some() => (username, lone_word, Source::LoneWord),
-            None if username.is_some() => (username, Some("".into()), Source::Missing),
-            None => (None, None, Source::Missing),
+            Some(password) => (
+                username.or(lone_word),
+                Some(password),
+                PasswordOrigin::Given,
+            ),
+            None if lone_word.is_some() => (username, lone_word, PasswordOrigin::LoneWord),
+            None if username.is_some() => (username, Some("".into()), PasswordOrigin::Missing),
+            None => (None, None, PasswordOrigin::Missing),
         };
         Ok(Credentials {
             username,
             password,
-            source,
+            origin,
         })
     }
 

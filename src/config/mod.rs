@@ -7,10 +7,12 @@ mod client_tls;
 mod error;
 mod file;
 mod flags;
+mod followed;
 mod load;
 mod login;
 mod redis;
 mod schema;
+mod source;
 mod validate;
 mod values;
 mod wording;
@@ -23,9 +25,11 @@ pub(crate) use self::{
     client_tls::ClientTls,
     file::{read_bytes, read_text},
     flags::Flags,
-    login::{Credentials, Login, Source, read_secret},
+    followed::Followed,
+    login::{Credentials, Login, PasswordOrigin, read_secret},
     redis::{RedisSettings, RedisTarget, SentinelSettings},
     schema::*,
+    source::Source,
     values::{Network, Secret, SocketMode, UrlRoot},
     workhorse::{Translation, WorkhorseFlags, in_workhorses_words},
 };

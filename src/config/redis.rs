@@ -75,6 +75,24 @@ impl RedisSettings {
         direct.or(self.sentinel.as_ref().map(RedisTarget::Sentinel))
     }
 
+    /// These timings, with the server and the login of `new`: what a reload can take from it.
+    pub fn with_server_of(&self, new: &Self) -> Self {
+        Self {
+            url: new.url.clone(),
+            sentinel: new.sentinel.clone(),
+            username: new.username.clone(),
+            password: new.password.clone(),
+            password_file: new.password_file.clone(),
+            db: new.db,
+            tls: new.tls.clone(),
+            ..self.clone()
+        }
+    }
+
+    pub(super) fn needs_restart_for(&self, new: &Self) -> bool {
+        self.with_server_of(new) != *new || self.target().is_some() != new.target().is_some()
+    }
+
     pub fn login(&self) -> Login {
         Login::new(
             &self.username,

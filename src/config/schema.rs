@@ -72,7 +72,7 @@ impl Config {
                 "admin_token_file",
                 *admin_token_file != self.admin_token_file,
             ),
-            ("redis", *redis != self.redis),
+            ("redis", self.redis.needs_restart_for(redis)),
             ("drain", *drain != self.drain),
             ("limits", *limits != self.limits),
             ("timeouts", *timeouts != self.timeouts),

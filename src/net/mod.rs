@@ -1,8 +1,10 @@
-//! Byte streams over TCP, Unix sockets and TLS, shared by listeners, upstreams and Redis.
+//! Names, and byte streams over TCP, Unix sockets and TLS, shared by listeners, upstreams and Redis.
 
 mod identity;
+pub mod names;
 mod pem;
 mod provider;
+mod renewable;
 mod stream;
 mod tls;
 mod trust;
@@ -11,6 +13,7 @@ mod wording;
 pub use self::{
     identity::Identity,
     provider::provider,
+    renewable::Renewable,
     stream::{Socket, Stream},
     tls::TlsClient,
     wording::in_plain_words,

@@ -1,6 +1,9 @@
 //! Which servers' certificates are believed.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use rustls::{
     CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
@@ -27,6 +30,16 @@ pub struct Trust {
 }
 
 impl Trust {
+    /// What [`Self::read`] reads.
+    pub fn files(ca_file: Option<&Path>) -> Vec<PathBuf> {
+        if let Some(path) = ca_file {
+            return vec![path.into()];
+        }
+        let system = openssl_probe::probe();
+        let files = system.cert_file.into_iter();
+        files.chain(system.cert_dir).collect()
+    }
+
     /// Without a file, the system's roots.
     pub fn read(ca_file: Option<&Path>) -> Result<Self, String> {
         let roots = match ca_file {

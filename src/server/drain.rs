@@ -91,7 +91,7 @@ pub async fn serve_then_drain(
 }
 
 /// Does nothing unless systemd started the process.
-fn tell_systemd(state: NotifyState<'_>) {
+pub fn tell_systemd(state: NotifyState<'_>) {
     if let Err(error) = sd_notify::notify(&[state]) {
         warn!(%error, "cannot notify systemd");
     }

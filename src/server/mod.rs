@@ -22,12 +22,12 @@ mod tls;
 mod traffic;
 mod wire;
 
-use std::{future::ready, net::SocketAddr, sync::Arc, time::Duration};
+use std::{future::ready, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use futures_util::{Stream, StreamExt, stream};
-use tokio::{join, sync::oneshot, time::timeout};
-use tracing::{info, warn};
+use tokio::{join, select, sync::oneshot, time::timeout};
+use tracing::info;
 
 pub use self::drain::{Exit, Stop};
 use self::{
@@ -121,14 +121,13 @@ impl Server {
 
     /// Serves until `stops` yields, then drains. A second item cuts the drain delay short.
     pub async fn run(self, stops: impl Stream<Item = Stop>) -> Exit {
-        self.run_with_reloads(stops, stream::pending().boxed())
-            .await
+        self.run_with_reloads(stops, None).await
     }
 
     pub(crate) async fn run_with_reloads(
         self,
         stops: impl Stream<Item = Stop>,
-        reloads: Reloads,
+        reloads: Option<Reloads>,
     ) -> Exit {
         let Self {
             config, prepared, ..
@@ -138,7 +137,10 @@ impl Server {
             budget: Budget::new(config.limits.memory),
             metrics: prepared.metrics,
         };
-        let redis = prepared.redis.map(|redis| Store::Redis(redis.into()));
+        let redis = prepared
+            .redis
+            .clone()
+            .map(|redis| Store::Redis(redis.into()));
         let store = self.store.map(Store::Memory).or(redis);
         let watcher = store
             .is_some()
@@ -174,11 +176,16 @@ impl Server {
             complaints: Throttle::default(),
         });
 
-        // The pools and Redis get a moment to come up. Whether they do makes no difference.
+        // Without their addresses the pools could only refuse. Whether Redis comes up in its
+        // moment makes no difference.
         let mut background = Background::default();
         let watching = watch(store.zip(watcher), &config, &polls, &mut background);
         let first_pools = pools.load_full();
-        join!(first_pools.resolve(), watching);
+        let mut stops = pin!(stops.chain(stream::pending()).peekable());
+        select! {
+            _ = async { join!(first_pools.resolve(), watching) } => {}
+            _ = stops.as_mut().peek() => {}
+        }
         drop(first_pools);
         background.spawn("the waiting room's clock", polls.clone().keep_time());
         background.spawn("the release of parked polls", polls.release_at_drain());
@@ -194,7 +201,7 @@ impl Server {
         );
         for listener in self.listeners.iter().chain(&self.admin_listeners) {
             if let Some(tls) = listener.setup.tls.clone() {
-                let renewals = tls.follow_renewals(process.metrics.clone());
+                let renewals = tls.keep_renewed(process.metrics.clone());
                 background.spawn("the reader of certificates", renewals);
             }
         }
@@ -217,7 +224,12 @@ impl Server {
             "ready",
         );
         let drain = config.drain.clone();
-        let reloader = Reloader::new(config, context, pools);
+        let reloader = Reloader {
+            first: config,
+            context,
+            pools,
+            redis: prepared.redis,
+        };
         background.spawn("the upkeep of pools and settings", reloader.run(reloads));
         let stops = stream::select(stops, background.failures());
         let exit = drain::serve_then_drain(stops, &process.lifecycle, &drain).await;
@@ -233,7 +245,7 @@ async fn watch(
     background: &mut Background,
 ) {
     let Some((store, watcher)) = source else {
-        return warn!("no Redis is set (--redis), so polls are only forwarded, never held");
+        return;
     };
     let polls = polls.clone();
     let on_change = Box::new(move |change| polls.on_change(&change));

@@ -1,61 +1,54 @@
 //! TLS towards clients, with certificates that can be renewed while serving.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use parking_lot::RwLock;
-use rustls::{
-    ServerConfig,
-    server::{ClientHello, ResolvesServerCert},
-    sign::CertifiedKey,
-};
-use tokio::{task::spawn_blocking, time::sleep};
+use rustls::{ServerConfig, sign::SingleCertAndKey};
 use tokio_rustls::TlsAcceptor;
-use tracing::{info, warn};
 
 use super::signing::Signers;
 use crate::{
     config::ServerTls,
-    net::{Identity, Socket, Stream, in_plain_words, provider},
+    net::{Identity, Renewable, Socket, Stream, in_plain_words, provider},
     telemetry::Metrics,
 };
 
-/// The files are read again, not watched: Kubernetes renews them by swapping a symlink above.
-const RECHECK: Duration = Duration::from_secs(1);
-
 pub struct TlsServer {
-    acceptor: TlsAcceptor,
+    served: Renewable<Served>,
     /// Its own, so that a probe does not queue behind the runners.
     signers: Signers,
-    current: Arc<Current>,
-    files: ServerTls,
-    first: Identity,
+    cert_file: PathBuf,
 }
 
-#[derive(Debug)]
-struct Current(RwLock<Arc<CertifiedKey>>);
+struct Served {
+    acceptor: TlsAcceptor,
+    expiry: Option<i64>,
+}
 
-impl ResolvesServerCert for Current {
-    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.read().clone())
+impl Served {
+    fn read(files: &ServerTls, protocols: Vec<Vec<u8>>) -> Result<Self, String> {
+        let identity = Identity::read(&files.cert_file, &files.key_file)?;
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .map_err(|error| error.to_string())?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certify()?)));
+        config.alpn_protocols = protocols;
+        Ok(Self {
+            acceptor: Arc::new(config).into(),
+            expiry: identity.expiry(),
+        })
     }
 }
 
 impl TlsServer {
     pub fn new(files: &ServerTls, protocols: &[&[u8]]) -> Result<Arc<Self>, String> {
-        let first = Identity::read(&files.cert_file, &files.key_file)?;
-        let current = Arc::new(Current(RwLock::new(first.certify()?.into())));
-        let mut config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(|error| error.to_string())?
-            .with_no_client_auth()
-            .with_cert_resolver(current.clone());
-        config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+        let paths = vec![files.cert_file.clone(), files.key_file.clone()];
+        let (cert_file, files) = (files.cert_file.clone(), files.clone());
+        let protocols: Vec<_> = protocols.iter().map(|name| name.to_vec()).collect();
         Ok(Arc::new(Self {
-            acceptor: Arc::new(config).into(),
+            served: Renewable::new(paths, move || Served::read(&files, protocols.clone()))?,
             signers: Signers::for_each_core(),
-            current,
-            files: files.clone(),
-            first,
+            cert_file,
         }))
     }
 
@@ -74,47 +67,20 @@ impl TlsServer {
         if socket.has_hung_up() {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        let handshake = Box::new(self.acceptor.accept(socket));
+        let handshake = Box::new(self.served.current().acceptor.accept(socket));
         let stream = self.signers.run(turn, handshake).await;
         Ok(Stream::Tls(Box::new(
             stream.map_err(in_plain_words)?.into(),
         )))
     }
 
-    /// Runs until dropped. A bad renewal is reported once, and the old pair goes on serving.
-    pub async fn follow_renewals(self: Arc<Self>, metrics: Arc<Metrics>) {
-        let file = self.files.cert_file.display();
-        let note_expiry = |identity: &Identity| {
-            if let Some(expiry) = identity.expiry() {
-                metrics.server.tls_expiry.set(&self.files.cert_file, expiry);
-            }
-        };
-        note_expiry(&self.first);
-        let mut seen = Ok(self.first.clone());
+    /// Runs until dropped.
+    pub async fn keep_renewed(self: Arc<Self>, metrics: Arc<Metrics>) {
         loop {
-            sleep(RECHECK).await;
-            let files = self.files.clone();
-            let read = spawn_blocking(move || Identity::read(&files.cert_file, &files.key_file));
-            seen = match read.await {
-                Ok(found) if found != seen => found,
-                _ => continue,
-            };
-            match seen
-                .as_ref()
-                .map_err(String::clone)
-                .and_then(Identity::certify)
-            {
-                Ok(renewed) => {
-                    *self.current.0.write() = renewed.into();
-                    seen.iter().for_each(note_expiry);
-                    metrics.server.tls_reloads.inc();
-                    info!(%file, "serving a renewed certificate");
-                }
-                Err(error) => {
-                    metrics.server.tls_reload_errors.inc();
-                    warn!(%file, error, "cannot use the renewed certificate; keeping the old one");
-                }
+            if let Some(expiry) = self.served.current().expiry {
+                metrics.server.tls_expiry.set(&self.cert_file, expiry);
             }
+            self.served.renew(&metrics).await;
         }
     }
 }

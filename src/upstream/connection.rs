@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, IoSlice},
+    ops::{Deref, DerefMut},
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
@@ -11,7 +12,10 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use prometheus::IntGauge;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::Instant,
+};
 
 use super::{buffers::ReadLimit, upload::Outgoing};
 use crate::net::{Socket, Stream};
@@ -28,8 +32,36 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 const SMALL_REQUEST: usize = 32 * 1024;
 /// hyper's own limit of 100 would fail an answer that GitLab has already acted on.
 const MOST_HEADER_FIELDS: usize = 1000;
+/// One address may hide many servers, as a ClusterIP Service does, and only a new connection is
+/// balanced among them. A server that has left must get no request by the time that it stops.
+const LONGEST_LIFE: Duration = Duration::from_secs(10);
 
-pub type Sender = SendRequest<Outgoing>;
+pub struct Sender {
+    requests: SendRequest<Outgoing>,
+    /// Spread out, so that connections opened together are not replaced together.
+    retires: Instant,
+}
+
+impl Sender {
+    /// Whether it is too old for another request. The one that it carries is never cut.
+    pub fn has_retired(&self) -> bool {
+        Instant::now() >= self.retires
+    }
+}
+
+impl Deref for Sender {
+    type Target = SendRequest<Outgoing>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.requests
+    }
+}
+
+impl DerefMut for Sender {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.requests
+    }
+}
 
 /// Counts a connection as open until it is dropped.
 pub struct Counted(IntGauge);
@@ -66,10 +98,14 @@ pub async fn start(stream: Stream, counted: Counted) -> io::Result<Sender> {
     });
     let mut builder = Builder::new();
     let handshake = builder.max_headers(MOST_HEADER_FIELDS).handshake(io);
-    let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+    let (requests, connection) = handshake.await.map_err(io::Error::other)?;
     // Its errors reach whoever holds the request or the response's body.
     tokio::spawn(connection.with_upgrades());
-    Ok(sender)
+    let life = LONGEST_LIFE.mul_f32(0.5 + fastrand::f32() / 2.0);
+    Ok(Sender {
+        requests,
+        retires: Instant::now() + life,
+    })
 }
 
 fn tcp(stream: &Stream) -> Option<SockRef<'_>> {

@@ -9,12 +9,15 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, future::join_all, stream};
+use futures_util::{
+    StreamExt,
+    future::{OptionFuture, join_all},
+    stream,
+};
 use parking_lot::RwLock;
 use tokio::{
     join,
-    net::lookup_host,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 use tracing::{info, warn};
 
@@ -25,8 +28,8 @@ use super::{
 };
 use crate::{
     config::{Address, PoolSettings, Service},
-    net::TlsClient,
-    telemetry::{PoolMetrics, Throttle},
+    net::{TlsClient, names},
+    telemetry::{Metrics, PoolMetrics, Throttle},
 };
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -86,6 +89,10 @@ impl Endpoints {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.current.read().is_empty()
+    }
+
     pub fn usable(&self) -> usize {
         let (endpoints, now) = (self.current.read(), Instant::now());
         let ranks = endpoints.iter().map(|endpoint| endpoint.rank(now));
@@ -93,13 +100,16 @@ impl Endpoints {
     }
 
     /// Runs until dropped.
-    pub async fn maintain(&self) {
-        let resolve = async {
+    pub async fn maintain(&self, metrics: &Metrics) {
+        // Each name apart, so that a slow one holds up no other.
+        let resolve = self.settings.urls.iter().map(|service| async move {
             loop {
                 sleep(self.settings.resolve_interval).await;
-                self.resolve().await;
+                if let Err(error) = self.resolve_one(service).await {
+                    self.complain(&service.address, &error);
+                }
             }
-        };
+        });
         let check = async {
             loop {
                 sleep(self.settings.health_interval).await;
@@ -112,22 +122,32 @@ impl Endpoints {
                 self.tidy();
             }
         };
-        join!(resolve, check, tidy);
+        let renew = self.tls.as_ref().map(|tls| tls.keep_renewed(metrics));
+        join!(join_all(resolve), check, tidy, OptionFuture::from(renew));
     }
 
-    pub async fn resolve(&self) {
-        for Finding { address, result } in self.resolve_with(lookup).await {
-            if let Err(error) = result
-                && let Some(suppressed) = self.complaints.admit("resolve")
-            {
-                let pool = self.pool;
-                warn!(pool, %address, %error, suppressed, "cannot resolve; keeping the last answer");
+    /// Looks up every name, and returns those that failed.
+    pub async fn resolve(&self) -> Vec<Finding> {
+        let lookups = self.settings.urls.iter().map(|service| async move {
+            Finding {
+                address: service.address.clone(),
+                result: self.resolve_one(service).await,
             }
+        });
+        let mut findings = join_all(lookups).await;
+        findings.retain(|finding| finding.result.is_err());
+        findings
+    }
+
+    pub fn complain(&self, address: &Address, error: &io::Error) {
+        if let Some(suppressed) = self.complaints.admit("resolve") {
+            let pool = self.pool;
+            warn!(pool, %address, %error, suppressed, "cannot resolve; keeping the last answer");
         }
     }
 
     pub async fn survey(&self, poll_root: Option<&str>) -> Vec<Finding> {
-        let mut findings = self.resolve_with(lookup).await;
+        let mut findings = self.resolve().await;
         let tried = stream::iter(self.try_each().await).map(async |(endpoint, result)| Finding {
             address: endpoint.address.clone(),
             result: match (result, poll_root) {
@@ -139,44 +159,22 @@ impl Endpoints {
         findings
     }
 
-    /// Returns the names that failed. Those keep the endpoints that they had.
-    async fn resolve_with<F>(&self, lookup: impl Fn(Address) -> F) -> Vec<Finding>
-    where
-        F: Future<Output = io::Result<Vec<Address>>>,
-    {
-        let limit = self.settings.connect_timeout;
-        let answers = self
-            .settings
-            .urls
-            .iter()
-            .map(|url| timeout(limit, lookup(url.address.clone())));
-        let answers = join_all(answers).await;
-
-        let known = self.snapshot();
-        let (mut endpoints, mut failures) = (Vec::new(), Vec::new());
-        for (service, answer) in self.settings.urls.iter().zip(answers) {
-            match answer.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
-                Ok(addresses) => {
-                    let endpoint = |address| self.endpoint(&known, service, address);
-                    endpoints.extend(addresses.into_iter().map(endpoint));
-                }
-                Err(error) => {
-                    endpoints.extend(
-                        known
-                            .iter()
-                            .filter(|known| known.service == *service)
-                            .cloned(),
-                    );
-                    failures.push(Finding {
-                        address: service.address.clone(),
-                        result: Err(error),
-                    });
-                }
-            }
-        }
-        *self.current.write() = endpoints;
+    /// A name that fails keeps the endpoints that it had.
+    async fn resolve_one(&self, service: &Service) -> io::Result<()> {
+        self.replace(service, names::look_up(&service.address).await?);
         self.tidy();
-        failures
+        Ok(())
+    }
+
+    fn replace(&self, service: &Service, addresses: Vec<Address>) {
+        let mut current = self.current.write();
+        let endpoint = |address| self.endpoint(&current, service, address);
+        let found: Vec<_> = addresses.into_iter().map(endpoint).collect();
+        current.retain(|known| known.service != *service);
+        current.extend(found);
+        // The turns go by position, which must not depend on the order of the answers.
+        let place = |service| self.settings.urls.iter().position(|url| *url == service);
+        current.sort_by_cached_key(|e| (place(e.service.clone()), e.address.to_string()));
     }
 
     /// An address that is already known keeps its connections, load and health.
@@ -246,67 +244,28 @@ impl Endpoints {
     }
 }
 
-async fn lookup(address: Address) -> io::Result<Vec<Address>> {
-    let Address::Tcp { host, port } = address else {
-        return Ok(vec![address]);
-    };
-    let mut found: Vec<_> = lookup_host((host, port))
-        .await?
-        .map(|found| found.ip())
-        .collect();
-    found.sort();
-    found.dedup();
-    Ok(found
-        .iter()
-        .map(|ip| Address::Tcp {
-            host: ip.to_string(),
-            port,
-        })
-        .collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Config, telemetry::Metrics};
-
-    async fn resolve_to(pool: &Endpoints, hosts: Option<&[&str]>) -> Vec<Arc<Endpoint>> {
-        let address = |host: &&str| Address::Tcp {
-            host: host.to_string(),
-            port: 80,
-        };
-        let answer = |_| async {
-            Ok(hosts
-                .ok_or(io::ErrorKind::NotFound)?
-                .iter()
-                .map(address)
-                .collect())
-        };
-        assert_eq!(
-            pool.resolve_with(answer).await.len(),
-            usize::from(hosts.is_none())
-        );
-        pool.snapshot()
-    }
+    use crate::Config;
 
     #[tokio::test]
-    async fn a_pool_follows_its_name_and_keeps_the_last_good_answer() {
+    async fn an_address_that_stays_in_a_name_keeps_its_state_and_its_place() {
         let config = Config::from_toml("upstream.urls = ['http://puma']").unwrap();
         let metrics = Metrics::default().upstream.pool("default");
         let pool = Endpoints::new("default", &config.upstream, None, metrics);
+        let resolve_to = |hosts: [&str; 2]| {
+            let address = |host: &str| Address::Tcp {
+                host: host.into(),
+                port: 80,
+            };
+            pool.replace(&config.upstream.urls[0], hosts.map(address).into());
+            pool.snapshot()
+        };
 
-        let first = resolve_to(&pool, Some(&["127.0.0.1", "127.0.0.2"])).await;
-        let second = resolve_to(&pool, Some(&["127.0.0.2", "127.0.0.3"])).await;
-        assert!(
-            Arc::ptr_eq(&first[1], &second[0]),
-            "a surviving endpoint keeps its state"
-        );
-
-        let kept: Vec<_> = resolve_to(&pool, None)
-            .await
-            .iter()
-            .map(|e| e.address.to_string())
-            .collect();
-        assert_eq!(kept, ["127.0.0.2:80", "127.0.0.3:80"]);
+        let first = resolve_to(["127.0.0.1", "127.0.0.2"]);
+        let second = resolve_to(["127.0.0.3", "127.0.0.2"]);
+        assert!(Arc::ptr_eq(&first[1], &second[0]));
+        assert_eq!(second.len(), 2);
     }
 }

@@ -55,6 +55,14 @@ struct Idle {
     since: Instant,
 }
 
+impl Idle {
+    fn is_usable(&self, idle_timeout: Duration) -> bool {
+        !self.sender.is_closed()
+            && !self.sender.has_retired()
+            && self.since.elapsed() < idle_timeout
+    }
+}
+
 impl Endpoint {
     pub fn new(
         address: Address,
@@ -99,10 +107,13 @@ impl Endpoint {
     /// The most recently used connection that is free. One that is still sending is passed over.
     pub fn take_idle(&self, idle_timeout: Duration) -> Option<Sender> {
         let idle = &mut self.state.lock().idle;
-        let newest = idle.iter().rposition(|idle| idle.sender.is_ready())?;
-        idle.remove(newest)
-            .filter(|idle| idle.since.elapsed() < idle_timeout)
-            .map(|idle| idle.sender)
+        loop {
+            let newest = idle.iter().rposition(|idle| idle.sender.is_ready())?;
+            let newest = idle.remove(newest)?;
+            if newest.is_usable(idle_timeout) {
+                return Some(newest.sender);
+            }
+        }
     }
 
     pub fn put_idle(&self, sender: Sender) {
@@ -130,9 +141,8 @@ impl Endpoint {
     }
 
     pub fn close_expired(&self, idle_timeout: Duration) {
-        let is_usable =
-            |idle: &Idle| !idle.sender.is_closed() && idle.since.elapsed() < idle_timeout;
-        self.state.lock().idle.retain(is_usable);
+        let idle = &mut self.state.lock().idle;
+        idle.retain(|idle| idle.is_usable(idle_timeout));
     }
 
     pub async fn connect(&self, limit: Duration) -> io::Result<Sender> {
@@ -217,5 +227,35 @@ impl Drop for Assignment {
     fn drop(&mut self) {
         self.end_wait();
         self.endpoint.load.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{net::TcpListener, time};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_connection_that_is_never_idle_is_replaced_within_ten_seconds() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let service = Service::from_upstream_url(&url).unwrap();
+        let open = IntGauge::new("open", "Open.").unwrap();
+        let endpoint = Endpoint::new(service.address.clone(), &service, None, &open);
+        let patience = Duration::from_hours(1);
+        let mut sender = endpoint.connect(patience).await.unwrap();
+        sender.ready().await.unwrap();
+        endpoint.put_idle(sender);
+
+        time::pause();
+        let mut seconds_in_use = 0;
+        while let Some(sender) = endpoint.take_idle(patience) {
+            time::advance(Duration::from_secs(1)).await;
+            endpoint.put_idle(sender);
+            seconds_in_use += 1;
+            assert!(seconds_in_use <= 10);
+        }
+        assert!(seconds_in_use > 1);
     }
 }

@@ -37,7 +37,7 @@ const MOST_LOST: u32 = 8;
 pub struct Pool {
     name: &'static str,
     settings: PoolSettings,
-    endpoints: Endpoints,
+    pub(super) endpoints: Endpoints,
     most_open: AtomicUsize,
     metrics: PoolMetrics,
     complaints: Throttle,
@@ -51,9 +51,7 @@ pub struct Attempts {
 }
 
 impl Pool {
-    /// `None` if the settings name no endpoint. The pool is empty until it is [resolved].
-    ///
-    /// [resolved]: Self::resolve
+    /// `None` if the settings name no endpoint. The pool is empty until its names are resolved.
     pub fn new(
         name: &'static str,
         table: &str,
@@ -87,15 +85,6 @@ impl Pool {
         self.most_open.store(most, Relaxed);
     }
 
-    pub async fn resolve(&self) {
-        self.endpoints.resolve().await;
-    }
-
-    /// Resolves names, checks endpoints and closes idle connections, until it is dropped.
-    pub async fn maintain(self: Arc<Self>) {
-        self.endpoints.maintain().await;
-    }
-
     /// Resolves every name and checks every endpoint once, for `paddock check --connect`.
     /// The pool that takes polls is also asked for their route, under `poll_root`.
     pub async fn survey(&self, poll_root: Option<&str>) -> Vec<Finding> {
@@ -110,10 +99,6 @@ impl Pool {
 
     pub(super) fn is(&self, name: &str, settings: &PoolSettings) -> bool {
         self.name == name && self.settings == *settings
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.endpoints.choose(&[]).is_none()
     }
 
     pub fn name(&self) -> &'static str {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 
-use super::pool::Pool;
+use super::{discovery::Finding, pool::Pool};
 use crate::{
     config::{Config, ConfigError},
     telemetry::Metrics,
@@ -26,17 +26,15 @@ impl Pools {
     pub async fn renewed(&self, config: &Config, metrics: &Metrics) -> Result<Self, ConfigError> {
         let old: Vec<_> = self.iter().collect();
         let pools = Self::build(config, metrics, &old)?;
-        for pool in pools
-            .iter()
-            .filter(|pool| !old.iter().any(|old| Arc::ptr_eq(old, pool)))
-        {
-            pool.resolve().await;
-            if pool.is_empty() {
-                let pool = format_args!("the {} pool", pool.name());
-                return Err(ConfigError::new(pool, "none of its names resolves"));
-            }
-        }
+        let is_new = |pool: &&Arc<Pool>| !old.iter().any(|old| Arc::ptr_eq(old, pool));
+        try_join_all(pools.iter().filter(is_new).map(|pool| find_endpoint(pool))).await?;
         Ok(pools)
+    }
+
+    /// Asks of every pool what a reload asks of a new one.
+    pub async fn find_endpoints(&self) -> Result<(), ConfigError> {
+        let searches = self.iter().map(|pool| find_endpoint(pool));
+        try_join_all(searches).await.map(drop)
     }
 
     fn build(config: &Config, metrics: &Metrics, old: &[&Arc<Pool>]) -> Result<Self, ConfigError> {
@@ -56,13 +54,21 @@ impl Pools {
         Ok(Self { default, jobs })
     }
 
+    /// For the start, which goes on whether or not the names resolve.
     pub async fn resolve(&self) {
-        join_all(self.iter().map(|pool| pool.resolve())).await;
+        let lookups = self.iter().map(|pool| async {
+            for Finding { address, result } in pool.endpoints.resolve().await {
+                if let Err(error) = result {
+                    pool.endpoints.complain(&address, &error);
+                }
+            }
+        });
+        join_all(lookups).await;
     }
 
-    /// Keeps the endpoints and their health up to date. Runs until dropped.
-    pub async fn maintain(&self) {
-        join_all(self.iter().map(|pool| pool.clone().maintain())).await;
+    /// Keeps the endpoints, their health and the certificates up to date. Runs until dropped.
+    pub async fn maintain(&self, metrics: &Metrics) {
+        join_all(self.iter().map(|pool| pool.endpoints.maintain(metrics))).await;
     }
 
     /// Has idle connections make way, so that each pool stays within its descriptors.
@@ -82,4 +88,17 @@ impl Pools {
         let default = default.filter(|pool| !Arc::ptr_eq(pool, &self.jobs));
         default.chain([&self.jobs])
     }
+}
+
+async fn find_endpoint(pool: &Pool) -> Result<(), ConfigError> {
+    let failures = pool.endpoints.resolve().await;
+    if !pool.endpoints.is_empty() {
+        return Ok(());
+    }
+    let cause = |Finding { address, result }| Some(format!("{address}: {}", result.err()?));
+    let causes: Vec<_> = failures.into_iter().filter_map(cause).collect();
+    Err(ConfigError::new(
+        format_args!("the {} pool", pool.name()),
+        format_args!("none of its names resolves ({})", causes.join("; ")),
+    ))
 }

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use crate::config::Address;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("cannot connect to {address}: {error}")]
@@ -18,6 +20,13 @@ pub enum Fault {
     Closed,
     #[error("the answer is not in Redis's protocol: check the address and the port")]
     NotRedis,
+    #[error(
+        "it reads keys, but closes the connection at SUBSCRIBE, as a proxy such as twemproxy does; \
+         name the Redis behind it, to which GitLab publishes"
+    )]
+    NoPubSub,
+    #[error("it has as many clients as its maxclients allows; raise that")]
+    Full,
     #[error("the login failed: {0}")]
     Auth(String),
     /// Only the code is kept, because Redis's own message may quote a key, and so a token.
@@ -27,8 +36,18 @@ pub enum Fault {
         "it knows no primary named {0:?}: check redis.sentinel.master (Workhorse's SentinelMaster)"
     )]
     UnknownPrimary(String),
-    #[error("it is a replica, and not the primary")]
+    #[error("it is a replica, not the primary")]
     Replica,
+    #[error(
+        "it is a replica with no link to its primary, {primary}, so it hears of no job; name the \
+         primary"
+    )]
+    Unlinked { primary: Address },
+    #[error(
+        "it is a replica, and may not be asked whether it has a link to its primary; name the \
+         primary, or give the ACL user +role"
+    )]
+    LinkUnknown,
     #[error(
         "{0}; only the Sentinels are set to use TLS, so if the primary does too, add [redis.tls]"
     )]
@@ -41,10 +60,18 @@ pub enum Fault {
     #[error("Sentinel {sentinel} names a primary that cannot be used: {fault}")]
     Named { sentinel: String, fault: Box<Self> },
     /// One for each way to Redis that was tried.
-    #[error("{}", .0.iter().map(Self::to_string).collect::<Vec<_>>().join(" | "))]
+    #[error("{}", joined(.0, " | "))]
     Several(Vec<Self>),
-    #[error("Sentinel names a new primary")]
-    Failover,
+    #[error("Sentinel names a new primary, {primary}")]
+    Failover { primary: Address },
+    #[error("{name} has moved from {from} to {}", joined(to, ", "))]
+    Moved {
+        name: Address,
+        from: Address,
+        to: Vec<Address>,
+    },
+    #[error("the settings name another server or another login")]
+    Reconfigured,
 }
 
 impl Fault {
@@ -64,8 +91,13 @@ impl Fault {
             Self::Timeout => "timeout",
             Self::Closed => "closed",
             Self::Auth(_) => "auth",
-            Self::Refused { .. } | Self::NotRedis => "refused",
-            Self::Failover | Self::Replica => "failover",
+            Self::Refused { .. } | Self::NotRedis | Self::NoPubSub | Self::Full => "refused",
+            Self::Failover { .. }
+            | Self::Moved { .. }
+            | Self::Reconfigured
+            | Self::Replica
+            | Self::Unlinked { .. }
+            | Self::LinkUnknown => "failover",
             Self::MayExpectTls(fault)
             | Self::At { fault, .. }
             | Self::Sentinel { fault, .. }
@@ -99,6 +131,11 @@ impl Fault {
     }
 }
 
+fn joined(items: &[impl ToString], separator: &str) -> String {
+    let texts: Vec<_> = items.iter().map(ToString::to_string).collect();
+    texts.join(separator)
+}
+
 fn likely_cause(command: &str, code: &str) -> &'static str {
     match code {
         "NOPERM" if command == "SENTINEL" => "the ACL user needs +sentinel|get-master-addr-by-name",
@@ -112,15 +149,18 @@ fn likely_cause(command: &str, code: &str) -> &'static str {
              that Workhorse uses"
         }
         "LOADING" => "Redis is still loading its data",
+        "OOM" => "Redis is at its maxmemory; raise that, or free memory",
+        "MISCONF" => "Redis cannot write to its disk, and refuses GitLab's writes too; see its log",
         "BUSY" => "Redis is busy with a script",
         "MASTERDOWN" => "this is a replica that has lost its primary; name the primary",
         "DENIED" => "Redis is in protected mode; give it a password",
-        _ if command == "AUTH" => "the password may be wrong, or the server may be at maxclients",
-        _ if command == "SELECT" => "the database number may not exist, or Redis is at maxclients",
+        _ if command == "AUTH" => "the password may be wrong",
+        _ if command == "SELECT" => "the database number may not exist",
         _ if command == "SENTINEL" => "the address may be a Redis's and not a Sentinel's",
-        _ => {
-            "the command may be renamed or disabled, Redis may be at maxclients, or the address \
-             may be a Sentinel's"
+        _ if command == "SUBSCRIBE" => {
+            "this may be a proxy that passes on no notifications, such as Envoy's, or the command \
+             is renamed; name the Redis to which GitLab publishes"
         }
+        _ => "the command may be renamed or disabled, or the address may be a Sentinel's",
     }
 }

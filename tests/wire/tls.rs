@@ -1,12 +1,11 @@
 //! TLS towards clients.
 
-use std::{fs, os::unix::fs::symlink};
+use std::fs;
 
 use paddock_bench::Token;
-use tempfile::TempDir;
 use tokio::{io::AsyncWriteExt, net::TcpStream};
 
-use crate::support::{Pair, Pki, Site, Socket, get, poll_request};
+use crate::support::{Mount, Pair, Pki, Site, Socket, get, poll_request};
 
 async fn connect(site: &Site, pki: &Pki) -> Socket {
     Socket::new(pki.connect(site.pod.addr(), &["http/1.1"]).await)
@@ -89,20 +88,14 @@ async fn a_handshake_that_stalls_or_is_not_tls_is_dropped() {
 
 #[tokio::test]
 async fn a_renewal_is_picked_up_and_a_bad_one_leaves_the_old_pair_serving() {
-    let (pki, mount) = (Pki::new(), TempDir::new().unwrap());
+    let (pki, mount) = (Pki::new(), Mount::new());
     let (first, second, broken) = (pki.issue("first"), pki.issue("second"), pki.issue("broken"));
     fs::copy(&first.key, &broken.key).unwrap();
-    // As the kubelet updates a mounted Secret.
-    let data = mount.path().join("..data");
-    let publish = |pair: &Pair| {
-        let staged = mount.path().join("..data_tmp");
-        symlink(pair.cert.parent().unwrap(), &staged).unwrap();
-        fs::rename(staged, &data).unwrap();
-    };
+    let publish = |pair: &Pair| mount.publish_tls(&pki.ca_file(), pair);
     publish(&first);
     let mounted = Pair {
-        cert: data.join("tls.crt"),
-        key: data.join("tls.key"),
+        cert: mount.path("tls.crt"),
+        key: mount.path("tls.key"),
     };
     let site = Site::setup().tls(&mounted).start().await;
     let served = async || {
@@ -117,7 +110,7 @@ async fn a_renewal_is_picked_up_and_a_bad_one_leaves_the_old_pair_serving() {
     assert_eq!(served().await, first.certificate());
 
     publish(&second);
-    site.wait_for_log("serving a renewed certificate").await;
+    site.wait_for_log("using a renewed certificate").await;
     assert_eq!(served().await, second.certificate());
     site.pass(&mut earlier, get("/", &[])).await;
 }

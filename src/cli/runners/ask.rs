@@ -13,12 +13,12 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use serde::Serialize;
-use tokio::{net::lookup_host, time::timeout};
+use tokio::time::timeout;
 use url::form_urlencoded::byte_serialize;
 
 use crate::{
     config::{Address, Secret, Service},
-    net::{Socket, Stream, TlsClient},
+    net::{Socket, Stream, TlsClient, names},
     telemetry::runners::{Query, Report},
 };
 
@@ -48,7 +48,7 @@ pub async fn all(
 ) -> Vec<Result<Report, Silent>> {
     let (mut pods, mut answers) = (Vec::new(), Vec::new());
     for service in services {
-        match in_time(resolve(&service.address)).await {
+        match resolve(&service.address).await {
             Ok(found) => pods.extend(found.into_iter().map(|pod| (pod, service))),
             Err(error) => answers.push(Err(Silent::new(&service.address, error))),
         }
@@ -70,17 +70,12 @@ async fn in_time<T>(step: impl Future<Output = anyhow::Result<T>>) -> anyhow::Re
 
 /// A pod with an address of each family is still one pod, so only one family is asked.
 async fn resolve(address: &Address) -> anyhow::Result<Vec<Address>> {
-    let Address::Tcp { host, port } = address else {
-        return Ok(vec![address.clone()]);
-    };
-    let found: Vec<_> = lookup_host((host.as_str(), *port)).await?.collect();
-    let has_ipv4 = found.iter().any(|addr| addr.is_ipv4());
-    let found = found.iter().filter(|addr| addr.is_ipv4() == has_ipv4);
-    let address = |addr: &std::net::SocketAddr| Address::Tcp {
-        host: addr.ip().to_string(),
-        port: *port,
-    };
-    Ok(found.map(address).collect())
+    let mut found = names::look_up(address).await?;
+    let is_ipv4 = |pod: &Address| matches!(pod, Address::Tcp { host, .. } if !host.contains(':'));
+    if found.iter().any(is_ipv4) {
+        found.retain(is_ipv4);
+    }
+    Ok(found)
 }
 
 async fn fetch(

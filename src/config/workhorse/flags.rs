@@ -38,6 +38,7 @@ const WITH_VALUE: [&str; 20] = [
 ];
 
 /// The flags that have not been taken yet. No `Debug`, since a URL may hold a password.
+#[derive(Clone)]
 pub struct WorkhorseFlags(BTreeMap<&'static str, String>);
 
 impl WorkhorseFlags {

@@ -14,7 +14,11 @@ mod tests;
 mod tls;
 mod wording;
 
-use std::{path::Path, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use url::{Position, Url};
 
@@ -23,7 +27,7 @@ pub use self::{
     flags::WorkhorseFlags,
     wording::{in_workhorses_words, is_workhorses_file},
 };
-use super::{Config, ConfigError, DrainSettings};
+use super::{Config, ConfigError, DrainSettings, Followed, Source};
 
 /// Paddock has no default upstream, so here alone Workhorse's applies.
 const DEFAULT_BACKEND: &str = "http://localhost:8080";
@@ -37,12 +41,25 @@ pub struct Translation {
 }
 
 impl Translation {
-    pub fn warning(&self) -> Option<String> {
-        wording::misplaced(&self.unused)
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let no_redis = self.config.redis.target().is_none();
+        let no_redis = no_redis.then(|| wording::NO_REDIS.to_owned());
+        no_redis.into_iter().chain(wording::misplaced(&self.unused))
     }
 }
 
 impl WorkhorseFlags {
+    /// To be taken before the first [`Self::translate`], so that no change to the file is missed.
+    pub fn source(&self) -> Source {
+        let flags = self.clone();
+        Source {
+            file: Followed::new(self.clone().text("config").map(PathBuf::from)),
+            read: Arc::new(move || Ok(flags.clone().translate()?.config)),
+            overridden: Vec::new(),
+            reword: in_workhorses_words,
+        }
+    }
+
     /// Also reads the file that `-config` names, and runs its `config_command`.
     pub fn translate(mut self) -> Result<Translation, ConfigError> {
         let file = match self.text("config") {

@@ -2,6 +2,9 @@
 
 use super::document::Section;
 
+pub const NO_REDIS: &str = "-config gave no [redis] table, so polls are only forwarded, never \
+                            held; name the config.toml that Workhorse runs with";
+
 /// How a refusal names a translated setting, and where that came from. The first match counts.
 const SOURCES: [(&str, &str); 11] = [
     ("tls (--tls-cert, --tls-key) of", "tls of"),

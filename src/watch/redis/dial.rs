@@ -1,7 +1,5 @@
 //! Opening a connection to a Redis or a Sentinel, and logging in.
 
-use std::time::Duration;
-
 use redis::{
     AsyncConnectionConfig, Cmd, ErrorKind, FromRedisValue, RedisConnectionInfo, RedisError, Value,
     aio::{MultiplexedConnection, PubSub},
@@ -11,7 +9,7 @@ use tokio::task::JoinSet;
 
 use super::search::{self, Route};
 use crate::{
-    config::{Address, ClientTls, Credentials, Login, Source},
+    config::{Address, ClientTls, Credentials, Login, PasswordOrigin},
     net::{Socket, Stream, TlsClient},
     telemetry::DialMetrics,
     watch::Fault,
@@ -20,25 +18,28 @@ use crate::{
 pub struct Dialer {
     login: Login,
     database: u32,
-    tls: Option<TlsClient>,
+    pub tls: Option<TlsClient>,
     metrics: DialMetrics,
 }
 
+/// TLS is on if a URL asks for it or there are settings for it.
+pub fn tls_client(
+    url_has_tls: bool,
+    settings: Option<&ClientTls>,
+) -> Result<Option<TlsClient>, String> {
+    let tls = (url_has_tls || settings.is_some()).then(|| TlsClient::new(settings));
+    tls.transpose().map_err(|problem| format!("tls: {problem}"))
+}
+
 impl Dialer {
-    /// TLS is on if the URL asks for it or there are settings for it.
     pub fn new(
         login: Login,
-        url_has_tls: bool,
-        tls: Option<&ClientTls>,
+        tls: Option<TlsClient>,
         metrics: &DialMetrics,
     ) -> Result<Self, String> {
         login
             .password()
             .map_err(|problem| format!("password_file: {problem}"))?;
-        let tls = (url_has_tls || tls.is_some())
-            .then(|| TlsClient::new(tls))
-            .transpose();
-        let tls = tls.map_err(|problem| format!("tls: {problem}"))?;
         Ok(Self {
             login,
             database: 0,
@@ -51,20 +52,18 @@ impl Dialer {
         Self { database, ..self }
     }
 
-    pub fn has_tls(&self) -> bool {
-        self.tls.is_some()
-    }
-
-    pub async fn resolve(&self, name: &Address, limit: Duration) -> Result<Vec<Route>, Fault> {
-        let routes = search::resolve(name, limit).await;
+    pub async fn resolve(&self, name: &Address) -> Result<Vec<Route>, Fault> {
+        let routes = search::resolve(name).await;
         routes.inspect_err(|_| self.metrics.errors.inc())
     }
 
     pub async fn commands(&self, route: &Route) -> Result<Commands, Fault> {
         let credentials = self.login.credentials().map_err(Fault::Auth)?;
-        let commands = match credentials.source {
-            Source::Given | Source::Decoded => self.log_in(route, Some(&credentials)).await?,
-            Source::LoneWord | Source::Missing => {
+        let commands = match credentials.origin {
+            PasswordOrigin::Given | PasswordOrigin::Decoded => {
+                self.log_in(route, Some(&credentials)).await?
+            }
+            PasswordOrigin::LoneWord | PasswordOrigin::Missing => {
                 self.try_without_password(route, &credentials).await?
             }
         };
@@ -99,7 +98,7 @@ impl Dialer {
         }
         let commands = self.log_in(route, None).await?;
         match commands.run::<Value>("PING", &cmd("PING")).await {
-            Err(Fault::Auth(_)) if guess.source == Source::LoneWord => Err(Fault::Auth(
+            Err(Fault::Auth(_)) if guess.origin == PasswordOrigin::LoneWord => Err(Fault::Auth(
                 "the one word before the URL's @ is not the password; if it is a user name, set \
                  the password too, or write user:@ for a user that has none"
                     .into(),
@@ -170,21 +169,6 @@ impl Commands {
             .await
             .map_err(fault(name))
     }
-
-    /// False too if the server will not say. HELLO comes first, since no ACL can forbid it.
-    pub async fn is_replica(&self) -> Result<bool, Fault> {
-        for (name, command) in [("HELLO", cmd("HELLO").arg(2)), ("ROLE", &mut cmd("ROLE"))] {
-            let words = match self.run::<Vec<Value>>(name, command).await {
-                Err(Fault::Refused { .. }) => continue,
-                words => words?,
-            };
-            let is = |word: &Value, text: &str| matches!(word, Value::BulkString(bytes) if bytes == text.as_bytes());
-            return Ok(words
-                .iter()
-                .any(|word| is(word, "replica") || is(word, "slave")));
-        }
-        Ok(false)
-    }
 }
 
 fn greeting(credentials: Option<&Credentials>) -> RedisConnectionInfo {
@@ -200,21 +184,24 @@ fn greeting(credentials: Option<&Credentials>) -> RedisConnectionInfo {
 }
 
 fn login_fault(error: RedisError, credentials: Option<&Credentials>) -> Fault {
-    let says = |words| error.to_string().contains(words);
     // As Redis says it from version 6 on, and before.
-    if says("without any password configured") || says("no password is set") {
+    if says(&error, "without any password configured") || says(&error, "no password is set") {
         return Fault::Auth(
             "the server asks for no password, so the settings may have no password either; \
              remove it, or give the user name that it belongs to"
                 .into(),
         );
     }
-    match (fault("AUTH")(error), credentials.map(|given| given.source)) {
-        (Fault::Auth(problem), Some(Source::Decoded)) => Fault::Auth(format!(
+    match (fault("AUTH")(error), credentials.map(|given| given.origin)) {
+        (Fault::Auth(problem), Some(PasswordOrigin::Decoded)) => Fault::Auth(format!(
             "{problem}; a % in the URL was read as an escape, so write %25 if it is meant as it is"
         )),
         (fault, _) => fault,
     }
+}
+
+fn says(error: &RedisError, words: &str) -> bool {
+    error.to_string().contains(words)
 }
 
 /// For `map_err`: what the failure of `command` says about the link.
@@ -222,6 +209,7 @@ pub fn fault(command: &'static str) -> impl Fn(RedisError) -> Fault {
     move |error| match (error.kind(), error.code()) {
         (_, Some("NOAUTH")) => Fault::Auth("the server wants a password, and none is set".into()),
         (_, Some("WRONGPASS")) => Fault::Auth("the user name or password is wrong".into()),
+        (_, Some("ERR")) if says(&error, "max number of clients") => Fault::Full,
         (_, Some(code)) => Fault::Refused {
             command,
             code: code.into(),

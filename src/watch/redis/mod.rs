@@ -1,94 +1,93 @@
 //! The link to a real Redis: one connection for reads and one for notifications.
 //!
-//! It sends only AUTH, SELECT, MGET, SUBSCRIBE, UNSUBSCRIBE and PING, and HELLO or ROLE where it
-//! has to tell a primary from a replica. It never writes.
+//! It sends only AUTH, SELECT, MGET, SUBSCRIBE, UNSUBSCRIBE and PING, and HELLO or ROLE to tell a
+//! primary from a replica. It never writes.
+//!
+//! A node that GitLab has left goes on answering, and its keys never change. So a link also ends
+//! when its node is [no longer the one to use](locator), or [changes its role](node).
 
 mod dial;
+mod locator;
+mod node;
+mod role;
 mod search;
 mod sentinel;
 mod survey;
 
-use std::{future::ready, sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc};
 
-use futures_util::{StreamExt, TryFutureExt, stream};
-use redis::{
-    Value,
-    aio::{PubSubSink, PubSubStream},
-    cmd,
-};
-use tokio::try_join;
+use futures_util::{FutureExt, StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::{select, sync::watch};
+use tracing::info;
 
 use self::{
-    dial::{Commands, Dialer, fault},
-    search::Route,
-    sentinel::Sentinels,
+    locator::{Located, Locator},
+    node::Node,
 };
 use super::{
-    Fault, Revision, Token,
-    link::{Connected, Link, Notification},
-    supervisor::within,
+    Fault,
+    link::{Connected, Notification},
 };
 use crate::{
-    config::{Address, ConfigError, RedisSettings, RedisTarget},
+    config::{ConfigError, RedisSettings},
     telemetry::Metrics,
 };
 
+/// Clones share their settings.
+#[derive(Clone)]
 pub struct Redis {
-    primary: Primary,
-    dialer: Dialer,
-    timeout: Duration,
+    locator: watch::Sender<Arc<Locator>>,
+    /// The node that the log named last.
+    logged: Arc<Mutex<String>>,
 }
-
-enum Primary {
-    Fixed(Address),
-    Elected(Arc<Sentinels>),
-}
-
-/// What a server has to be, and to remain.
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Primary,
-    Any,
-}
-
-type Opened = (RedisLink, PubSubStream);
 
 impl Redis {
     /// `None` if the settings name no Redis. Reads the files that they name, and connects nowhere.
     pub fn new(settings: &RedisSettings, metrics: &Metrics) -> Result<Option<Self>, ConfigError> {
-        let (primary, tls) = match settings.target() {
-            None => return Ok(None),
-            Some(RedisTarget::Direct(url)) => {
-                let server = url.as_server();
-                (Primary::Fixed(server.address), server.tls)
-            }
-            Some(RedisTarget::Sentinel(sentinel)) => (
-                Primary::Elected(Arc::new(Sentinels::new(sentinel, settings, metrics)?)),
-                false,
-            ),
-        };
-        let dialer = Dialer::new(
-            settings.login(),
-            tls,
-            settings.tls.as_ref(),
-            &metrics.watch.redis,
-        )
-        .map_err(ConfigError::on("redis"))?
-        .with_database(settings.database());
-        Ok(Some(Self {
-            primary,
-            dialer,
-            timeout: settings.timeout,
+        Ok(Locator::new(settings, metrics)?.map(|locator| Self {
+            locator: watch::Sender::new(locator.into()),
+            logged: Arc::default(),
         }))
     }
 
-    pub async fn connect(&self) -> Result<Connected<RedisLink>, Fault> {
-        let ((link, messages), failover) = match &self.primary {
-            Primary::Fixed(name) => (self.open_fixed(name).await?, stream::pending().boxed()),
-            Primary::Elected(sentinels) => {
-                let open = |name, sentinel_has_tls| self.open_elected(name, sentinel_has_tls);
-                let (election, opened) = sentinels.elect(open).await?;
-                (opened, stream::once(election.overturned()).boxed())
+    /// Ends the link if `settings` name another server, or another way to log in to it.
+    pub fn reconfigure(
+        &self,
+        settings: &RedisSettings,
+        metrics: &Metrics,
+    ) -> Result<(), ConfigError> {
+        let old = self.locator();
+        let new = old.settings.with_server_of(settings);
+        if new != old.settings
+            && let Some(locator) = Locator::new(&new, metrics)?
+        {
+            self.locator.send_replace(locator.into());
+        }
+        Ok(())
+    }
+
+    /// Follows the certificate files of the present settings, if they have any, until dropped.
+    pub async fn maintain(&self, metrics: &Metrics) {
+        self.locator().keep_renewed(metrics).await;
+    }
+
+    pub async fn connect(&self) -> Result<Connected<Node>, Fault> {
+        let mut locators = self.locator.subscribe();
+        let locator = locators.borrow_and_update().clone();
+        let Located {
+            node,
+            messages,
+            superseded,
+        } = select! {
+            located = locator.locate() => located?,
+            _ = locators.changed() => return Err(Fault::Reconfigured),
+        };
+        self.log(&node);
+        let superseded = async move {
+            select! {
+                fault = superseded => Err(fault),
+                _ = locators.changed() => Err(Fault::Reconfigured),
             }
         };
         let notifications = messages
@@ -101,112 +100,20 @@ impl Redis {
             .map(Ok)
             .chain(stream::once(ready(Err(Fault::Closed))));
         Ok(Connected {
-            link,
-            notifications: stream::select(notifications, failover.map(Err)).boxed(),
+            link: node,
+            notifications: stream::select(notifications, superseded.into_stream()).boxed(),
         })
     }
 
-    /// A name may cover the primary and its replicas, as a headless Service does. A replica then
-    /// serves only if no primary can be used.
-    async fn open_fixed(&self, name: &Address) -> Result<Opened, Fault> {
-        let routes = self.dialer.resolve(name, self.timeout).await?;
-        if routes.len() > 1 {
-            match self.open_any(&routes, Role::Primary).await {
-                Err(fault) if fault.met_replica() => {}
-                outcome => return outcome,
-            }
+    fn locator(&self) -> Arc<Locator> {
+        self.locator.borrow().clone()
+    }
+
+    fn log(&self, Node { route, role, .. }: &Node) {
+        let (mut logged, found) = (self.logged.lock(), format!("{route} {role}"));
+        if *logged != found {
+            info!(node = %route, %role, "found Redis");
+            *logged = found;
         }
-        self.open_any(&routes, Role::Any).await
-    }
-
-    async fn open_elected(&self, name: Address, sentinel_has_tls: bool) -> Result<Opened, Fault> {
-        let routes = self.dialer.resolve(&name, self.timeout).await?;
-        let opened = self.open_any(&routes, Role::Primary).await;
-        opened.map_err(|fault| match fault.cause() {
-            "closed" if sentinel_has_tls && !self.dialer.has_tls() => {
-                Fault::MayExpectTls(fault.into())
-            }
-            _ => fault,
-        })
-    }
-
-    async fn open_any(&self, routes: &[Route], role: Role) -> Result<Opened, Fault> {
-        let mut attempts = Vec::new();
-        for route in routes {
-            attempts.push(self.open(route, role).map_err(move |fault| fault.at(route)));
-        }
-        search::first(attempts).await
-    }
-
-    async fn open(&self, route: &Route, role: Role) -> Result<Opened, Fault> {
-        let commands = within(self.timeout, self.dialer.commands(route)).await?;
-        let subscriber = within(self.timeout, self.dialer.subscriber(route, &commands)).await?;
-        let (subscriber, messages) = subscriber.split();
-        let link = RedisLink {
-            commands,
-            subscriber,
-            role,
-        };
-        within(self.timeout, link.rehearse()).await?;
-        Ok((link, messages))
-    }
-}
-
-pub struct RedisLink {
-    commands: Commands,
-    subscriber: PubSubSink,
-    role: Role,
-}
-
-impl RedisLink {
-    /// Tries each command once, so that a refusal shows before any poll depends on the link.
-    async fn rehearse(&self) -> Result<(), Fault> {
-        // Two keys, because a Redis Cluster refuses to read them together.
-        let tokens = ["paddock-check-1", "paddock-check-2"].map(Token::new);
-        self.read(&tokens).await?;
-        self.subscribe(&tokens).await?;
-        self.ping().await?;
-        self.unsubscribe(&tokens).await
-    }
-}
-
-fn channels(tokens: &[Token]) -> Vec<String> {
-    tokens.iter().map(Token::channel).collect()
-}
-
-impl Link for RedisLink {
-    async fn read(&self, tokens: &[Token]) -> Result<Vec<Option<Revision>>, Fault> {
-        let keys: Vec<_> = tokens.iter().map(Token::key).collect();
-        let values: Vec<Option<Vec<u8>>> = self.commands.run("MGET", cmd("MGET").arg(keys)).await?;
-        Ok(values
-            .into_iter()
-            .map(|value| value.map(Revision::from))
-            .collect())
-    }
-
-    async fn subscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
-        self.subscriber
-            .clone()
-            .subscribe(channels(tokens))
-            .await
-            .map_err(fault("SUBSCRIBE"))
-    }
-
-    async fn unsubscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
-        self.subscriber
-            .clone()
-            .unsubscribe(channels(tokens))
-            .await
-            .map_err(fault("UNSUBSCRIBE"))
-    }
-
-    async fn ping(&self) -> Result<(), Fault> {
-        let (mut subscriber, ping) = (self.subscriber.clone(), cmd("PING"));
-        let subscriber = async { subscriber.ping::<Value>().await.map_err(fault("PING")) };
-        try_join!(subscriber, self.commands.run::<Value>("PING", &ping))?;
-        if self.role == Role::Primary && self.commands.is_replica().await? {
-            return Err(Fault::Replica);
-        }
-        Ok(())
     }
 }

@@ -1,20 +1,21 @@
 //! Trying every way that may lead to Redis, so that a dead or wrong one hides no other.
 
-use std::{fmt, io, net::SocketAddr, time::Duration};
+use std::{fmt, pin::pin, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
-    net::lookup_host,
     select,
     time::{sleep, timeout},
 };
+use tracing::warn;
 
-use crate::{config::Address, watch::Fault};
+use crate::{config::Address, net::names, telemetry::Throttle, watch::Fault};
 
 /// How long an attempt has to itself before the next one joins it (RFC 8305, section 5).
 const HEAD_START: Duration = Duration::from_millis(250);
 
 /// One address of a server's name. All connections of a link go to the same one.
+#[derive(Clone)]
 pub struct Route {
     /// As configured, which is what a certificate must name.
     pub name: Address,
@@ -31,31 +32,52 @@ impl fmt::Display for Route {
     }
 }
 
-pub async fn resolve(name: &Address, limit: Duration) -> Result<Vec<Route>, Fault> {
+impl Route {
+    /// Resolves when the name has other addresses, and not this one. A failed lookup is no sign
+    /// of that.
+    pub async fn moved(self, interval: Duration) -> Fault {
+        let complaints = Throttle::default();
+        loop {
+            sleep(interval).await;
+            match names::look_up(&self.name).await {
+                Ok(found) if found.contains(&self.address) => {}
+                Ok(found) => {
+                    return Fault::Moved {
+                        name: self.name,
+                        from: self.address,
+                        to: found,
+                    };
+                }
+                Err(error) => {
+                    if let Some(suppressed) = complaints.admit("resolve") {
+                        let address = &self.name;
+                        warn!(%address, %error, suppressed, "cannot resolve; keeping the last answer");
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// The last answer stands in for a lookup that fails or is slow, so that DNS adds nothing to an
+/// outage. If it is out of date, the route is soon found to have [moved](Route::moved).
+pub async fn resolve(name: &Address) -> Result<Vec<Route>, Fault> {
+    let mut lookup = pin!(names::look_up(name));
+    let prompt = timeout(HEAD_START, &mut lookup).await;
+    let addresses = match (prompt, names::last_answer(name)) {
+        (Ok(Ok(found)), _) | (_, Some(found)) => Ok(found),
+        (Ok(Err(error)), None) => Err(error),
+        (Err(_), None) => lookup.await,
+    };
+    let addresses = addresses.map_err(|error| Fault::Unreachable {
+        address: name.to_string(),
+        error,
+    })?;
     let route = |address| Route {
         name: name.clone(),
         address,
     };
-    let Address::Tcp { host, port } = name else {
-        return Ok(vec![route(name.clone())]);
-    };
-    let lookup = timeout(limit, lookup_host((&**host, *port))).await;
-    let mut found: Vec<_> = lookup
-        .unwrap_or_else(|_| Err(io::Error::other("DNS does not answer")))
-        .map_err(|error| Fault::Unreachable {
-            address: name.to_string(),
-            error,
-        })?
-        .collect();
-    found.dedup();
-    let addresses = found.into_iter().map(|addr| Address::Tcp {
-        host: match addr {
-            SocketAddr::V6(v6) if v6.scope_id() != 0 => format!("{}%{}", v6.ip(), v6.scope_id()),
-            _ => addr.ip().to_string(),
-        },
-        port: addr.port(),
-    });
-    Ok(addresses.map(route).collect())
+    Ok(addresses.into_iter().map(route).collect())
 }
 
 /// The first of `attempts` to succeed. Each starts when one fails, or after [`HEAD_START`].

@@ -11,20 +11,22 @@ use std::{
 
 use prometheus::IntCounter;
 use redis::cmd;
-use tokio::time::sleep;
+use tokio::{select, time::sleep};
 
 use super::{
-    dial::{Commands, Dialer},
+    dial::{Commands, Dialer, tls_client},
     search::{self, Route},
 };
 use crate::{
     config::{Address, ConfigError, RedisSettings, SentinelSettings},
+    net::TlsClient,
     telemetry::Metrics,
     watch::{Fault, supervisor::within},
 };
 
 pub struct Sentinels {
     sentinels: Vec<Sentinel>,
+    pub tls: Option<TlsClient>,
     /// The one that answered last. Staying with it avoids flapping while Sentinels disagree.
     preferred: AtomicUsize,
     primary_name: String,
@@ -42,6 +44,7 @@ struct Sentinel {
 pub struct Election {
     pub primary: Address,
     witness: Commands,
+    route: Route,
     sentinels: Arc<Sentinels>,
 }
 
@@ -51,22 +54,23 @@ impl Sentinels {
         redis: &RedisSettings,
         metrics: &Metrics,
     ) -> Result<Self, ConfigError> {
+        let any_has_tls = settings.urls.iter().any(|url| url.as_sentinel().tls);
+        let tls = tls_client(any_has_tls, settings.tls.as_ref())
+            .map_err(ConfigError::on("redis.sentinel"))?;
         let sentinels = settings.urls.iter().map(|url| {
-            let (service, tls) = (url.as_sentinel(), settings.tls.as_ref());
-            Dialer::new(
-                settings.login(url),
-                service.tls,
-                tls,
-                &metrics.watch.sentinel,
-            )
-            .map(|dialer| Sentinel {
-                address: service.address,
-                dialer,
-            })
-            .map_err(ConfigError::on("redis.sentinel"))
+            let service = url.as_sentinel();
+            let has_tls = service.tls || settings.tls.is_some();
+            let tls = tls.clone().filter(|_| has_tls);
+            Dialer::new(settings.login(url), tls, &metrics.watch.sentinel)
+                .map(|dialer| Sentinel {
+                    address: service.address,
+                    dialer,
+                })
+                .map_err(ConfigError::on("redis.sentinel"))
         });
         Ok(Self {
             sentinels: sentinels.collect::<Result<_, _>>()?,
+            tls,
             preferred: AtomicUsize::new(0),
             primary_name: settings.master.clone(),
             interval: redis.ping_interval,
@@ -111,13 +115,13 @@ impl Sentinels {
         F: Future<Output = Result<T, Fault>>,
     {
         let Sentinel { address, dialer } = &self.sentinels[index];
-        let routes = dialer.resolve(address, self.timeout).await;
+        let routes = dialer.resolve(address).await;
         let mut attempts = Vec::new();
         for route in routes.map_err(blame(address))? {
             attempts.push(async move {
                 let asked = within(self.timeout, self.hear(dialer, &route)).await;
                 let election = asked.map_err(blame(&route))?;
-                match open(election.primary.clone(), dialer.has_tls()).await {
+                match open(election.primary.clone(), dialer.tls.is_some()).await {
                     Ok(opened) => Ok((election, opened)),
                     Err(fault) => Err(Fault::Named {
                         sentinel: route.to_string(),
@@ -135,6 +139,7 @@ impl Sentinels {
         Ok(Election {
             primary: self.ask(&witness).await?,
             witness,
+            route: route.clone(),
             sentinels: self.clone(),
         })
     }
@@ -162,27 +167,33 @@ impl Election {
     /// Resolves when Sentinel names another primary. The old one may well go on answering pings.
     ///
     /// Losing the Sentinels alone is no fault: the primary is most likely still the primary.
-    pub async fn overturned(self) -> Fault {
-        let Self {
-            primary,
-            mut witness,
-            sentinels,
-        } = self;
+    pub async fn overturned(mut self) -> Fault {
+        let (primary, sentinels) = (self.primary.clone(), self.sentinels.clone());
+        while self.primary == primary {
+            select! {
+                named = self.change_of_mind() => match named {
+                    Ok(named) => return Fault::Failover { primary: named },
+                    Err(_) => drop(sentinels.preferred.fetch_add(1, Relaxed)),
+                },
+                _ = self.route.clone().moved(sentinels.interval) => {}
+            }
+            if let Ok((election, ())) = sentinels.elect(|_, _| ready(Ok(()))).await {
+                self = election;
+            }
+        }
+        Fault::Failover {
+            primary: self.primary,
+        }
+    }
+
+    /// Asks the same Sentinel until it names another primary, or fails.
+    async fn change_of_mind(&self) -> Result<Address, Fault> {
+        let sentinels = &self.sentinels;
         loop {
             sleep(sentinels.interval).await;
-            let named = match within(sentinels.timeout, sentinels.ask(&witness)).await {
-                Ok(named) => named,
-                Err(_) => {
-                    sentinels.preferred.fetch_add(1, Relaxed);
-                    let Ok((election, ())) = sentinels.elect(|_, _| ready(Ok(()))).await else {
-                        continue;
-                    };
-                    witness = election.witness;
-                    election.primary
-                }
-            };
-            if named != primary {
-                return Fault::Failover;
+            let named = within(sentinels.timeout, sentinels.ask(&self.witness)).await?;
+            if named != self.primary {
+                return Ok(named);
             }
         }
     }

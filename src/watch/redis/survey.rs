@@ -2,8 +2,11 @@
 
 use redis::{Value, cmd};
 
-use super::{Redis, dial::Commands};
-use crate::watch::{Fault, Token, supervisor::within};
+use super::{Redis, dial::Commands, role::Role};
+use crate::{
+    config::Address,
+    watch::{Fault, Token, supervisor::within},
+};
 
 /// Bounds the search to about a million keys.
 const MOST_SCANS: usize = 1000;
@@ -11,8 +14,8 @@ const MOST_SCANS: usize = 1000;
 /// Something that does not stop Paddock from connecting, but may stop it from working well.
 #[derive(Debug, thiserror::Error)]
 pub enum Doubt {
-    #[error("this is a replica, which looks healthy while its primary is frozen; name the primary")]
-    Replica,
+    #[error("this is a replica of {0}, and looks healthy while that is frozen; name the primary")]
+    Replica(Address),
     #[error(
         "found no runner:build_queue:* key; unless no runner has polled for an hour, this is not \
          the Redis or the database that GitLab gives to Workhorse"
@@ -28,17 +31,17 @@ pub enum Doubt {
 impl Redis {
     /// Connects as `serve` would. The extra commands are optional, since an ACL may forbid them.
     pub async fn survey(&self) -> Result<Vec<Doubt>, Fault> {
-        let commands = self.connect().await?.link.commands;
+        let node = self.connect().await?.link;
         let mut doubts = Vec::new();
-        if let Ok(true) = within(self.timeout, commands.is_replica()).await {
-            doubts.push(Doubt::Replica);
+        if let Role::Replica { of } = node.role {
+            doubts.push(Doubt::Replica(of));
         }
-        doubts.extend(self.look_for_runner_keys(&commands).await.err());
+        doubts.extend(self.look_for_runner_keys(&node.commands).await.err());
         Ok(doubts)
     }
 
     async fn look_for_runner_keys(&self, commands: &Commands) -> Result<(), Doubt> {
-        let mut cursor = 0;
+        let (mut cursor, limit) = (0, self.locator().settings.timeout);
         for _ in 0..MOST_SCANS {
             let mut scan = cmd("SCAN");
             scan.arg(cursor)
@@ -46,12 +49,7 @@ impl Redis {
                 .arg(Token::new("*").key())
                 .arg("COUNT")
                 .arg(1000);
-            match within(
-                self.timeout,
-                commands.run::<(u64, Vec<Value>)>("SCAN", &scan),
-            )
-            .await
-            {
+            match within(limit, commands.run::<(u64, Vec<Value>)>("SCAN", &scan)).await {
                 Ok((_, keys)) if !keys.is_empty() => return Ok(()),
                 Ok((0, _)) => return Err(Doubt::NoRunnerKeys),
                 Ok((next, _)) => cursor = next,

@@ -1,17 +1,20 @@
 //! What `paddock check --connect` finds before a deploy.
 
+use std::{fs, process::Command};
+
 use paddock_bench::{
     Token,
     gitlab::{GitLab, Store},
     net::{Address, Port},
-    process::Redis,
+    process::{Process, Program, Redis},
 };
+use tokio::net::TcpStream;
 
 use super::{
     findings::Findings,
-    rig::{documented_acl, run},
+    rig::{demote, documented_acl, replicate, run},
 };
-use crate::support::Upstream;
+use crate::support::{PADDOCK, Upstream};
 
 #[tokio::test]
 async fn a_redis_without_runner_keys_or_a_replica_gets_a_warning() {
@@ -29,15 +32,15 @@ async fn a_redis_without_runner_keys_or_a_replica_gets_a_warning() {
         sound.text
     );
 
-    let primary = Port::reserve().unwrap();
-    run::<()>(
-        &redis,
-        &format!("REPLICAOF 127.0.0.1 {}", primary.addr().port()),
-    )
-    .await;
-    Findings::of(&redis.url())
+    let replica = Redis::start().await.unwrap();
+    replicate(&replica, &redis).await;
+    Findings::of(&replica.url())
         .await
         .assert("warning", "this is a replica");
+    demote(&replica, &Port::reserve().unwrap()).await;
+    Findings::of(&replica.url())
+        .await
+        .assert("failed", "no link to its primary");
 }
 
 #[tokio::test]
@@ -108,5 +111,54 @@ async fn a_strict_check_fails_on_the_wrong_database() {
         let args = ["--strict", "--redis", &url, "--jobs-upstream", &puma.url];
         let findings = Findings::with(&args).await;
         assert_eq!(findings.has_passed, is_right, "{}", findings.text);
+    }
+}
+
+#[tokio::test]
+async fn a_proxy_that_passes_on_no_notifications_is_named() {
+    let (redis, ports) = (
+        Redis::start().await.unwrap(),
+        [(); 2].map(|()| Port::reserve().unwrap()),
+    );
+    let ([addr, stats], dir) = (
+        ports.each_ref().map(Port::addr),
+        Process::scratch_dir().unwrap(),
+    );
+    let pool = format!(
+        "pool:\n  listen: {addr}\n  redis: true\n  servers:\n    - {}:1\n",
+        redis.addr()
+    );
+    fs::write(dir.path().join("pool.yml"), pool).unwrap();
+    let twemproxy = Program {
+        name: "nutcracker",
+        debian_package: "nutcracker",
+    };
+    let mut command = twemproxy.command().unwrap();
+    command
+        .current_dir(&dir)
+        .args(["-c", "pool.yml", "-a", "127.0.0.1"]);
+    command.args(["-s", &stats.port().to_string()]);
+    let proxy = Process::spawn_in(dir, command).unwrap();
+    let listens = || async { TcpStream::connect(addr).await.ok() };
+    proxy.wait_for("it to listen", listens).await.unwrap();
+
+    Findings::of(&format!("redis://{addr}"))
+        .await
+        .assert("failed", "such as twemproxy");
+}
+
+#[tokio::test]
+async fn a_start_up_probe_tries_only_the_jobs_pool_wherever_redis_is_set() {
+    let (puma, dead) = (Upstream::start().await, Port::reserve().unwrap());
+    let dead_url = Address::from(dead.addr()).url();
+    for (jobs_url, status) in [(&puma.url, 0), (&dead_url, 1)] {
+        let mut probe = Command::new(PADDOCK);
+        probe
+            .env_clear()
+            .env("PADDOCK_REDIS", format!("redis://{}", dead.addr()))
+            .args(["check", "--connect=jobs-pool", "--upstream", &dead_url])
+            .args(["--jobs-upstream", jobs_url]);
+        let output = tokio::process::Command::from(probe).output().await.unwrap();
+        assert_eq!(output.status.code(), Some(status), "{output:?}");
     }
 }

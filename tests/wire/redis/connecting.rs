@@ -7,7 +7,7 @@ use redis::{AsyncTypedCommands, aio::MultiplexedConnection};
 use tempfile::TempDir;
 
 use super::rig::{
-    FAULTS, UP, assert_parks_and_wakes, channel, connected, documented_acl, launch, run,
+    FAULTS, UP, assert_parks_and_wakes, channel, connected, documented_acl, launch, run, tls_redis,
     wait_for_at_least, wait_for_complaint,
 };
 use crate::support::{Pki, Site, poll_request};
@@ -30,18 +30,6 @@ async fn over_a_unix_socket() {
     let redis = Redis::start_with(["--unixsocket", &path]).await.unwrap();
     let site = connected(redis, &format!("redis.url = 'unix:{path}'")).await;
     assert_parks_and_wakes(&site).await;
-}
-
-/// A Redis that, on `port`, speaks TLS and demands a client certificate from `pki`.
-async fn tls_redis(pki: &Pki, port: &Port) -> Redis {
-    let server = pki.issue("server");
-    let settings = [
-        ["--tls-port".into(), port.addr().port().to_string().into()],
-        ["--tls-cert-file".into(), server.cert],
-        ["--tls-key-file".into(), server.key],
-        ["--tls-ca-cert-file".into(), pki.ca_file()],
-    ];
-    Redis::start_with(settings.concat()).await.unwrap()
 }
 
 #[tokio::test]

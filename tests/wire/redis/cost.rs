@@ -107,7 +107,10 @@ async fn paddock_never_writes_nor_extends_a_keys_life() {
         .unwrap();
 
     let commands: Vec<_> = calls(&site.redis).await.into_keys().collect();
-    assert_eq!(commands, ["mget", "ping", "subscribe", "unsubscribe"]);
+    assert_eq!(
+        commands,
+        ["hello", "mget", "ping", "subscribe", "unsubscribe"]
+    );
 }
 
 #[tokio::test]

@@ -19,33 +19,14 @@ impl Findings {
     }
 
     pub async fn of_config(config: &str) -> Self {
-        Self::run_on(Command::new(PADDOCK), config).await
-    }
-
-    /// In a mount namespace where `hosts` stands in for `/etc/hosts`.
-    pub async fn with_hosts(hosts: &str, config: &str) -> Self {
-        let file = NamedTempFile::new().unwrap();
-        fs::write(&file, hosts).unwrap();
-        let mut command = Command::new("unshare");
-        command
-            .args(["--map-root-user", "--mount", "sh", "-c"])
-            .arg(r#"mount --bind "$0" /etc/hosts && exec "$@""#)
-            .args([file.path(), PADDOCK.as_ref()]);
-        Self::run_on(command, config).await
-    }
-
-    pub async fn with(args: &[&str]) -> Self {
-        Self::run(Command::new(PADDOCK), args).await
-    }
-
-    async fn run_on(command: Command, config: &str) -> Self {
         let (file, puma) = (NamedTempFile::new().unwrap(), Upstream::start().await);
         fs::write(&file, config).unwrap();
         let path = file.path().to_str().unwrap();
-        Self::run(command, &["--config", path, "--jobs-upstream", &puma.url]).await
+        Self::with(&["--config", path, "--jobs-upstream", &puma.url]).await
     }
 
-    async fn run(mut command: Command, args: &[&str]) -> Self {
+    pub async fn with(args: &[&str]) -> Self {
+        let mut command = Command::new(PADDOCK);
         command.env_clear().args(["check", "--connect"]).args(args);
         let output = soon("the check", command.output()).await.unwrap();
         Self {

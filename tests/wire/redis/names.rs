@@ -12,13 +12,14 @@ use tokio::{
 
 use super::{
     findings::Findings,
-    rig::run,
+    rig::{replicate, run},
     sentinel::{PASSWORD, Sentinel},
 };
+use crate::support::Names;
 
 /// What lies behind one address.
 #[derive(Clone, Copy)]
-enum Way {
+pub enum Way {
     Refuses,
     DropsPackets,
     NeverAnswers,
@@ -26,7 +27,7 @@ enum Way {
 }
 
 /// Checks `config`, in which `NAME` has an address for each of `ways`, in their order.
-async fn check(ways: &[Way], config: &str) -> Findings {
+async fn check(names: &Names, ways: &[Way], config: &str) -> Findings {
     let port = Port::reserve().unwrap();
     let (mut hosts, mut tasks) = (String::new(), JoinSet::new());
     for (host, way) in (2..).zip(ways) {
@@ -35,10 +36,12 @@ async fn check(ways: &[Way], config: &str) -> Findings {
         open(addr, *way, &mut tasks).await;
     }
     let name = format!("redis.test:{}", port.addr().port());
-    Findings::with_hosts(&hosts, &config.replace("NAME", &name)).await
+    names.set(&hosts);
+    Findings::of_config(&config.replace("NAME", &name)).await
 }
 
-async fn open(addr: SocketAddr, way: Way, tasks: &mut JoinSet<()>) {
+pub async fn open(addr: impl Into<SocketAddr>, way: Way, tasks: &mut JoinSet<()>) {
+    let addr = addr.into();
     let listen = |backlog| {
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_reuseaddr(true).unwrap();
@@ -81,63 +84,77 @@ const PATIENT: &str = "redis = { url = 'redis://NAME', timeout = '1h' }";
 
 #[tokio::test]
 async fn an_address_that_leads_nowhere_hides_no_other() {
-    let redis = Redis::start().await.unwrap();
-    let locked = Redis::start_with(["--requirepass", "other"]).await.unwrap();
-    let ways = [
-        Way::DropsPackets,
-        Way::Refuses,
-        Way::NeverAnswers,
-        Way::To(locked.addr()),
-        Way::To(redis.addr()),
-    ];
-    check(&ways, PATIENT).await.assert_connects();
+    Names::private(async |names| {
+        let redis = Redis::start().await.unwrap();
+        let locked = Redis::start_with(["--requirepass", "other"]).await.unwrap();
+        let ways = [
+            Way::DropsPackets,
+            Way::Refuses,
+            Way::NeverAnswers,
+            Way::To(locked.addr()),
+            Way::To(redis.addr()),
+        ];
+        check(&names, &ways, PATIENT).await.assert_connects();
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn when_none_leads_anywhere_each_is_named() {
-    let config = "redis = { url = 'redis://NAME', timeout = '1s' }";
-    let findings = check(&[Way::DropsPackets, Way::Refuses], config).await;
-    for words in ["(127.0.0.2:", "no answer in time", "(127.0.0.3:", "refused"] {
-        findings.assert("failed", words);
-    }
+    Names::private(async |names| {
+        let config = "redis = { url = 'redis://NAME', timeout = '1s' }";
+        let findings = check(&names, &[Way::DropsPackets, Way::Refuses], config).await;
+        for words in ["(127.0.0.2:", "no answer in time", "(127.0.0.3:", "refused"] {
+            findings.assert("failed", words);
+        }
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn a_replica_serves_only_where_the_name_has_no_primary() {
-    let (primary, nowhere) = (Redis::start().await.unwrap(), Port::reserve().unwrap());
-    run::<()>(
-        &primary,
-        &format!("SET {} a", Token::numbered(1).queue_key()),
-    )
-    .await;
-    let port = nowhere.addr().port().to_string();
-    let replica = Redis::start_with(["--replicaof", "127.0.0.1", &port])
-        .await
-        .unwrap();
+    Names::private(async |names| {
+        let (primary, replica) = (Redis::start().await.unwrap(), Redis::start().await.unwrap());
+        run::<()>(
+            &primary,
+            &format!("SET {} a", Token::numbered(1).queue_key()),
+        )
+        .await;
+        replicate(&replica, &primary).await;
 
-    let findings = check(&[Way::To(replica.addr()), Way::To(primary.addr())], PATIENT).await;
-    findings.assert_connects();
-    assert!(!findings.text.contains("warning"), "{}", findings.text);
-    let findings = check(&[Way::To(replica.addr()), Way::Refuses], PATIENT).await;
-    findings.assert("warning", "this is a replica");
+        let findings = check(
+            &names,
+            &[Way::To(replica.addr()), Way::To(primary.addr())],
+            PATIENT,
+        )
+        .await;
+        findings.assert_connects();
+        assert!(!findings.text.contains("warning"), "{}", findings.text);
+        let findings = check(&names, &[Way::To(replica.addr()), Way::Refuses], PATIENT).await;
+        findings.assert("warning", "this is a replica");
+    })
+    .await;
 }
 
 #[tokio::test]
 async fn one_name_may_stand_for_all_the_sentinels() {
-    let (dead, redis) = (Redis::start().await.unwrap(), Redis::start().await.unwrap());
-    let (stale, sound) = (
-        Sentinel::watching(&dead).await,
-        Sentinel::watching(&redis).await,
-    );
-    dead.stop().await.unwrap();
-    let ways = [
-        Way::DropsPackets,
-        Way::To(stale.port.addr()),
-        Way::To(sound.port.addr()),
-    ];
-    let config = format!(
-        "redis.timeout = '1h'\n\
+    Names::private(async |names| {
+        let (dead, redis) = (Redis::start().await.unwrap(), Redis::start().await.unwrap());
+        let (stale, sound) = (
+            Sentinel::watching(&dead).await,
+            Sentinel::watching(&redis).await,
+        );
+        dead.stop().await.unwrap();
+        let ways = [
+            Way::DropsPackets,
+            Way::To(stale.port.addr()),
+            Way::To(sound.port.addr()),
+        ];
+        let config = format!(
+            "redis.timeout = '1h'\n\
          redis.sentinel = {{ master = 'gitlab', urls = ['redis://{PASSWORD}@NAME'] }}"
-    );
-    check(&ways, &config).await.assert_connects();
+        );
+        check(&names, &ways, &config).await.assert_connects();
+    })
+    .await;
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use paddock_bench::{
     Token,
+    net::Port,
     process::{Pod, Redis},
+    wait,
 };
 use redis::{FromRedisValue, InfoDict};
 
-use crate::support::{PADDOCK, Site, Socket, Upstream, poll_request};
+use crate::support::{PADDOCK, Pki, Site, Socket, Upstream, poll_request};
 
 pub const UP: &str = "paddock_redis_up";
 pub const FAULTS: &str = "paddock_redis_faults_total";
@@ -37,6 +39,36 @@ pub async fn connected(redis: Redis, config: &str) -> Site {
     let site = launch(redis, config).await;
     site.wait_for_metric(UP, &[], 1).await;
     site
+}
+
+/// A Redis that, on `port`, speaks TLS and demands a client certificate from `pki`.
+pub async fn tls_redis(pki: &Pki, port: &Port) -> Redis {
+    let server = pki.issue("server");
+    let settings = [
+        ["--tls-port".into(), port.addr().port().to_string().into()],
+        ["--tls-cert-file".into(), server.cert],
+        ["--tls-key-file".into(), server.key],
+        ["--tls-ca-cert-file".into(), pki.ca_file()],
+    ];
+    Redis::start_with(settings.concat()).await.unwrap()
+}
+
+/// Makes `redis` a replica that never gets a link.
+pub async fn demote(redis: &Redis, nowhere: &Port) {
+    run::<()>(
+        redis,
+        &format!("REPLICAOF 127.0.0.1 {}", nowhere.addr().port()),
+    )
+    .await;
+}
+
+/// Returns once the link is up.
+pub async fn replicate(replica: &Redis, primary: &Redis) {
+    run::<()>(primary, "CONFIG SET repl-diskless-sync no").await;
+    let port = primary.addr().port();
+    run::<()>(replica, &format!("REPLICAOF 127.0.0.1 {port}")).await;
+    let is_linked = async || info(replica, "master_link_status").await.as_deref() == Some("up");
+    wait::until("the replica", is_linked).await.unwrap();
 }
 
 /// Runs a command whose words hold no spaces.

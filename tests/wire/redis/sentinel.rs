@@ -11,8 +11,8 @@ use paddock_bench::{
 use redis::aio::MultiplexedConnection;
 
 use super::rig::{
-    FAULTS, UP, assert_parks_and_wakes, channels, connected, documented_acl, info, launch, run,
-    wait_for_at_least, wait_for_complaint,
+    FAULTS, UP, assert_parks_and_wakes, channels, connected, demote, documented_acl, info, launch,
+    replicate, run, wait_for_at_least, wait_for_complaint,
 };
 use crate::support::Pki;
 
@@ -86,15 +86,8 @@ fn config(ports: &[&Port], password: &str) -> String {
 
 #[tokio::test]
 async fn parked_polls_outlast_a_failover_from_a_dead_primary() {
-    let primary = Redis::start_with(["--repl-diskless-sync", "no"])
-        .await
-        .unwrap();
-    let port = primary.addr().port().to_string();
-    let replica = Redis::start_with(["--replicaof", "127.0.0.1", &port])
-        .await
-        .unwrap();
-    let is_in_sync = async || info(&replica, "master_link_status").await.as_deref() == Some("up");
-    wait::until("the replica", is_in_sync).await.unwrap();
+    let (primary, replica) = (Redis::start().await.unwrap(), Redis::start().await.unwrap());
+    replicate(&replica, &primary).await;
     let sentinel = Sentinel::watching(&primary).await;
 
     let mut site = connected(primary, &config(&[&sentinel.port], PASSWORD)).await;
@@ -178,14 +171,6 @@ async fn a_refused_login_is_laid_at_the_sentinels_door() {
     wait_for_complaint(&site, &format!("asked was {asked}: the login failed")).await;
     assert_eq!(site.metric(UP, &[]).await, 0);
     assert!(!site.pod.process().log().contains("mistaken"));
-}
-
-async fn demote(redis: &Redis, nowhere: &Port) {
-    run::<()>(
-        redis,
-        &format!("REPLICAOF 127.0.0.1 {}", nowhere.addr().port()),
-    )
-    .await;
 }
 
 #[tokio::test]

@@ -2,6 +2,8 @@
 
 pub mod frames;
 mod message;
+mod mount;
+mod names;
 mod openssl;
 mod pki;
 mod site;
@@ -9,6 +11,8 @@ mod socket;
 mod upstream;
 
 pub use message::Message;
+pub use mount::Mount;
+pub use names::Names;
 pub use openssl::OpenSsl;
 pub use pki::{Pair, Pki};
 pub use site::{PADDOCK, Site, get, poll_request, post};

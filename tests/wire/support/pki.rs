@@ -7,6 +7,7 @@ use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{WebPkiClientVerifier, danger::ClientCertVerifier},
 };
 use tempfile::TempDir;
 use tokio::net::TcpStream;
@@ -60,15 +61,26 @@ impl Pki {
 
     /// A client that trusts only this authority, and offers `protocols` by ALPN.
     pub fn connector(&self, protocols: &[&str]) -> TlsConnector {
-        let mut roots = RootCertStore::empty();
-        roots.add(self.authority.der().clone()).unwrap();
         let mut config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap()
-            .with_root_certificates(roots)
+            .with_root_certificates(self.roots())
             .with_no_client_auth();
         config.alpn_protocols = protocols.iter().map(|&name| name.into()).collect();
         TlsConnector::from(Arc::new(config))
+    }
+
+    /// A server that demands a client certificate from this authority.
+    pub fn acceptor_that_checks_clients(&self) -> TlsAcceptor {
+        let clients = WebPkiClientVerifier::builder_with_provider(self.roots().into(), provider());
+        let clients = clients.build().unwrap();
+        self.issue("server").acceptor_for(clients)
+    }
+
+    fn roots(&self) -> RootCertStore {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.authority.der().clone()).unwrap();
+        roots
     }
 
     pub async fn connect(&self, addr: SocketAddr, protocols: &[&str]) -> TlsStream<TcpStream> {
@@ -85,11 +97,15 @@ impl Pair {
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {
+        self.acceptor_for(WebPkiClientVerifier::no_client_auth())
+    }
+
+    fn acceptor_for(&self, clients: Arc<dyn ClientCertVerifier>) -> TlsAcceptor {
         let key = PrivateKeyDer::from_pem_file(&self.key).unwrap();
         let config = ServerConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap()
-            .with_no_client_auth()
+            .with_client_cert_verifier(clients)
             .with_single_cert(vec![self.certificate()], key);
         TlsAcceptor::from(Arc::new(config.unwrap()))
     }

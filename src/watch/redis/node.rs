@@ -1,0 +1,107 @@
+//! The two connections to one node, which must keep the role that it was found in.
+
+use std::time::Duration;
+
+use futures_util::TryFutureExt;
+use redis::{
+    Value,
+    aio::{PubSubSink, PubSubStream},
+    cmd,
+};
+use tokio::try_join;
+
+use super::{
+    dial::{Commands, Dialer, fault},
+    role::{Role, Wanted},
+    search::Route,
+};
+use crate::watch::{Fault, Revision, Token, link::Link, supervisor::within};
+
+pub struct Node {
+    pub(super) route: Route,
+    pub(super) role: Role,
+    pub(super) commands: Commands,
+    subscriber: PubSubSink,
+}
+
+impl Node {
+    /// Each step may take `limit`.
+    pub(super) async fn open(
+        dialer: &Dialer,
+        route: &Route,
+        wanted: Wanted,
+        limit: Duration,
+    ) -> Result<(Self, PubSubStream), Fault> {
+        let commands = within(limit, dialer.commands(route)).await?;
+        let subscriber = within(limit, dialer.subscriber(route, &commands)).await?;
+        let (subscriber, messages) = subscriber.split();
+        let mut node = Self {
+            route: route.clone(),
+            role: Role::Primary,
+            commands,
+            subscriber,
+        };
+        within(limit, node.rehearse()).await?;
+        node.role = within(limit, Role::ask(&node.commands, wanted)).await?;
+        Ok((node, messages))
+    }
+
+    /// Tries each command once, so that a refusal shows before any poll depends on the link.
+    async fn rehearse(&self) -> Result<(), Fault> {
+        // Two keys, because a Redis Cluster refuses to read them together.
+        let tokens = ["paddock-check-1", "paddock-check-2"].map(Token::new);
+        self.read(&tokens).await?;
+        self.subscribe(&tokens).await.map_err(|fault| match fault {
+            Fault::Closed => Fault::NoPubSub,
+            fault => fault,
+        })?;
+        self.ping_both().await?;
+        self.unsubscribe(&tokens).await
+    }
+
+    async fn ping_both(&self) -> Result<(), Fault> {
+        let (mut subscriber, ping) = (self.subscriber.clone(), cmd("PING"));
+        let subscriber = async { subscriber.ping::<Value>().await.map_err(fault("PING")) };
+        try_join!(subscriber, self.commands.run::<Value>("PING", &ping)).map(drop)
+    }
+}
+
+fn channels(tokens: &[Token]) -> Vec<String> {
+    tokens.iter().map(Token::channel).collect()
+}
+
+impl Link for Node {
+    async fn read(&self, tokens: &[Token]) -> Result<Vec<Option<Revision>>, Fault> {
+        let keys: Vec<_> = tokens.iter().map(Token::key).collect();
+        let values: Vec<Option<Vec<u8>>> = self.commands.run("MGET", cmd("MGET").arg(keys)).await?;
+        Ok(values
+            .into_iter()
+            .map(|value| value.map(Revision::from))
+            .collect())
+    }
+
+    async fn subscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
+        self.subscriber
+            .clone()
+            .subscribe(channels(tokens))
+            .await
+            .map_err(fault("SUBSCRIBE"))
+    }
+
+    async fn unsubscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
+        self.subscriber
+            .clone()
+            .unsubscribe(channels(tokens))
+            .await
+            .map_err(fault("UNSUBSCRIBE"))
+    }
+
+    async fn ping(&self) -> Result<(), Fault> {
+        let wanted = match self.role {
+            Role::Primary => Wanted::Primary,
+            Role::Replica { .. } => Wanted::PrimaryOrReplica,
+        };
+        let role = Role::ask(&self.commands, wanted).map_err(|fault| fault.at(&self.route));
+        try_join!(self.ping_both(), role).map(drop)
+    }
+}
