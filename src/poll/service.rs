@@ -28,7 +28,7 @@ use super::{
 use crate::{
     config::{Config, OnWake, PollSettings},
     lifecycle::Phase,
-    memory::{Charge, Purpose},
+    memory::{Ceiling, Charge},
     process::Process,
     telemetry::{Outcome, Reason, Record, Refusal, WorkhorseStatus},
     upstream::Pools,
@@ -344,7 +344,7 @@ impl Polls {
     fn take_place(&self) -> Option<Place<'_>> {
         let has_place = self.places_taken.fetch_add(1, Relaxed) < self.most_places;
         let place = Place(&self.places_taken);
-        (has_place && self.process.budget.has_room(Purpose::Lasting, 0)).then_some(place)
+        (has_place && self.process.budget.fits(Ceiling::Parking, 0)).then_some(place)
     }
 }
 

@@ -1,20 +1,27 @@
-//! The loop that takes runners' connections from one listener.
+//! The loop that takes clients' connections from one listener.
 
 use std::{pin::pin, sync::Arc};
 
 use tokio::{select, task::yield_now};
 
 use super::{
-    admission::Admittance,
     client::Context,
     connection,
     listener::{Accepted, Listener, Setup},
 };
 use crate::{
     lifecycle::{InFlight, Phase, Work},
-    memory::Purpose,
+    memory::Ceiling,
     telemetry::Refusal,
 };
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Serve,
+    /// Serve it, instead of an idle connection that is now closing.
+    Replace,
+    Refuse(Refusal),
+}
 
 /// Runs until the closing phase.
 pub async fn serve(listener: Listener, context: Arc<Context>, _open: InFlight) {
@@ -24,34 +31,40 @@ pub async fn serve(listener: Listener, context: Arc<Context>, _open: InFlight) {
         let accepted = select! {
             biased;
             () = &mut closing => break,
-            accepted = listener.next(&context.admission, &context.process.metrics) => accepted,
+            accepted = listener.next(&context.process) => accepted,
         };
-        if admit(accepted, &setup, &context) == Admittance::Replace {
+        if take(accepted, &setup, &context) == Verdict::Replace {
             // Lets the evicted connection give its descriptor back.
             yield_now().await;
         }
     }
     for accepted in listener.close() {
-        admit(accepted, &setup, &context);
+        take(accepted, &setup, &context);
     }
 }
 
-fn admit(accepted: Accepted, setup: &Arc<Setup>, context: &Arc<Context>) -> Admittance {
-    let process = &context.process;
-    let open = process.lifecycle.count(Work::Connection);
-    let has_memory = process
-        .budget
-        .has_room(Purpose::Brief, connection::weight(setup));
-    let admittance = context.admission.judge(open, has_memory);
-    match admittance {
-        Admittance::Admit => {}
-        Admittance::Replace => process.metrics.server.refuse(Refusal::Evicted),
-        _ if has_memory => process.metrics.server.refuse(Refusal::Connections),
-        _ => process.metrics.server.refuse(Refusal::Memory),
+fn take(accepted: Accepted, setup: &Arc<Setup>, context: &Arc<Context>) -> Verdict {
+    let (verdict, mut refusal) = (judge(setup, context), None);
+    if let Verdict::Refuse(reason) = verdict {
+        context.process.metrics.server.refuse(reason);
+        refusal = context.capacity.refuse();
+        if refusal.is_none() {
+            return verdict;
+        }
     }
-    if admittance != Admittance::Drop {
-        let is_refused = admittance == Admittance::Refuse;
-        connection::spawn(accepted, setup.clone(), context.clone(), is_refused);
+    connection::spawn(accepted, setup.clone(), context.clone(), refusal);
+    verdict
+}
+
+fn judge(setup: &Setup, context: &Context) -> Verdict {
+    let (budget, lifecycle) = (&context.process.budget, &context.process.lifecycle);
+    if !budget.fits(Ceiling::Serving, connection::weight(setup)) {
+        Verdict::Refuse(Refusal::Memory)
+    } else if lifecycle.count(Work::Connection) < context.capacity.connections() {
+        Verdict::Serve
+    } else if budget.idle.evict_connection() {
+        Verdict::Replace
+    } else {
+        Verdict::Refuse(Refusal::Connections)
     }
-    admittance
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use hyper_util::rt::TokioIo;
 
 use super::{
-    admission::Admission,
+    capacity::Capacity,
     router::{Peer, Router},
     traffic::Traffic,
-    wire::{Lent, Wire},
+    wire::{Monitored, Wire},
 };
 use crate::{
     config::Timeouts, lifecycle::InFlight, memory::Charge, process::Process, telemetry::Throttle,
@@ -16,7 +16,7 @@ use crate::{
 
 pub struct Context {
     pub router: Router,
-    pub admission: Arc<Admission>,
+    pub capacity: Arc<Capacity>,
     pub process: Process,
     pub timeouts: Timeouts,
     pub header_bytes: u32,
@@ -24,8 +24,12 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn lend<'a>(&'a self, wire: &'a mut Wire, traffic: &'a Traffic) -> TokioIo<Lent<'a>> {
-        TokioIo::new(wire.lend(traffic, self.timeouts.stall, &self.process.metrics))
+    pub fn monitor<'a>(
+        &'a self,
+        wire: &'a mut Wire,
+        traffic: &'a Traffic,
+    ) -> TokioIo<Monitored<'a>> {
+        TokioIo::new(wire.monitor(traffic, self.timeouts.stall, &self.process.metrics))
     }
 }
 
@@ -33,6 +37,6 @@ pub struct Client {
     pub wire: Wire,
     pub peer: Peer,
     pub context: Arc<Context>,
-    pub _memory: Charge,
+    pub memory: Charge,
     pub _open: InFlight,
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::time::timeout;
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use super::{
     client::{Client, Context},
@@ -25,7 +25,14 @@ pub fn weight(setup: &Setup) -> usize {
     PLAIN_BYTES + setup.tls.as_ref().map_or(0, |_| TLS_BYTES)
 }
 
-pub fn spawn(accepted: Accepted, setup: Arc<Setup>, context: Arc<Context>, is_refused: bool) {
+/// With a `refusal`, the connection gets one answer, which says that the pod is full.
+pub fn spawn(
+    accepted: Accepted,
+    setup: Arc<Setup>,
+    context: Arc<Context>,
+    refusal: Option<OwnedSemaphorePermit>,
+) {
+    let is_refused = refusal.is_some();
     let open = context.process.lifecycle.begin(Work::Connection);
     let mut memory = context.process.budget.nothing();
     memory.add(weight(&setup));
@@ -36,7 +43,7 @@ pub fn spawn(accepted: Accepted, setup: Arc<Setup>, context: Arc<Context>, is_re
             wire: Wire::new(stream),
             peer,
             context,
-            _memory: memory,
+            memory,
             _open: open,
         }))
     });
@@ -45,11 +52,13 @@ pub fn spawn(accepted: Accepted, setup: Arc<Setup>, context: Arc<Context>, is_re
             serve(client).await;
         }
     };
-    if is_refused {
-        tokio::spawn(timeout(REFUSAL, serving));
-    } else {
-        tokio::spawn(serving);
-    }
+    match refusal {
+        None => tokio::spawn(serving),
+        Some(refusal) => tokio::spawn(async move {
+            let _ = timeout(REFUSAL, serving).await;
+            drop(refusal);
+        }),
+    };
 }
 
 async fn serve(mut client: Box<Client>) {

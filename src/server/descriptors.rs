@@ -35,13 +35,13 @@ impl Descriptors {
 
     fn share(limit: usize, wanted: Option<NonZeroUsize>, gate: usize) -> Result<Self, ConfigError> {
         let free = limit.saturating_sub(OWN_USE + OVERFLOW);
-        let room = free.saturating_sub(limit / 10);
-        let clients = wanted.map_or(room.max(1), NonZeroUsize::get);
-        if clients > room {
+        let most = free.saturating_sub(limit / 10);
+        let clients = wanted.map_or(most.max(1), NonZeroUsize::get);
+        if clients > most {
             return Err(ConfigError::new(
                 "limits.connections",
                 format_args!(
-                    "the limit of {limit} descriptors leaves room for {room} connections, not \
+                    "the limit of {limit} descriptors allows {most} connections, not \
                      {clients}; lower the setting or raise the hard limit (ulimit -Hn, LimitNOFILE)"
                 ),
             ));
@@ -66,12 +66,12 @@ mod tests {
     }
 
     #[test]
-    fn the_limit_leaves_room_for_everything_else() {
+    fn the_limit_leaves_enough_for_everything_else() {
         assert_eq!(shares(20_000, 0, 64), [17_904, 500, 1_500]);
         assert_eq!(shares(1024, 0, 64), [826, 64, 38]);
         assert_eq!(shares(1024, 0, 999), [826, 76, 26]);
         let refusal = Descriptors::share(1024, NonZeroUsize::new(1000), 64).unwrap_err();
-        assert!(refusal.to_string().contains("room for 826"), "{refusal}");
+        assert!(refusal.to_string().contains("allows 826"), "{refusal}");
     }
 
     #[test]

@@ -10,11 +10,12 @@ use tracing::warn;
 
 use super::{
     client::Context,
+    connection,
     listener::{Accepted, Setup},
     proxy_protocol,
     router::Peer,
 };
-use crate::{lifecycle::Phase, net::Stream, telemetry::Refusal};
+use crate::{lifecycle::Phase, memory::Idler, net::Stream, telemetry::Refusal};
 
 /// `None` if the connection is to be closed.
 pub async fn perform(
@@ -34,7 +35,7 @@ pub async fn perform(
     }
     select! {
         biased;
-        () = context.admission.evicted(Instant::now()), if !is_refused => None,
+        () = context.process.evicted(Idler::Connection, Instant::now(), || connection::weight(setup)), if !is_refused => None,
         opened = open(accepted, setup, context) => opened.map(|(stream, addr)| (stream, peer(addr))),
         () = context.process.lifecycle.reached(Phase::Finishing) => None,
         () = sleep(context.timeouts.handshake) => {

@@ -2,8 +2,8 @@
 
 mod accept;
 mod admin;
-mod admission;
 mod background;
+mod capacity;
 mod client;
 mod connection;
 mod descriptors;
@@ -31,8 +31,8 @@ use tracing::info;
 
 pub use self::drain::{Exit, Stop};
 use self::{
-    admission::Admission,
     background::Background,
+    capacity::Capacity,
     client::Context,
     descriptors::Descriptors,
     listener::{Binder, Listener},
@@ -61,7 +61,7 @@ const REDIS_HEAD_START: Duration = Duration::from_secs(1);
 pub struct Server {
     config: Config,
     prepared: Prepared,
-    admission: Admission,
+    capacity: Capacity,
     listeners: Vec<Listener>,
     admin_listeners: Vec<Listener>,
     store: Option<MemoryStore>,
@@ -91,7 +91,7 @@ impl Server {
         Ok(Self {
             config,
             prepared,
-            admission: Admission::new(descriptors),
+            capacity: Capacity::new(descriptors),
             listeners,
             admin_listeners,
             store: None,
@@ -106,7 +106,7 @@ impl Server {
         }
     }
 
-    /// The TCP addresses on which runners are served.
+    /// The TCP addresses on which clients are served.
     pub fn addrs(&self) -> Vec<SocketAddr> {
         self.listeners
             .iter()
@@ -152,8 +152,8 @@ impl Server {
             pools.clone(),
             &process,
         ));
-        let (admission, directory) = (Arc::new(self.admission), Directory::new(&process.budget));
-        let connection_limit = admission.limit();
+        let (capacity, directory) = (Arc::new(self.capacity), Directory::new(&process.budget));
+        let connection_limit = capacity.connections();
         process
             .metrics
             .server
@@ -163,13 +163,13 @@ impl Server {
             &config,
             polls.clone(),
             pools.clone(),
-            admission.clone(),
+            capacity.clone(),
             directory.clone(),
             &process,
         );
         let context = Arc::new(Context {
             router,
-            admission,
+            capacity,
             process: process.clone(),
             timeouts: config.timeouts,
             header_bytes: config.limits.header_bytes,
@@ -189,6 +189,10 @@ impl Server {
         drop(first_pools);
         background.spawn("the waiting room's clock", polls.clone().keep_time());
         background.spawn("the release of parked polls", polls.release_at_drain());
+        if config.limits.memory.is_none() {
+            let following = process.budget.clone().follow_cgroup();
+            background.spawn("the reader of the memory limit", following);
+        }
 
         let token_file = config.admin_token_file.clone();
         let routes = admin::routes(

@@ -98,7 +98,7 @@ impl Reloader {
         if let Some(redis) = &self.redis {
             redis.reconfigure(&config.redis, metrics)?;
         }
-        let descriptors = self.context.admission.descriptors;
+        let descriptors = self.context.capacity.descriptors;
         pools.limit_connections(descriptors.polls, descriptors.proxied);
         self.pools.store(pools.into());
         self.context.router.reconfigure(&config);

@@ -79,13 +79,13 @@ impl Wire {
         .await;
     }
 
-    pub fn lend<'a>(
+    pub fn monitor<'a>(
         &'a mut self,
         traffic: &'a Traffic,
         stall: Duration,
         metrics: &'a Metrics,
-    ) -> Lent<'a> {
-        Lent {
+    ) -> Monitored<'a> {
+        Monitored {
             wire: self,
             traffic,
             stall,
@@ -115,7 +115,7 @@ impl Runner for Wire {
 
 /// A wire in hyper's hands. Writes fail if the client takes nothing for too long, and a shutdown
 /// only flushes, since the owner decides when the connection ends.
-pub struct Lent<'a> {
+pub struct Monitored<'a> {
     wire: &'a mut Wire,
     traffic: &'a Traffic,
     stall: Duration,
@@ -124,7 +124,7 @@ pub struct Lent<'a> {
     reads: ReadLimit,
 }
 
-impl Lent<'_> {
+impl Monitored<'_> {
     fn attempt<T>(
         &mut self,
         cx: &mut Context<'_>,
@@ -144,7 +144,7 @@ impl Lent<'_> {
     }
 }
 
-impl AsyncRead for Lent<'_> {
+impl AsyncRead for Monitored<'_> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -158,9 +158,9 @@ impl AsyncRead for Lent<'_> {
         } = &mut *self;
         let Wire { stream, unread } = &mut **wire;
         if unread.is_empty() {
-            let room = buffer.remaining();
+            let space = buffer.remaining();
             let read = reads.poll_read(stream, cx, buffer);
-            traffic.on_read(room - buffer.remaining());
+            traffic.on_read(space - buffer.remaining());
             if read.is_pending() {
                 traffic.on_read_pending(cx.waker(), || !stream.is_readable());
             }
@@ -174,7 +174,7 @@ impl AsyncRead for Lent<'_> {
     }
 }
 
-impl AsyncWrite for Lent<'_> {
+impl AsyncWrite for Monitored<'_> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,

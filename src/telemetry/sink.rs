@@ -13,7 +13,7 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 
-/// Room for the access lines of a drain of some 30,000 polls.
+/// Enough for the access lines of a drain of some 30,000 polls.
 const CAPACITY: usize = 16 * 1024 * 1024;
 /// What a buffer keeps after a burst.
 const RESTING_CAPACITY: usize = 256 * 1024;

@@ -141,8 +141,8 @@ mod tests {
     use super::*;
 
     fn read(limit: &mut ReadLimit) -> usize {
-        let (source, mut room) = (vec![0; 256 * KIB], vec![0; 256 * KIB]);
-        let mut buffer = ReadBuf::new(&mut room);
+        let (source, mut target) = (vec![0; 256 * KIB], vec![0; 256 * KIB]);
+        let mut buffer = ReadBuf::new(&mut target);
         let cx = &mut Context::from_waker(Waker::noop());
         assert!(
             limit

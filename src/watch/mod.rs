@@ -6,20 +6,20 @@
 mod fault;
 mod lingering;
 mod link;
-mod memory;
 #[cfg(test)]
 mod model;
 mod queue_key;
 mod redis;
 mod registry;
+mod store;
 mod supervisor;
 mod watcher;
 
 pub use self::{
     fault::Fault,
-    memory::MemoryStore,
     queue_key::{Change, Known, Miss, Revision, Token},
     redis::Redis,
+    store::MemoryStore,
     supervisor::Supervisor,
     watcher::{Watch, Watcher},
 };

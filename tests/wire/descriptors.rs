@@ -102,7 +102,7 @@ async fn idle_connections_to_one_endpoint_make_way_for_those_to_another() {
     let (_clients, calls) = fill().await;
     assert!(calls.iter().all(|(status, _)| *status == 200));
 
-    // Long before the idle timeout, and with room for health checks and for closes under way.
+    // Long before the idle timeout, and with a margin for health checks and for closes under way.
     let open = site.metric(OPEN, &[("pool", "default")]).await as usize;
     assert!((PROXIED..PROXIED + 5).contains(&open), "{open} are open");
 }

@@ -83,7 +83,7 @@ async fn a_download_that_is_not_taken_frees_its_upstream_connection() {
 }
 
 #[tokio::test]
-async fn at_the_connection_limit_the_longest_idle_connection_makes_room() {
+async fn at_the_connection_limit_the_longest_idle_connection_makes_way() {
     let site = Site::setup().config("limits.connections = 3").start().await;
     let _parked = site.park(&Token::numbered(1)).await;
     let (mut oldest, mut newer) = (site.connect().await, site.connect().await);
@@ -134,7 +134,7 @@ async fn silent_and_slow_clients_cannot_keep_an_honest_poll_out() {
 }
 
 #[tokio::test]
-async fn running_out_of_descriptors_is_sat_out() {
+async fn running_out_of_descriptors_is_outlasted() {
     let (site, token) = (Site::start().await, Token::numbered(0));
     let mut parked = site.park(&token).await;
     let pid = site.pod.process().pid();

@@ -1,15 +1,18 @@
 //! Past `limits.memory` new work is turned away, and what is parked or in flight stays.
 
+use std::time::Duration;
+
 use futures_util::future::select_all;
 use paddock_bench::{
     Token,
     fleet::{POLL_PATH, poll_body},
+    process::raise_descriptor_limit,
     runner_tokens, wait,
 };
-use tokio::io::AsyncWriteExt;
+use tokio::{io::AsyncWriteExt, join};
 
 use crate::support::{
-    Site,
+    Site, Socket,
     frames::{self, Frame},
     get, poll_request, post,
 };
@@ -84,7 +87,7 @@ async fn outsized_polls_at_the_gate_get_204_and_an_ordinary_one_still_gets_its_j
         .unwrap();
 }
 
-/// The pod stays full until the result is dropped.
+/// The pod stays past the ceiling for parking until the result is dropped.
 async fn fill_with_downloads(site: &Site) -> impl Sized {
     let mut downloads = Vec::new();
     loop {
@@ -98,7 +101,11 @@ async fn fill_with_downloads(site: &Site) -> impl Sized {
             status => break assert_eq!(status, 503),
         }
     }
-    wait_until_full(site).await;
+    // These take what was too little for a download.
+    for _ in 0..5 {
+        let client = site.send(get("/", &[])).await;
+        downloads.push((client, site.workhorse.next().await));
+    }
     downloads
 }
 
@@ -111,31 +118,42 @@ fn unfinished_http2_head(stream: u32) -> Vec<u8> {
     [start, more.repeat(4)].concat()
 }
 
-#[tokio::test]
-async fn a_full_pod_keeps_the_http2_connection_that_brings_a_large_head() {
-    let site = site("").await;
-    let mut balancers = Vec::new();
-    for _ in 0..5 {
-        Frame::read(balancers.push_mut(site.send(frames::settings(&[])).await)).await;
-    }
-    let _downloads = fill_with_downloads(&site).await;
-    for balancer in &mut balancers {
-        balancer.send(unfinished_http2_head(1)).await;
-    }
-    let is_past_parking = async || site.metric(USED, &[]).await > LIMIT * 65 / 100;
-    wait::until("the heads to be counted", is_past_parking)
-        .await
-        .unwrap();
-    for mut balancer in balancers {
-        let end = frames::frame(frames::CONTINUATION, 0x04, 1, &[]);
-        let ping = frames::frame(frames::PING, 0, 0, &[0; 8]);
-        balancer.send([end, ping].concat()).await;
-        while Frame::read(&mut balancer).await.kind != frames::PING {}
+/// Skips to the next frame of this kind, which must be on this stream.
+async fn next_payload(socket: &mut Socket, kind: u8, stream: u32) -> Vec<u8> {
+    loop {
+        let frame = Frame::read(socket).await;
+        if frame.kind == kind {
+            assert_eq!(frame.stream, stream);
+            return frame.payload;
+        }
     }
 }
 
 #[tokio::test]
-async fn transfers_get_503_and_leave_room_for_polls_and_job_updates() {
+async fn a_full_pod_refuses_a_large_http2_request_and_serves_the_next_on_its_connection() {
+    /// In HPACK's static table.
+    const NO_CONTENT: u8 = 0x89;
+    let site = site("").await;
+    let _downloads = fill_with_downloads(&site).await;
+    let end = frames::frame(frames::CONTINUATION, 0x04, 1, &[]);
+    let large = [frames::settings(&[]), unfinished_http2_head(1), end];
+    let mut balancer = site.send(large.concat()).await;
+    assert_eq!(
+        next_payload(&mut balancer, frames::HEADERS, 1).await[0],
+        NO_CONTENT
+    );
+    site.wait_for_refusals("memory", 2).await;
+    site.puma.assert_untouched();
+
+    let ordinary = frames::poll(3, &poll_body(&Token::numbered(1), None));
+    balancer.send(ordinary).await;
+    site.puma.next().await.job(7).await;
+    let job = next_payload(&mut balancer, frames::DATA, 3).await;
+    assert!(job.starts_with(br#"{"id":7,"#));
+}
+
+#[tokio::test]
+async fn transfers_get_503_while_polls_and_job_updates_pass() {
     let site = site("").await;
     let _downloads = fill_with_downloads(&site).await;
     let upload = post("/artifacts", &[], &"x".repeat(20_000));
@@ -149,30 +167,112 @@ async fn transfers_get_503_and_leave_room_for_polls_and_job_updates() {
 }
 
 #[tokio::test]
-async fn headers_that_never_end_get_503() {
-    let site = site("timeouts.header = '1h'").await;
-    let endless = format!("GET / HTTP/1.1\r\nX-Padding: {}", "x".repeat(60_000));
+async fn small_requests_that_hang_cannot_keep_a_poll_out() {
+    let site = site("").await;
+    let _downloads = fill_with_downloads(&site).await;
     let mut clients = Vec::new();
-    for _ in 0..800 {
-        clients.push(site.send(&endless).await);
+    for _ in 0..150 {
+        clients.push(site.send(get("/", &[])).await);
     }
-    wait_until_full(&site).await;
+    let answers = clients.iter_mut().map(|client| Box::pin(client.read()));
+    assert_eq!(select_all(answers).await.0.status(), 503);
+    assert!(site.metric(USED, &[]).await < LIMIT * 72 / 100);
+
+    let mut runner = site.send(poll_request(&Token::numbered(1))).await;
+    site.puma.next().await.job(7).await;
+    runner.read().await.assert_poll_answer(201);
+}
+
+const HEAD: usize = 60_000;
+
+fn endless_head() -> String {
+    format!("GET / HTTP/1.1\r\nX-Padding: {}", "x".repeat(HEAD))
+}
+
+#[tokio::test]
+async fn headers_that_never_end_get_503_when_they_fill_the_pod() {
+    let site = site("timeouts.header = '1h'").await;
+    let mut first = site.send(endless_head()).await;
+    first.assert_quiet(Duration::from_millis(200)).await;
+    let mut others = Vec::new();
+    for _ in 0..1000 {
+        others.push(site.send(endless_head()).await);
+    }
+    let answer = first.read().await;
+    assert!(answer.status() == 503 && answer.closes());
+}
+
+#[tokio::test]
+async fn headers_that_never_end_get_503_when_the_pod_is_full() {
+    let site = site("timeouts.header = '1h'").await;
+    let _downloads = fill_with_downloads(&site).await;
+    let answer = site.send(endless_head()).await.read().await;
+    assert!(answer.status() == 503 && answer.text().contains("memory is scarce"));
+    site.wait_for_refusals("memory", 2).await;
 }
 
 #[tokio::test]
 async fn a_head_counts_while_hyper_holds_it() {
-    const HEAD: usize = 60_000;
     let site = site("timeouts.header = '1h'").await;
-    let endless = format!("GET / HTTP/1.1\r\nX-Padding: {}", "x".repeat(HEAD));
-    let mut client = site.send(endless).await;
-    // Each byte puts it back in hyper's hands for a moment.
     let is_counted = async || {
-        client.send("x").await;
+        site.wait_for_metric(USED, &[], 0).await;
+        let _client = site.send(endless_head()).await;
         site.metric(USED, &[]).await > 2 * HEAD as u64 + 16 * 1024
     };
     wait::until("hyper's buffer to be counted", is_counted)
         .await
         .unwrap();
+}
+
+/// Has `count` clients send `opening` and no more, which is more than the limit would hold.
+async fn idle_clients_make_way(count: usize, opening: &[u8]) {
+    raise_descriptor_limit().unwrap();
+    let site = site("timeouts = { header = '1h', poll_body = '1h' }").await;
+    let mut clients = Vec::new();
+    for _ in 0..count {
+        let client = clients.push_mut(site.connect().await);
+        let _may_be_closed = client.io().write_all(opening).await;
+    }
+    let evicted = [("reason", "evicted")];
+    let has_evicted = async || site.metric("paddock_refusals_total", &evicted).await > 0;
+    wait::until("an eviction", has_evicted).await.unwrap();
+    // A connection that is answered has been accepted after all those before it.
+    site.pass(&mut site.connect().await, get("/", &[])).await;
+
+    let mut parked = Vec::new();
+    for token in runner_tokens(20) {
+        parked.push(site.park(&token).await);
+    }
+    let mut runner = site.send(poll_request(&"stale".into())).await;
+    site.puma.next().await.job(7).await;
+    runner.read().await.assert_poll_answer(201);
+    assert!(site.metric(USED, &[]).await < LIMIT * 80 / 100);
+}
+
+#[tokio::test]
+async fn silent_connections_make_way_for_polls() {
+    idle_clients_make_way(10_000, b"").await;
+}
+
+#[tokio::test]
+async fn idle_http2_connections_make_way_for_polls() {
+    idle_clients_make_way(1200, &frames::settings(&[])).await;
+}
+
+#[tokio::test]
+async fn polls_with_no_body_make_way_for_whole_ones() {
+    let request = poll_request(&"slow".into());
+    idle_clients_make_way(1800, &request.as_bytes()[..request.len() - 1]).await;
+}
+
+#[tokio::test]
+async fn http2_polls_with_no_body_make_way_for_whole_ones() {
+    // With the field `content-length: 1000`.
+    let fields = [&frames::poll_fields()[..], b"\x0f\x0d\x041000"].concat();
+    let head = |index: u32| frames::frame(frames::HEADERS, 0x04, 2 * index + 1, &fields);
+    let heads = (0..100).flat_map(head);
+    let opening: Vec<u8> = frames::settings(&[]).into_iter().chain(heads).collect();
+    idle_clients_make_way(50, &opening).await;
 }
 
 #[tokio::test]
@@ -190,7 +290,9 @@ async fn http2_heads_that_never_end_are_refused_but_not_beside_a_parked_poll() {
     for client in &mut clients {
         let _may_be_closed = client.io().write_all(&endless).await;
     }
-    wait_until_full(&site).await;
+    let evicted = [("reason", "evicted")];
+    let has_evicted = async || site.metric("paddock_refusals_total", &evicted).await > 0;
+    wait::until("an eviction", has_evicted).await.unwrap();
 
     let before = site.metric(USED, &[]).await;
     balancer.send(&endless).await;
@@ -218,21 +320,31 @@ async fn a_poll_parked_over_http2_counts_with_its_stream() {
 
 #[tokio::test]
 async fn jobs_that_nobody_reads_stop_further_polls_and_none_is_lost() {
-    const JOB: usize = 16 << 20;
+    /// Two of these stay just under the ceiling for serving.
+    const LARGE: usize = (24 << 20) - (120 << 10);
     let site = site("").await;
     let mut runners = Vec::new();
-    for id in 1..=3 {
-        runners.push(site.send(poll_request(&Token::numbered(1))).await);
-        site.puma.next().await.large_job(id, JOB).await;
+    for id in 1..=2 {
+        runners.push(site.send(poll_request(&Token::numbered(id))).await);
+        site.puma.next().await.large_job(id as u64, LARGE).await;
     }
-    site.send(poll_request(&Token::numbered(2)))
-        .await
-        .read()
-        .await
-        .assert_released();
-    wait_until_full(&site).await;
-    site.puma.assert_untouched();
-    for mut runner in runners {
-        assert_eq!(runner.read().await.body.len(), JOB);
-    }
+    let mut waiting = site.send(poll_request(&Token::numbered(3))).await;
+    let unread = site.puma.next().await;
+
+    let no_window = frames::settings(&[0, 4, 0, 0, 0, 0]);
+    let poll = frames::poll(1, &poll_body(&Token::numbered(4), None));
+    let mut balancer = site.send([no_window, poll].concat()).await;
+    site.puma.next().await.large_job(4, 256 << 10).await;
+    next_payload(&mut balancer, frames::HEADERS, 1).await;
+
+    let refused = async {
+        let mut runner = site.send(poll_request(&Token::numbered(5))).await;
+        runner.read().await.assert_released();
+        wait_until_full(&site).await;
+        site.puma.assert_untouched();
+        for runner in runners.iter_mut().chain([&mut waiting]) {
+            assert_eq!(runner.read().await.body.len(), LARGE);
+        }
+    };
+    join!(unread.large_job(3, LARGE), refused);
 }

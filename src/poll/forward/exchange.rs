@@ -10,11 +10,11 @@ use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::{HeaderMap, Request, Response, StatusCode, body::Body};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
 use super::job::{Job, WrittenPoll};
 use crate::{
-    memory::{Charge, Purpose},
+    memory::Charge,
     poll::{
         gate::{Permit, Timing},
         request::detach,
@@ -29,7 +29,6 @@ const LARGEST_ANSWER: usize = 64 * 1024 * 1024;
 const SLOW: Duration = Duration::from_secs(1);
 /// After this, it leaves its place to polls that another endpoint would answer.
 const HUNG: Duration = Duration::from_secs(10);
-const MEMORY_RETRY: Duration = Duration::from_millis(20);
 
 /// GitLab's answer, read whole.
 pub struct FromGitLab {
@@ -183,13 +182,7 @@ impl Buffer<'_> {
         }
         if needed > had {
             let capacity = needed.max(2 * had);
-            while !self.memory.try_add(Purpose::Job, capacity - had) {
-                if Instant::now() >= self.wait_until {
-                    self.memory.add(capacity - had);
-                    break;
-                }
-                sleep(MEMORY_RETRY).await;
-            }
+            (self.memory.add_for_job(capacity - had, self.wait_until)).await;
             self.bytes.reserve_exact(capacity - self.bytes.len());
         }
         Ok(())

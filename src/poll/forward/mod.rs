@@ -31,7 +31,7 @@ use super::{
 use crate::{
     config::{Config, UrlRoot},
     lifecycle::Work,
-    memory::Purpose,
+    memory::Ceiling,
     process::Process,
     telemetry::{Held, Outcome, Reason, Record, Refusal, Throttle},
     upstream::{Attempts, Error, Outgoing, Pools},
@@ -111,7 +111,7 @@ impl Forwarder {
             let lease = unless_interrupted(lifecycle, runner, pool.lease(&mut attempts)).await?;
             let lease = lease.map_err(NoAnswer::Failed)?;
             // GitLab must assign no job that there is no memory to receive.
-            if !budget.has_room(Purpose::Brief, 0) {
+            if !budget.fits(Ceiling::Serving, 0) {
                 metrics.server.refuse(Refusal::Memory);
                 return Err(Outcome::Shed.into());
             }

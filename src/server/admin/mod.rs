@@ -35,9 +35,7 @@ pub async fn serve(listener: Listener, routes: Routes, context: Arc<Context>) {
     let mut tasks = JoinSet::new();
     let mut open = VecDeque::<AbortHandle>::new();
     loop {
-        let accepted = listener
-            .next(&context.admission, &context.process.metrics)
-            .await;
+        let accepted = listener.next(&context.process).await;
         while tasks.try_join_next().is_some() {}
         open.retain(|task| !task.is_finished());
         if open.len() >= MOST_CONNECTIONS

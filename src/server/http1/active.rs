@@ -9,6 +9,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::Poll,
+    time::Duration,
 };
 
 use hyper::{
@@ -21,9 +22,8 @@ use parking_lot::Mutex;
 
 use super::{
     idle::Wait,
-    tunnel,
-    warmth::{WARM, WhenFlushed},
-    write,
+    quiet::{QUIET, QuietTimer},
+    tunnel, write,
 };
 use crate::{
     server::{
@@ -45,7 +45,7 @@ pub enum Handoff {
 /// Why hyper gave the connection up.
 enum Release {
     Poll(Arrival),
-    Cooled,
+    Quiet,
     Ended(hyper::Result<()>),
 }
 
@@ -59,14 +59,19 @@ struct Slots {
 
 pub async fn serve(client: &mut Client, wait: &mut Wait) -> Handoff {
     let slots = Slots::default();
-    let release = drive(client, &slots).await;
+    // A head that is dribbled would otherwise keep hyper's buffers from one byte to the next.
+    let patience = match wait.is_inside_head() {
+        true => Duration::ZERO,
+        false => QUIET,
+    };
+    let release = drive(client, &slots, patience).await;
     if slots.has_served.into_inner() {
         *wait = Wait::for_next_request();
     }
     let server = &client.context.process.metrics.server;
     match (release, slots.tunnel.into_inner()) {
         (Release::Poll(arrival), _) => return Handoff::Poll(arrival),
-        (Release::Cooled, _) => return Handoff::Idle,
+        (Release::Quiet, _) => return Handoff::Idle,
         (Release::Ended(Ok(())), Some(tunnel)) => tunnel::serve(client, *tunnel).await,
         (Release::Ended(Ok(())), None) => {}
         (Release::Ended(Err(error)), _) if error.is_parse_too_large() => {
@@ -83,7 +88,7 @@ pub async fn serve(client: &mut Client, wait: &mut Wait) -> Handoff {
     Handoff::Closed
 }
 
-async fn drive(client: &mut Client, slots: &Slots) -> Release {
+async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Release {
     let Client {
         wire,
         peer,
@@ -119,15 +124,15 @@ async fn drive(client: &mut Client, slots: &Slots) -> Release {
     });
 
     let mut hyper = write::builder()
-        .timer(WhenFlushed {
+        .timer(QuietTimer {
             traffic: traffic.clone(),
             context: context.clone(),
         })
-        .header_read_timeout(WARM)
+        .header_read_timeout(patience)
         .max_header_size(context.header_bytes as usize)
-        .serve_connection(context.lend(wire, traffic), service);
+        .serve_connection(context.monitor(wire, traffic), service);
     let release = poll_fn(|cx| match Pin::new(&mut hyper).poll(cx) {
-        Poll::Ready(Err(error)) if error.is_timeout() => Poll::Ready(Release::Cooled),
+        Poll::Ready(Err(error)) if error.is_timeout() => Poll::Ready(Release::Quiet),
         Poll::Ready(result) => Poll::Ready(Release::Ended(result)),
         // Whatever hyper has buffered is lost when it is taken apart.
         Poll::Pending if traffic.is_unflushed() => Poll::Pending,

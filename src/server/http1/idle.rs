@@ -12,7 +12,7 @@ use tokio::{
 use super::write;
 use crate::{
     lifecycle::Phase,
-    memory::Purpose,
+    memory::{Ceiling, Idler},
     server::{
         client::Client,
         router::{Framing, ResponseBody, refusal},
@@ -30,6 +30,8 @@ pub struct Wait {
     /// When the header timeout began to run.
     head_since: Option<Instant>,
     is_first: bool,
+    /// hyper has seen the start of the head, and given the connection back.
+    is_inside_head: bool,
 }
 
 impl Wait {
@@ -39,6 +41,7 @@ impl Wait {
             since,
             head_since: Some(since),
             is_first: true,
+            is_inside_head: false,
         }
     }
 
@@ -47,7 +50,12 @@ impl Wait {
             since: Instant::now(),
             head_since: None,
             is_first: false,
+            is_inside_head: false,
         }
+    }
+
+    pub fn is_inside_head(&self) -> bool {
+        self.is_inside_head
     }
 }
 
@@ -59,11 +67,13 @@ pub enum Next {
 }
 
 pub async fn wait(client: &mut Client, wait: &mut Wait) -> Next {
+    wait.is_inside_head = !client.wire.unread.is_empty();
     loop {
         let Client {
             wire,
             context,
             peer,
+            memory,
             ..
         } = client;
         let has_begun = !wire.unread.is_empty();
@@ -75,28 +85,28 @@ pub async fn wait(client: &mut Client, wait: &mut Wait) -> Next {
             None => (wait.since + context.timeouts.idle, Refusal::IdleTimeout),
         };
         // Headers that never end must not pile up either.
-        let held = wire.unread.capacity();
-        let _memory = match context.process.budget.charge(Purpose::Lasting, held) {
-            None if held > ORDINARY_HEAD => {
-                context.process.metrics.server.refuse(Refusal::Memory);
-                let full = StatusCode::SERVICE_UNAVAILABLE;
-                Box::pin(refuse(
-                    client,
-                    full,
-                    "the headers are large, and memory is scarce",
-                ))
-                .await;
-                return Next::Closed;
-            }
-            memory => memory,
-        };
+        let mut head = context.process.budget.nothing();
+        if wire.unread.capacity() <= ORDINARY_HEAD {
+            head.add(wire.unread.capacity());
+        } else if !head.try_add(Ceiling::Parking, wire.unread.capacity()) {
+            context.process.metrics.server.refuse(Refusal::Memory);
+            let problem = "the headers are large, and memory is scarce";
+            Box::pin(refuse(client, StatusCode::SERVICE_UNAVAILABLE, problem)).await;
+            return Next::Closed;
+        }
+        let held = memory.bytes() + head.bytes();
         // A client that always has one more byte to send must not outrun the timeout or the drain.
         let may_read = !has_begun
             || (Instant::now() < deadline
                 && !context.process.lifecycle.has_reached(Phase::Finishing));
         select! {
             biased;
-            () = context.admission.evicted(wait.since), if !peer.is_refused => return Next::Closed,
+            () = context.process.evicted(Idler::Connection, wait.since, || held), if !peer.is_refused => {
+                if has_begun {
+                    write::evicted(wire);
+                }
+                return Next::Closed;
+            }
             is_open = wire.fill(), if may_read => if !is_open {
                 return Next::Closed;
             },

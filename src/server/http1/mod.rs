@@ -5,9 +5,9 @@
 
 mod active;
 mod idle;
+mod quiet;
 mod reply;
 mod tunnel;
-mod warmth;
 mod write;
 
 use std::mem;

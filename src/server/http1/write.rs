@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, fmt, future::ready, io, io::Write, time::SystemTime};
 
+use futures_util::FutureExt;
 use httpdate::HttpDate;
 use hyper::{
     Response,
@@ -22,6 +23,7 @@ use crate::{
         client::Client,
         router::{Framing, ResponseBody},
         traffic::Traffic,
+        wire::Wire,
     },
 };
 
@@ -76,10 +78,20 @@ fn head(framing: Framing, start: fmt::Arguments<'_>) -> io::Result<Vec<u8>> {
     Ok(text)
 }
 
+/// Tells a client whose head is unfinished why it is closed, unless that would mean waiting.
+pub fn evicted(wire: &mut Wire) {
+    const TEXT: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\n\
+        Content-Length: 0\r\nConnection: close\r\n\r\n";
+    let _ = wire.stream.write_all(TEXT).now_or_never();
+}
+
 /// For the two answers that hold nothing of a client's. They are nearly all, and all of a drain.
 async fn by_hand(client: &mut Client, text: &[u8]) -> io::Result<()> {
     let traffic = Traffic::default();
-    let mut wire = client.context.lend(&mut client.wire, &traffic).into_inner();
+    let mut wire = client
+        .context
+        .monitor(&mut client.wire, &traffic)
+        .into_inner();
     AsyncWriteExt::write_all(&mut wire, text).await?;
     wire.flush().await
 }
@@ -100,7 +112,10 @@ pub async fn through_hyper(
     let response = Mutex::new(response);
     let service = service_fn(|_| ready(Ok::<_, Infallible>(std::mem::take(&mut *response.lock()))));
 
-    let wire = client.context.lend(&mut client.wire, traffic).into_inner();
+    let wire = client
+        .context
+        .monitor(&mut client.wire, traffic)
+        .into_inner();
     let io = TokioIo::new(join(stand_in.as_bytes(), wire));
     // The end of the stand-in reads as a half-close.
     select! {

@@ -1,7 +1,7 @@
 //! An HTTP/2 connection. Its polls wait in their streams.
 
-mod memory;
 mod stall;
+mod weight;
 
 use std::{
     convert::Infallible,
@@ -10,9 +10,8 @@ use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    task::Poll,
     time::Duration,
 };
 
@@ -27,15 +26,15 @@ use tokio::{
 use tracing::warn;
 
 use self::{
-    memory::{Buffers, STREAM_BYTES},
     stall::{Sending, Watchdog},
+    weight::{STREAM_BYTES, Weight},
 };
 use super::{
     client::{Client, Context},
     router::{Peer, ResponseBody, Routed, STREAM_WINDOW},
     traffic::Traffic,
 };
-use crate::{lifecycle::Phase, telemetry::Refusal};
+use crate::{lifecycle::Phase, memory::Idler, telemetry::Refusal};
 
 const MOST_STREAMS: u32 = 2048;
 /// Streams that the client has reset before they were taken up, and streams that were malformed.
@@ -83,9 +82,10 @@ async fn drive(client: &mut Client) -> Closing {
         wire,
         peer,
         context,
+        memory,
         ..
     } = client;
-    let Some(mut buffers) = Buffers::admit(context) else {
+    let Some(mut weight) = Weight::charge(context) else {
         return Closing::Dropped;
     };
     let streams = Arc::new(Streams {
@@ -107,35 +107,24 @@ async fn drive(client: &mut Client) -> Closing {
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .serve_connection(
-                context.lend(wire, &streams.traffic),
+                context.monitor(wire, &streams.traffic),
                 service_fn(|request| streams.clone().serve(request))
             )
     );
     let end = |result| streams.ending(result);
 
+    let held = AtomicUsize::new(0);
     let serving = poll_fn(|cx| {
-        if let Poll::Ready(result) = hyper.as_mut().poll(cx) {
-            return Poll::Ready(Some(result));
-        }
+        let served = hyper.as_mut().poll(cx);
         let has_new_stream = streams.has_new_stream.swap(false, Relaxed);
-        buffers.count(streams.traffic.take_read(), has_new_stream);
-        let is_in_use = !streams.open.is_closed() || streams.traffic.is_unflushed();
-        match buffers.may_stay(is_in_use) {
-            true => Poll::Pending,
-            false => Poll::Ready(None),
-        }
+        weight.count(streams.traffic.take_read(), has_new_stream);
+        held.store(memory.bytes() + weight.bytes(), Relaxed);
+        served
     });
     let is_evicted = select! {
-        result = serving => return match result {
-            Some(result) => end(result),
-            // Closed without a reset, since the end of its last response may be in the kernel.
-            None => {
-                hyper.as_mut().graceful_shutdown();
-                let _goaway = hyper.now_or_never();
-                Closing::Finished
-            }
-        },
-        is_evicted = streams.idle_too_long() => is_evicted,
+        biased;
+        result = serving => return end(result),
+        is_evicted = streams.idle_too_long(&held) => is_evicted,
         () = streams.retire.notified() => false,
         () = context.process.lifecycle.reached(Phase::Closing) => false,
     };
@@ -162,7 +151,7 @@ impl Streams {
         self.has_new_stream.store(true, Relaxed);
         let mut memory = self.context.process.budget.nothing();
         memory.add(STREAM_BYTES);
-        // Boxed, so that the stream of a parked poll does not keep the room that these took.
+        // Boxed, so that the stream of a parked poll does not stay as large as these are.
         let request = Box::new(request);
         async move {
             let _memory = memory;
@@ -222,10 +211,10 @@ impl Streams {
     }
 
     /// Resolves when the connection has had no stream for too long, and says if it was evicted.
-    async fn idle_too_long(&self) -> bool {
+    async fn idle_too_long(&self, held: &AtomicUsize) -> bool {
         loop {
             self.open.closed().await;
-            // The end of a response may be waiting for room in the socket.
+            // The end of a response may be waiting for the socket to take it.
             while self.traffic.is_unflushed() {
                 sleep(QUIET_STEP).await;
             }
@@ -233,8 +222,9 @@ impl Streams {
                 continue;
             }
             select! {
+                biased;
                 () = self.started.notified() => {}
-                () = self.context.admission.evicted(Instant::now()), if !self.peer.is_refused => return true,
+                () = self.context.process.evicted(Idler::Connection, Instant::now(), || held.load(Relaxed)), if !self.peer.is_refused => return true,
                 () = sleep(self.context.timeouts.idle) => {
                     self.context.process.metrics.server.refuse(Refusal::IdleTimeout);
                     return false;

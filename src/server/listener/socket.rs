@@ -12,8 +12,8 @@ use tracing::warn;
 use super::{setup::Setup, socket_file::SocketFile};
 use crate::{
     net::Socket,
-    server::admission::Admission,
-    telemetry::{Metrics, Refusal, Throttle},
+    process::Process,
+    telemetry::{Refusal, Throttle},
 };
 
 /// The kernel lowers this to `net.core.somaxconn`.
@@ -48,8 +48,8 @@ impl Listener {
         }
     }
 
-    /// Waits for a connection, and sits out whatever keeps the kernel from handing one over.
-    pub async fn next(&self, admission: &Admission, metrics: &Metrics) -> Accepted {
+    /// Waits for a connection, and outlasts whatever keeps the kernel from handing one over.
+    pub async fn next(&self, process: &Process) -> Accepted {
         loop {
             let accepted = match &self.socket {
                 Listening::Tcp(listener) => {
@@ -67,8 +67,8 @@ impl Listener {
                 Ok(accepted) => return accepted,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    metrics.server.refuse(Refusal::Descriptors);
-                    admission.evict();
+                    process.metrics.server.refuse(Refusal::Descriptors);
+                    process.budget.idle.evict_connection();
                     if let Some(suppressed) = self.complaints.admit("accept") {
                         warn!(addr = %self, %error, suppressed, "cannot accept a connection");
                     }

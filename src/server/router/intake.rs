@@ -20,10 +20,9 @@ use super::{
 };
 use crate::{
     lifecycle::Phase,
-    memory::{Charge, Purpose},
+    memory::{Ceiling, Charge, Idler},
     poll::{self, BodyError, Poll, PollSource},
     process::Process,
-    server::admission::Admission,
     telemetry::{Directory, Held, Outcome, Record, Refusal, WorkhorseStatus},
     upstream::headers,
 };
@@ -36,7 +35,6 @@ const FORWARDING_BYTES: usize = 4 * 1024;
 const ORDINARY_BYTES: usize = 8 * 1024;
 
 pub struct Intake {
-    pub admission: Arc<Admission>,
     pub directory: Arc<Directory>,
     pub process: Process,
     pub timeout: Duration,
@@ -48,7 +46,6 @@ pub struct Envelope {
     pub source: PollSource,
     /// Its connection is past the limit.
     pub is_refused: bool,
-    /// An HTTP/2 stream has no descriptor to give back.
     pub is_stream: bool,
 }
 
@@ -62,26 +59,41 @@ impl Intake {
         mut record: Box<Record>,
     ) -> Routed {
         let Process {
-            metrics, lifecycle, ..
+            metrics,
+            lifecycle,
+            budget,
         } = &self.process;
         let no_job = || empty(StatusCode::NO_CONTENT);
-        let Some(mut memory) = self.charge(&head, &body, &envelope) else {
+        let full = |record| {
             metrics.server.refuse(Refusal::Memory);
-            return turn_away(no_job(), Outcome::Refused, record);
+            turn_away(no_job(), Outcome::Refused, record)
+        };
+        let head_bytes = headers::weight(&head);
+        let Some(mut memory) = self.charge(head_bytes, &body, &envelope) else {
+            return full(record);
         };
         let _reading = Held::new(&metrics.poll.reading);
         let refuse = |cause, status, problem| {
             metrics.server.refuse(cause);
             refusal(status, problem)
         };
-        let is_evictable = !envelope.is_refused && !envelope.is_stream;
+        let held = memory.bytes();
+        let idler = match envelope.is_stream {
+            true => Idler::Stream,
+            false => Idler::Connection,
+        };
         let response = select! {
             biased;
             body = poll::read_body(body) => match body {
                 Ok(_) if envelope.is_refused => return turn_away(no_job(), Outcome::Refused, record),
                 Ok(body) => {
                     record.read_bytes = body.len() as u64;
-                    memory.shrink_to(headers::weight(&head) + body.len() + FORWARDING_BYTES);
+                    let size = head_bytes + body.len();
+                    memory.shrink_to(size + FORWARDING_BYTES);
+                    // While it was awaited it counted as idle, and so towards no ceiling.
+                    if size > ORDINARY_BYTES && !budget.fits(Ceiling::Parking, 0) {
+                        return full(record);
+                    }
                     let poll = Poll::new(head, body, envelope.source, memory);
                     record.manager = poll.look_up(&self.directory);
                     return Routed::Poll(Arrival { poll, record, framing: envelope.framing });
@@ -96,8 +108,8 @@ impl Intake {
             () = lifecycle.reached(Phase::Finishing) => {
                 return turn_away(no_job(), Outcome::Drained, record);
             }
-            () = self.admission.evicted(Instant::now()), if is_evictable => {
-                refusal(StatusCode::REQUEST_TIMEOUT, "the body is slow, and connections are scarce")
+            () = self.process.evicted(idler, Instant::now(), || held), if !envelope.is_refused => {
+                refusal(StatusCode::REQUEST_TIMEOUT, "the body is slow, and the proxy is full")
             }
             () = sleep(self.timeout) => {
                 refuse(Refusal::PollBodyTimeout, StatusCode::REQUEST_TIMEOUT, "the body took too long")
@@ -107,27 +119,25 @@ impl Intake {
         turn_away(response, Outcome::Refused, record)
     }
 
-    fn charge(
-        &self,
-        head: &request::Parts,
-        body: &Incoming,
-        envelope: &Envelope,
-    ) -> Option<Charge> {
-        let budget = &self.process.budget;
-        let declared = body.size_hint().exact().unwrap_or(u64::MAX);
-        let size = headers::weight(head) + declared.min(poll::LARGEST_BODY as u64) as usize;
-        let purpose = match size {
+    /// A body of unknown length is taken to be ordinary, but charged as the largest.
+    fn charge(&self, head_bytes: usize, body: &Incoming, envelope: &Envelope) -> Option<Charge> {
+        let (budget, length) = (&self.process.budget, body.size_hint());
+        let size = |length: u64| head_bytes + length.min(poll::LARGEST_BODY as u64) as usize;
+        let ceiling = match size(length.lower()) {
             // It is about to get its 204, and reading it first spares it a reset.
             _ if envelope.is_refused => return Some(budget.nothing()),
-            ..=ORDINARY_BYTES => Purpose::Brief,
-            _ => Purpose::Lasting,
+            ..=ORDINARY_BYTES => Ceiling::Serving,
+            _ => Ceiling::Parking,
         };
         let state = match envelope.is_stream {
             true => FORWARDING_BYTES,
             false => READING_BYTES,
         };
         // hyper keeps the bytes that it parsed, beside the poll's own copy.
-        budget.charge(purpose, 2 * size + state)
+        budget.charge(
+            ceiling,
+            2 * size(length.upper().unwrap_or(u64::MAX)) + state,
+        )
     }
 }
 

@@ -28,7 +28,7 @@ pub use self::{
     response::{ResponseBody, refusal},
     routed::{Arrival, Framing, Routed, Tunnel},
 };
-use super::{admission::Admission, traffic::Traffic};
+use super::{capacity::Capacity, traffic::Traffic};
 use crate::{
     config::{Config, UrlRoot},
     poll::{PollSource, Polls},
@@ -67,7 +67,7 @@ impl Router {
         config: &Config,
         polls: Arc<Polls>,
         pools: Arc<ArcSwap<Pools>>,
-        admission: Arc<Admission>,
+        capacity: Arc<Capacity>,
         directory: Arc<Directory>,
         process: &Process,
     ) -> Self {
@@ -83,18 +83,13 @@ impl Router {
             polls,
             root: config.relative_url_root.clone(),
             intake: Intake {
-                admission: admission.clone(),
                 directory,
                 process: process.clone(),
                 timeout: config.timeouts.poll_body,
             },
             pools,
             policy: ArcSwap::new(Policy::new(config)),
-            proxy: Proxy {
-                admission,
-                stall: config.timeouts.stall,
-                process: process.clone(),
-            },
+            proxy: Proxy::new(capacity, config.timeouts.stall, process),
             process: process.clone(),
         }
     }

@@ -158,7 +158,7 @@ fn is_plain(id: &HeaderValue) -> bool {
 fn new_id() -> HeaderValue {
     let bits = fastrand::u128(..);
     let id: [u8; 32] =
-        array::from_fn(|place| b"0123456789abcdef"[(bits >> (4 * place)) as usize & 15]);
+        array::from_fn(|index| b"0123456789abcdef"[(bits >> (4 * index)) as usize & 15]);
     HeaderValue::from_bytes(&id).expect("hexadecimal digits are a valid header value")
 }
 

@@ -13,9 +13,9 @@ use super::{
     routed::{Routed, Tunnel},
 };
 use crate::{
-    memory::Purpose,
+    memory::Ceiling,
     process::Process,
-    server::admission::Admission,
+    server::capacity::Capacity,
     telemetry::{Record, Refusal},
     upstream::{Error, Outgoing, Pool, TRANSFER_BYTES, headers},
 };
@@ -33,19 +33,37 @@ fn is_small(body: &impl Body) -> bool {
 }
 
 pub struct Proxy {
-    pub admission: Arc<Admission>,
-    pub stall: Duration,
-    pub process: Process,
+    capacity: Arc<Capacity>,
+    stall: Duration,
+    process: Process,
+    /// Cloned by each small request that is past the ceiling for parking.
+    exceptions: Arc<()>,
 }
 
 impl Proxy {
-    async fn admit(&self, purpose: Purpose, bytes: usize) -> Result<Allowance, Refusal> {
-        let memory = self.process.budget.charge(purpose, bytes);
-        let memory = memory.ok_or(Refusal::Memory)?;
-        let connection = self.admission.admit_proxied().await;
+    pub fn new(capacity: Arc<Capacity>, stall: Duration, process: &Process) -> Self {
+        Self {
+            capacity,
+            stall,
+            process: process.clone(),
+            exceptions: Arc::default(),
+        }
+    }
+
+    /// A full pod still passes on the updates of running jobs, but only so many at once that
+    /// they cannot keep a poll out when the upstream hangs.
+    async fn allow(&self, bytes: usize, is_call: bool) -> Result<Allowance, Refusal> {
+        let (budget, mut exception) = (&self.process.budget, None);
+        let mut memory = budget.charge(Ceiling::Parking, bytes);
+        let exceptions = Arc::strong_count(&self.exceptions);
+        if memory.is_none() && is_call && exceptions * bytes <= budget.limit() / 32 {
+            exception = Some(self.exceptions.clone());
+            memory = budget.charge(Ceiling::Serving, bytes);
+        }
         Ok(Allowance {
-            memory,
-            _connection: connection.ok_or(Refusal::ProxiedRequests)?,
+            memory: memory.ok_or(Refusal::Memory)?,
+            _connection: (self.capacity.proxy().await).ok_or(Refusal::ProxiedRequests)?,
+            _exception: exception,
         })
     }
 
@@ -70,14 +88,12 @@ impl Proxy {
             .upper()
             .map_or(window, |length| length.min(window));
         let (is_call, is_repeatable) = (is_small(&body), head.method.is_safe());
-        let (purpose, bytes) = match is_call {
-            true => (Purpose::Call, CALL_BYTES),
-            false => (Purpose::Lasting, TRANSFER_BYTES + ahead as usize),
+        let bytes = match is_call {
+            true => CALL_BYTES,
+            false => TRANSFER_BYTES + ahead as usize,
         };
-        let mut allowance = match self
-            .admit(purpose, bytes + 2 * headers::weight(&head))
-            .await
-        {
+        let bytes = bytes + 2 * headers::weight(&head);
+        let mut allowance = match self.allow(bytes, is_call).await {
             Ok(allowance) => allowance,
             Err(reason) => return self.refuse(reason, record),
         };
@@ -103,7 +119,7 @@ impl Proxy {
                 let growth = TRANSFER_BYTES - CALL_BYTES;
                 if is_call
                     && !is_small(response.body())
-                    && !allowance.memory.try_add(Purpose::Lasting, growth)
+                    && !allowance.memory.try_add(Ceiling::Parking, growth)
                 {
                     if is_repeatable {
                         return self.refuse(Refusal::Memory, record);

@@ -68,6 +68,8 @@ pub struct Transfer {
 pub struct Allowance {
     pub memory: Charge,
     pub _connection: OwnedSemaphorePermit,
+    /// Counts a small request that was let past the ceiling for parking.
+    pub _exception: Option<Arc<()>>,
 }
 
 impl ResponseBody {

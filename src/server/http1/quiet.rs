@@ -2,7 +2,7 @@
 //!
 //! hyper's header timeout measures it, since that is the only way to learn that hyper is between
 //! requests. Whatever hyper has buffered is lost when it is taken apart, so this timer does not
-//! fire while the last response is unflushed. It fires early when the budget has no room for
+//! fire while the last response is unflushed. It fires early when the budget cannot take
 //! hyper's buffers, which no request pays for while hyper waits for a head, or the rest of one.
 
 use std::{
@@ -15,26 +15,26 @@ use std::{
 use hyper::rt::{Sleep, Timer};
 
 use crate::{
-    memory::{Charge, Purpose},
+    memory::{Ceiling, Charge},
     server::{client::Context as Shared, traffic::Traffic},
 };
 
-pub const WARM: Duration = Duration::from_millis(100);
+pub const QUIET: Duration = Duration::from_millis(100);
 /// What hyper holds for a connection with small requests.
 const HYPER_BYTES: usize = 20 * 1024;
 
-pub struct WhenFlushed {
+pub struct QuietTimer {
     pub traffic: Arc<Traffic>,
     pub context: Arc<Shared>,
 }
 
-impl Timer for WhenFlushed {
+impl Timer for QuietTimer {
     fn sleep(&self, duration: Duration) -> Pin<Box<dyn Sleep>> {
         self.sleep_until(Instant::now() + duration)
     }
 
     fn sleep_until(&self, deadline: Instant) -> Pin<Box<dyn Sleep>> {
-        Box::pin(Cooling {
+        Box::pin(QuietSleep {
             sleep: Box::pin(tokio::time::sleep_until(deadline.into())),
             traffic: self.traffic.clone(),
             memory: self.context.process.budget.nothing(),
@@ -44,17 +44,17 @@ impl Timer for WhenFlushed {
     }
 
     fn reset(&self, sleep: &mut Pin<Box<dyn Sleep>>, deadline: Instant) {
-        match sleep.as_mut().downcast_mut_pin::<Cooling>() {
-            Some(mut cooling) => {
-                cooling.sleep.as_mut().reset(deadline.into());
-                cooling.request_bytes = 0;
+        match sleep.as_mut().downcast_mut_pin::<QuietSleep>() {
+            Some(mut quiet) => {
+                quiet.sleep.as_mut().reset(deadline.into());
+                quiet.request_bytes = 0;
             }
             None => *sleep = self.sleep_until(deadline),
         }
     }
 }
 
-struct Cooling {
+struct QuietSleep {
     sleep: Pin<Box<tokio::time::Sleep>>,
     traffic: Arc<Traffic>,
     memory: Charge,
@@ -63,17 +63,17 @@ struct Cooling {
     largest_head: usize,
 }
 
-impl Cooling {
+impl QuietSleep {
     fn has_memory(&mut self) -> bool {
         self.request_bytes += self.traffic.take_read();
         // The buffer grows by doubling.
         let buffer = 2 * self.request_bytes.min(self.largest_head);
         self.memory
-            .try_resize(Purpose::Lasting, HYPER_BYTES + buffer)
+            .try_resize(Ceiling::Parking, HYPER_BYTES + buffer)
     }
 }
 
-impl Future for Cooling {
+impl Future for QuietSleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
@@ -82,7 +82,7 @@ impl Future for Cooling {
         }
         match self.sleep.as_mut().poll(cx) {
             Poll::Ready(()) if self.traffic.is_unflushed() => {
-                self.sleep.as_mut().reset((Instant::now() + WARM).into());
+                self.sleep.as_mut().reset((Instant::now() + QUIET).into());
                 self.poll(cx)
             }
             poll => poll,
@@ -90,4 +90,4 @@ impl Future for Cooling {
     }
 }
 
-impl Sleep for Cooling {}
+impl Sleep for QuietSleep {}
