@@ -29,7 +29,7 @@ pub struct Options {
 enum Reach {
     /// Redis and each upstream
     All,
-    /// Only the pool that takes polls, as a start-up probe should
+    /// Only whether some endpoint takes polls, as a start-up probe should
     JobsPool,
     /// Only look up the pools' names, as a reload does
     Names,
@@ -113,10 +113,13 @@ async fn try_servers(config: &Config, prepared: &Prepared, reach: Reach, report:
         None => {}
     }
     for (pool, findings) in pools {
+        // One Puma that hangs must not keep new pods from starting.
+        let is_enough = reach == Reach::JobsPool && findings.iter().any(|one| one.result.is_ok());
         for finding in findings {
             let subject = format!("{pool} pool, {}", finding.address);
             match finding.result {
                 Ok(()) => report.pass(subject, "reachable"),
+                Err(error) if is_enough => report.warn(subject, error),
                 Err(error) => report.fail(subject, error),
             }
         }

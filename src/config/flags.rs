@@ -5,8 +5,9 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use clap::{Args, ValueEnum};
 
 use super::{
-    Config, ConfigError, Followed, ListenAddr, Service, Source,
+    Config, ConfigError, Followed, ListenAddr, PoolSettings, Service, Source,
     schema::{OnWake, ServerTls},
+    source::Reading,
     values::parse_duration,
 };
 
@@ -93,35 +94,31 @@ enum Switch {
 impl Flags {
     /// Reads the file, lays the flags over it, and checks the result.
     pub fn load(self) -> Result<Config, ConfigError> {
-        let mut config = match &self.config {
-            Some(path) => Config::read(path)?,
-            None => Config::default(),
-        };
-        self.apply(&mut config)?;
-        config.validate()?;
-        Ok(config)
+        Ok(self.read()?.config)
     }
 
     /// To be taken before the first [`Self::load`], so that no change to the file is missed.
     pub fn source(&self) -> Source {
-        let given = [
-            ("poll.duration", self.poll_duration.is_some()),
-            ("poll.on_wake", self.on_wake.is_some()),
-            ("poll.share_searches", self.share_searches.is_some()),
-            ("gate.concurrency", self.jobs_concurrency.is_some()),
-            ("upstream.urls", !self.upstream.is_empty()),
-            ("jobs_upstream.urls", !self.jobs_upstream.is_empty()),
-            ("redis.url", self.redis.is_some()),
-            ("log.access", self.access_log.is_some()),
-        ];
-        let overridden = given.iter().filter(|(_, is_given)| *is_given);
         let flags = self.clone();
         Source {
-            read: Arc::new(move || flags.clone().load()),
+            read: Arc::new(move || flags.clone().read()),
             file: Followed::new(self.config.clone()),
-            overridden: overridden.map(|(name, _)| *name).collect(),
             reword: str::to_owned,
         }
+    }
+
+    fn read(self) -> Result<Reading, ConfigError> {
+        let file = match &self.config {
+            Some(path) => Config::read(path)?,
+            None => Config::default(),
+        };
+        let mut config = file.clone();
+        self.apply(&mut config)?;
+        config.validate()?;
+        Ok(Reading {
+            overridden: overridden(&file, &config),
+            config,
+        })
     }
 
     fn apply(self, config: &mut Config) -> Result<(), ConfigError> {
@@ -163,6 +160,35 @@ impl Flags {
         set(&mut config.log.access, access_log);
         Ok(())
     }
+}
+
+/// The settings that a reload applies, and in which `used` differs from what the file says.
+fn overridden(file: &Config, used: &Config) -> Vec<&'static str> {
+    let replaced = |file: &PoolSettings, used| !file.urls.is_empty() && file != used;
+    let differences = [
+        ("poll.duration", file.poll.duration != used.poll.duration),
+        ("poll.on_wake", file.poll.on_wake != used.poll.on_wake),
+        (
+            "poll.share_searches",
+            file.poll.share_searches != used.poll.share_searches,
+        ),
+        (
+            "gate.concurrency",
+            file.gate.concurrency != used.gate.concurrency,
+        ),
+        ("upstream.urls", replaced(&file.upstream, &used.upstream)),
+        (
+            "jobs_upstream.urls",
+            replaced(&file.jobs_upstream, &used.jobs_upstream),
+        ),
+        (
+            "redis.url",
+            file.redis.target().is_some() && file.redis != used.redis,
+        ),
+        ("log.access", file.log.access != used.log.access),
+    ];
+    let differing = differences.into_iter().filter(|(_, differs)| *differs);
+    differing.map(|(name, _)| name).collect()
 }
 
 fn set<T>(setting: &mut T, flag: Option<T>) {

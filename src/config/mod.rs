@@ -29,7 +29,7 @@ pub(crate) use self::{
     login::{Credentials, Login, PasswordOrigin, read_secret},
     redis::{RedisSettings, RedisTarget, SentinelSettings},
     schema::*,
-    source::Source,
+    source::{Reading, Source},
     values::{Network, Secret, SocketMode, UrlRoot},
     workhorse::{Translation, WorkhorseFlags, in_workhorses_words},
 };

@@ -10,7 +10,7 @@ use tracing::{error, info, warn};
 
 use super::{client::Context, drain::tell_systemd};
 use crate::{
-    config::{Config, ConfigError, Source},
+    config::{Config, ConfigError, Reading, Source},
     telemetry::log,
     upstream::Pools,
     watch::Redis,
@@ -93,7 +93,8 @@ impl Reloader {
     async fn read_and_apply(&self, source: &mut Source) -> Result<(), ConfigError> {
         let (read, metrics) = (source.read.clone(), &self.context.process.metrics);
         let reading = spawn_blocking(move || read()).await;
-        let config = reading.map_err(ConfigError::on("reading the settings"))??;
+        let Reading { config, overridden } =
+            reading.map_err(ConfigError::on("reading the settings"))??;
         let pools = self.pools.load_full().renewed(&config, metrics).await?;
         if let Some(redis) = &self.redis {
             redis.reconfigure(&config.redis, metrics)?;
@@ -105,7 +106,7 @@ impl Reloader {
         log::set_level(config.log.level);
 
         warn_of(
-            &source.overridden,
+            &overridden,
             "these come from flags or variables, so the file cannot change them",
         );
         warn_of(

@@ -139,20 +139,15 @@ async fn no_signal_that_workhorse_survives_ends_the_process() {
 
 #[tokio::test]
 async fn a_shorter_hold_reaches_parked_polls_and_what_flags_fix_is_named() {
-    let setup = Site::setup().args(["--on-wake", "recall"]);
+    let setup = Site::setup().args(["--on-wake", "recall", "--jobs-concurrency", "7"]);
     let site = setup.config("poll.duration = '1h'").start().await;
     let mut runner = site.park(&Token::numbered(1)).await;
     reload(
         &site.pod,
-        "poll = { duration = '100ms', on_wake = 'release' }",
+        "poll = { duration = '100ms', on_wake = 'release' }\ngate.concurrency = 7",
     )
     .await;
     runner.read().await.assert_released();
     let fixed = site.wait_for_log("the file cannot change").await;
-    assert!(
-        fixed["settings"]
-            .as_str()
-            .unwrap()
-            .starts_with("poll.on_wake")
-    );
+    assert_eq!(fixed["settings"], "poll.on_wake");
 }

@@ -27,7 +27,7 @@ pub use self::{
     flags::WorkhorseFlags,
     wording::{in_workhorses_words, is_workhorses_file},
 };
-use super::{Config, ConfigError, DrainSettings, Followed, Source};
+use super::{Config, ConfigError, DrainSettings, Followed, Reading, Source};
 
 /// Paddock has no default upstream, so here alone Workhorse's applies.
 const DEFAULT_BACKEND: &str = "http://localhost:8080";
@@ -54,8 +54,12 @@ impl WorkhorseFlags {
         let flags = self.clone();
         Source {
             file: Followed::new(self.clone().text("config").map(PathBuf::from)),
-            read: Arc::new(move || Ok(flags.clone().translate()?.config)),
-            overridden: Vec::new(),
+            read: Arc::new(move || {
+                Ok(Reading {
+                    config: flags.clone().translate()?.config,
+                    overridden: Vec::new(),
+                })
+            }),
             reword: in_workhorses_words,
         }
     }

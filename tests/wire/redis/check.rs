@@ -148,10 +148,10 @@ async fn a_proxy_that_passes_on_no_notifications_is_named() {
 }
 
 #[tokio::test]
-async fn a_start_up_probe_tries_only_the_jobs_pool_wherever_redis_is_set() {
+async fn a_start_up_probe_needs_only_one_endpoint_for_polls_wherever_redis_is_set() {
     let (puma, dead) = (Upstream::start().await, Port::reserve().unwrap());
     let dead_url = Address::from(dead.addr()).url();
-    for (jobs_url, status) in [(&puma.url, 0), (&dead_url, 1)] {
+    for (jobs_url, status) in [(&format!("{dead_url},{}", puma.url), 0), (&dead_url, 1)] {
         let mut probe = Command::new(PADDOCK);
         probe
             .env_clear()
