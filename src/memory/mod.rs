@@ -113,6 +113,11 @@ impl Charge {
         self.bytes
     }
 
+    /// The limit of the budget that it counts against.
+    pub fn limit(&self) -> usize {
+        self.budget.limit()
+    }
+
     pub fn try_add(&mut self, ceiling: Ceiling, bytes: usize) -> bool {
         let allowed = self.budget.allowed(ceiling);
         let grow = |used: usize| used.checked_add(bytes).filter(|sum| *sum <= allowed);

@@ -50,7 +50,7 @@ use crate::{
     memory::Budget,
     poll::Polls,
     process::Process,
-    telemetry::{Directory, Throttle},
+    telemetry::{Directory, Throttle, log},
     watch::{MemoryStore, Redis, Supervisor, Watcher},
 };
 
@@ -137,6 +137,7 @@ impl Server {
             budget: Budget::new(config.limits.memory),
             metrics: prepared.metrics,
         };
+        log::count_in(&process.budget);
         let redis = prepared
             .redis
             .clone()

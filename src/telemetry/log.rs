@@ -14,11 +14,14 @@ use super::{
     line::{self, Style},
     sink::{Priority, Sink},
 };
-use crate::config::{LogFormat, LogLevel, LogSettings};
+use crate::{
+    config::{LogFormat, LogLevel, LogSettings},
+    memory::Budget,
+};
 
 /// The target of access lines.
 pub const ACCESS: &str = "paddock::access";
-/// The target of lines that are never dropped.
+/// The target of lines that no flood of others may push out. Errors among them are kept longest.
 pub const ESSENTIAL: &str = "paddock::essential";
 
 static SINK: OnceLock<Arc<Sink>> = OnceLock::new();
@@ -48,6 +51,13 @@ pub fn start(settings: &LogSettings) -> io::Result<()> {
 pub fn set_level(level: LogLevel) {
     if let Some(handle) = TARGETS.get() {
         let _ = handle.reload(targets(level));
+    }
+}
+
+/// Has lines that wait for the output count against `budget`.
+pub fn count_in(budget: &Arc<Budget>) {
+    if let Some(sink) = SINK.get() {
+        sink.count_in(budget);
     }
 }
 
@@ -84,8 +94,9 @@ struct Lines {
 impl<S: Subscriber> Layer<S> for Lines {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         thread_local!(static LINE: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-        let priority = match event.metadata().target() {
-            ESSENTIAL => Priority::Essential,
+        let priority = match (event.metadata().target(), *event.metadata().level()) {
+            (ESSENTIAL, Level::ERROR) => Priority::Critical,
+            (ESSENTIAL, _) => Priority::Essential,
             _ => Priority::Ordinary,
         };
         LINE.with_borrow_mut(|line| {

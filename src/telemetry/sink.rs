@@ -1,8 +1,9 @@
 //! The buffer between those who log and an output that may block.
 
 use std::{
-    io::Write,
-    mem,
+    collections::VecDeque,
+    io::{self, ErrorKind, Write},
+    os::fd::AsFd,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -11,21 +12,26 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::memory::{Budget, Charge};
 
 /// Enough for the access lines of a drain of some 30,000 polls.
-const CAPACITY: usize = 16 * 1024 * 1024;
-/// What a buffer keeps after a burst.
-const RESTING_CAPACITY: usize = 256 * 1024;
-/// The writer's pause between writes, in which lines gather without waking it.
+const MOST_BYTES: usize = 16 * 1024 * 1024;
+/// Lines wait and are written in blocks of this size, so an essential one waits for one at most.
+const BLOCK: usize = 64 * 1024;
+/// The writer's pause when it has caught up, in which lines gather without waking it.
 const GATHER: Duration = Duration::from_millis(5);
 
+/// A line that finds its share of the buffer full is dropped and counted.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Priority {
-    /// Dropped and counted when the buffer is full.
     Ordinary,
-    /// Never dropped, and written ahead of ordinary lines that are still waiting.
+    /// Waits apart from ordinary lines, and is written ahead of them.
     Essential,
+    /// The same, and half of that buffer is kept for it.
+    Critical,
 }
 
 #[derive(Default)]
@@ -38,19 +44,78 @@ pub struct Sink {
 
 #[derive(Default)]
 struct Backlog {
-    essential: Vec<u8>,
-    ordinary: Vec<u8>,
+    essential: Queue,
+    ordinary: Queue,
     is_writing: bool,
+    /// `None` until the process has a budget.
+    memory: Option<Charge>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Each holds whole lines.
+    blocks: VecDeque<Vec<u8>>,
+    bytes: usize,
+}
+
+impl Queue {
+    fn push(&mut self, line: &[u8]) {
+        let has_space = |block: &&mut Vec<u8>| block.len() + line.len() <= BLOCK;
+        if let Some(block) = self.blocks.back_mut().filter(has_space) {
+            return block.extend_from_slice(line);
+        }
+        let mut block = Vec::with_capacity(BLOCK.max(line.len()));
+        block.extend_from_slice(line);
+        self.bytes += block.capacity();
+        self.blocks.push_back(block);
+    }
+
+    fn pop(&mut self) -> Option<Vec<u8>> {
+        let block = self.blocks.pop_front()?;
+        self.bytes -= block.capacity();
+        Some(block)
+    }
 }
 
 impl Backlog {
     fn is_empty(&self) -> bool {
-        self.essential.is_empty() && self.ordinary.is_empty()
+        self.essential.blocks.is_empty() && self.ordinary.blocks.is_empty()
+    }
+
+    /// Together the queues take under 5% of the limit. That fits between the two ceilings, so a
+    /// blocked output cannot keep a job from being passed on.
+    fn try_push(&mut self, line: &[u8], priority: Priority) -> bool {
+        let limit = self.memory.as_ref().map_or(usize::MAX, Charge::limit);
+        let share = MOST_BYTES.min(limit / 32);
+        let (queue, share) = match priority {
+            Priority::Ordinary => (&mut self.ordinary, share),
+            Priority::Essential => (&mut self.essential, share / 4),
+            Priority::Critical => (&mut self.essential, share / 2),
+        };
+        let fits = queue.bytes <= share;
+        if fits {
+            queue.push(line);
+            self.count();
+        }
+        fits
+    }
+
+    fn pop(&mut self) -> Option<Vec<u8>> {
+        let block = self.essential.pop().or_else(|| self.ordinary.pop());
+        self.count();
+        block
+    }
+
+    /// The block in which lines gather while the output keeps up belongs to the program.
+    fn count(&mut self) {
+        if let Some(memory) = &mut self.memory {
+            memory.resize((self.essential.bytes + self.ordinary.bytes).saturating_sub(BLOCK));
+        }
     }
 }
 
 impl Sink {
-    pub fn start(output: impl Write + Send + 'static) -> std::io::Result<Arc<Self>> {
+    pub fn start(output: impl Write + AsFd + Send + 'static) -> io::Result<Arc<Self>> {
         let sink = Arc::new(Self::default());
         let writer = sink.clone();
         thread::Builder::new()
@@ -59,17 +124,16 @@ impl Sink {
         Ok(sink)
     }
 
+    /// Counts waiting lines against `budget`, and keeps them to a share of its limit.
+    pub fn count_in(&self, budget: &Arc<Budget>) {
+        self.backlog.lock().memory = Some(budget.nothing());
+    }
+
     /// Never waits for the output.
     pub fn push(&self, line: &[u8], priority: Priority) {
-        let mut backlog = self.backlog.lock();
-        if priority == Priority::Essential {
-            backlog.essential.extend_from_slice(line);
-        } else if backlog.ordinary.len() + line.len() <= CAPACITY {
-            backlog.ordinary.extend_from_slice(line);
-        } else {
+        if !self.backlog.lock().try_push(line, priority) {
             self.dropped.fetch_add(1, Relaxed);
         }
-        drop(backlog);
         self.filled.notify_one();
     }
 
@@ -84,60 +148,150 @@ impl Sink {
         self.dropped.load(Relaxed)
     }
 
-    fn write_to(&self, mut output: impl Write) {
-        let mut ordinary = Vec::new();
+    fn write_to(&self, mut output: impl Write + AsFd) {
+        // A failure, such as a full disk, has left half a line, which the next must not join.
+        let mut is_torn = false;
         loop {
-            let mut backlog = self.backlog.lock();
-            backlog.is_writing = false;
-            self.emptied.notify_all();
-            self.filled
-                .wait_while(&mut backlog, |backlog| backlog.is_empty());
-            backlog.is_writing = true;
-            let essential = mem::take(&mut backlog.essential);
-            mem::swap(&mut backlog.ordinary, &mut ordinary);
-            drop(backlog);
+            let block = self.next_block();
+            is_torn = is_torn && write_patiently(&mut output, b"\n") == 0;
+            let written = match is_torn {
+                true => 0,
+                false => write_patiently(&mut output, &block),
+            };
+            let (written, lost) = block.split_at(written);
+            is_torn |= written.last().is_some_and(|byte| *byte != b'\n');
+            let lost = lost.iter().filter(|byte| **byte == b'\n').count();
+            self.dropped.fetch_add(lost as u64, Relaxed);
+        }
+    }
 
-            for lines in [&essential, &ordinary] {
-                if output.write_all(lines).is_err() {
-                    let lost = lines.iter().filter(|byte| **byte == b'\n').count();
-                    self.dropped.fetch_add(lost as u64, Relaxed);
-                }
+    fn next_block(&self) -> Vec<u8> {
+        let mut backlog = self.backlog.lock();
+        backlog.is_writing = false;
+        self.emptied.notify_all();
+        if backlog.essential.bytes + backlog.ordinary.bytes <= BLOCK {
+            MutexGuard::unlocked(&mut backlog, || thread::sleep(GATHER));
+        }
+        loop {
+            if let Some(block) = backlog.pop() {
+                backlog.is_writing = true;
+                return block;
             }
-            ordinary.clear();
-            ordinary.shrink_to(RESTING_CAPACITY);
-            thread::sleep(GATHER);
+            self.filled.wait(&mut backlog);
         }
     }
 }
 
+/// Writes until the output fails, and says how many bytes it took. Waits for one that is full even
+/// if it is non-blocking: that flag is shared with other processes, and is not Paddock's to clear.
+fn write_patiently(output: &mut (impl Write + AsFd), bytes: &[u8]) -> usize {
+    let mut written = 0;
+    while written < bytes.len() {
+        match output.write(&bytes[written..]).map_err(|e| e.kind()) {
+            Ok(count @ 1..) => written += count,
+            Err(ErrorKind::Interrupted) => {}
+            Err(ErrorKind::WouldBlock) => {
+                let _ = poll(&mut [PollFd::new(output, PollFlags::OUT)], None);
+            }
+            Ok(0) | Err(_) => break,
+        }
+    }
+    written
+}
+
 #[cfg(test)]
 mod tests {
-    use std::io::{self, BufRead, BufReader};
+    use std::{
+        io::{BufRead, BufReader, PipeWriter, Read},
+        os::fd::BorrowedFd,
+    };
+
+    use rustix::fs::{OFlags, fcntl_setfl};
 
     use super::*;
 
-    #[test]
-    fn a_blocked_output_costs_ordinary_lines_but_no_essential_one() {
-        let (reader, writer) = io::pipe().unwrap();
-        let sink = Sink::start(writer).unwrap();
-        let line = format!("{}\n", "x".repeat(1024 * 1024 - 1));
-        for _ in 0..40 {
-            sink.push(line.as_bytes(), Priority::Ordinary);
-        }
-        sink.push(b"job 7\n", Priority::Essential);
-        sink.flush(Duration::from_millis(1));
+    const LIMIT: usize = 64 << 20;
 
-        let dropped = sink.dropped() as usize;
-        assert!(
-            dropped >= 8,
-            "two buffers hold 32 lines at most, yet {dropped} were dropped"
+    fn line(text: &str) -> Vec<u8> {
+        format!("{text:999}\n").into()
+    }
+
+    #[test]
+    fn a_blocked_output_holds_a_counted_share_and_each_priority_outlasts_those_below() {
+        let (reader, writer) = io::pipe().unwrap();
+        let (sink, budget) = (
+            Sink::start(writer).unwrap(),
+            Budget::new(Some(LIMIT as u64)),
         );
-        let written = BufReader::new(reader).lines().take(41 - dropped);
-        assert_eq!(
-            written
-                .filter(|line| line.as_ref().unwrap() == "job 7")
-                .count(),
-            1
-        );
+        sink.count_in(&budget);
+        for _ in 0..10_000 {
+            sink.push(&line("access"), Priority::Ordinary);
+        }
+        for _ in 0..10_000 {
+            sink.push(&line("unanswered"), Priority::Essential);
+        }
+        sink.push(&line("job 7"), Priority::Critical);
+        assert!((LIMIT / 32..LIMIT / 20).contains(&budget.used()));
+
+        let kept = 20_001 - sink.dropped() as usize;
+        let lines = BufReader::new(reader).lines().take(kept);
+        let lines: Vec<_> = lines.map(|line| line.unwrap().trim().to_owned()).collect();
+        assert!(lines.iter().filter(|line| *line == "unanswered").count() > 500);
+        let position = lines.iter().position(|line| line == "job 7").unwrap();
+        assert!(position < kept / 2, "it waited behind ordinary lines");
+        assert_eq!(budget.used(), 0);
+    }
+
+    #[test]
+    fn a_full_pipe_that_does_not_block_loses_nothing() {
+        let (reader, writer) = io::pipe().unwrap();
+        fcntl_setfl(&writer, OFlags::NONBLOCK).unwrap();
+        let sink = Sink::start(writer).unwrap();
+        let lines = (0..1000).map(|number| line(&number.to_string()));
+        lines
+            .clone()
+            .for_each(|l| sink.push(&l, Priority::Ordinary));
+        // Returns early only if the writer gives the lines up.
+        sink.flush(Duration::from_millis(100));
+        assert_eq!(sink.dropped(), 0);
+        let mut written = Vec::new();
+        reader.take(1_000_000).read_to_end(&mut written).unwrap();
+        assert!(written == lines.flatten().collect::<Vec<_>>());
+    }
+
+    /// Fails once, when it has taken this many bytes.
+    struct Disk(PipeWriter, Option<usize>);
+
+    impl Write for Disk {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            match self.1.take() {
+                None => self.0.write(bytes),
+                Some(0) => Err(ErrorKind::StorageFull.into()),
+                Some(free) => self.0.write(&bytes[..free]).inspect(|_| self.1 = Some(0)),
+            }
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    impl AsFd for Disk {
+        fn as_fd(&self) -> BorrowedFd<'_> {
+            self.0.as_fd()
+        }
+    }
+
+    #[test]
+    fn a_line_that_a_full_disk_cut_is_counted_and_does_not_spoil_the_next() {
+        let (reader, writer) = io::pipe().unwrap();
+        let sink = Sink::start(Disk(writer, Some(6))).unwrap();
+        sink.push(b"one\ntwo\n", Priority::Ordinary);
+        sink.flush(Duration::from_secs(60));
+        sink.push(b"three\n", Priority::Ordinary);
+        let lines = BufReader::new(reader).lines().take(3);
+        let lines: Vec<_> = lines.map(Result::unwrap).collect();
+        assert_eq!(lines, ["one", "tw", "three"]);
+        assert_eq!(sink.dropped(), 1);
     }
 }
