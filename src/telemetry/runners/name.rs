@@ -48,13 +48,16 @@ impl RunnerName {
     }
 }
 
-/// Leaves out what all tokens of a kind have in common.
+/// Leaves out what all tokens of a kind have in common, and any prefix of the instance before it.
 pub fn without_prefix(token: &str) -> &str {
     let strip = |text, prefixes: &[&str]| {
         let stripped = prefixes.iter().find_map(|p| str::strip_prefix(text, p));
         stripped.unwrap_or(text)
     };
-    let rest = strip(strip(token, &["glrt-", "glrtr-"]), &["t1_", "t2_", "t3_"]);
+    let prefixed = ["-glrt-", "-glrtr-"].map(|kind| Some(token.split_once(kind)?.1));
+    let rest = prefixed.into_iter().flatten().next();
+    let rest = rest.unwrap_or_else(|| strip(token, &["glrt-", "glrtr-"]));
+    let rest = strip(rest, &["t1_", "t2_", "t3_"]);
     match rest.strip_prefix("GR").and_then(|r| r.split_at_checked(7)) {
         Some((digits, rest)) if digits.bytes().all(|b| b.is_ascii_hexdigit()) => rest,
         _ => rest,
@@ -69,7 +72,9 @@ mod tests {
 
     #[test]
     fn a_token_is_named_as_on_gitlabs_pages() {
-        for prefix in ["", "glrt-", "glrtr-", "glrt-t2_", "t3_", "GR1348941"] {
+        let usual = ["", "glrt-", "glrtr-", "glrt-t2_", "t3_", "GR1348941"];
+        let of_instances = ["examplecorporation-glrt-", "a-b-glrtr-", "glrt-glrt-t1_"];
+        for prefix in usual.into_iter().chain(of_instances) {
             let name = RunnerName::new(&format!("{prefix}AbCd-f_hIJKLMNOPQRST"), "s_0123456789ab");
             assert_eq!(name.runner.text(), Some("AbCd-f_h"), "{prefix}");
             assert_eq!(name.system_id.text(), Some("s_0123456789ab"));
@@ -81,7 +86,7 @@ mod tests {
         #![proptest_config(crate::seeded(256))]
 
         #[test]
-        fn most_of_any_token_stays_hidden(token in "(glrt-|GR|t1_)?(?s:.){0,24}", id in "(?s).{0,40}") {
+        fn most_of_any_token_stays_hidden(token in "(glrt-|a-glrt-|GR|t1_)?(?s:.){0,24}", id in "(?s).{0,40}") {
             let name = RunnerName::new(&token, &id);
             let shown = name.runner.text().unwrap_or_default();
             prop_assert!(shown.len() <= 8.min(without_prefix(&token).chars().count() / 2));
