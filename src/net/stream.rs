@@ -11,6 +11,7 @@ use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     net::{RecvFlags, recv},
 };
+use socket2::SockRef;
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},
     net::{TcpStream, UnixStream},
@@ -80,6 +81,14 @@ impl Stream {
         match self {
             Self::Plain(_) => None,
             Self::Tls(stream) => stream.get_ref().1.alpn_protocol(),
+        }
+    }
+
+    /// For setting options. `None` on a Unix socket.
+    pub fn tcp(&self) -> Option<SockRef<'_>> {
+        match self.socket() {
+            Socket::Tcp(stream) => Some(stream.into()),
+            Socket::Unix(_) => None,
         }
     }
 

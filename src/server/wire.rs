@@ -5,6 +5,7 @@ use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
     pin::Pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -62,6 +63,13 @@ impl Wire {
         }
     }
 
+    /// Sets whether the end of the connection is a reset, however it comes, even by a crash.
+    pub fn reset_at_close(&self, resets: bool) {
+        if let Some(socket) = self.stream.tcp() {
+            let _ = socket.set_linger(resets.then_some(Duration::ZERO));
+        }
+    }
+
     /// Closes without a reset, which could destroy the last answer before the client reads it.
     pub async fn close(&mut self) {
         self.linger(QUIET, LINGER).await;
@@ -91,6 +99,7 @@ impl Wire {
             stall,
             metrics,
             stalled: None,
+            reset_wanted: None,
             reads: ReadLimit::default(),
         }
     }
@@ -121,15 +130,27 @@ pub struct Monitored<'a> {
     stall: Duration,
     metrics: &'a Metrics,
     stalled: Option<Pin<Box<Sleep>>>,
+    reset_wanted: Option<&'a AtomicBool>,
     reads: ReadLimit,
 }
 
-impl Monitored<'_> {
+impl<'a> Monitored<'a> {
+    /// Calls [`Wire::reset_at_close`] before the first write after `wanted` is set.
+    pub fn resetting_once(self, wanted: &'a AtomicBool) -> Self {
+        Self {
+            reset_wanted: Some(wanted),
+            ..self
+        }
+    }
+
     fn attempt<T>(
         &mut self,
         cx: &mut Context<'_>,
         write: impl FnOnce(Pin<&mut Stream>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
+        if self.reset_wanted.take_if(|is| is.load(Relaxed)).is_some() {
+            self.wire.reset_at_close(true);
+        }
         self.traffic.on_write_attempt();
         if let Poll::Ready(written) = write(Pin::new(&mut self.wire.stream), cx) {
             self.stalled = None;

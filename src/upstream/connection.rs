@@ -11,14 +11,14 @@ use std::{
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use prometheus::IntGauge;
-use socket2::{SockRef, TcpKeepalive};
+use socket2::TcpKeepalive;
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     time::Instant,
 };
 
 use super::{buffers::ReadLimit, upload::Outgoing};
-use crate::net::{Socket, Stream};
+use crate::net::Stream;
 
 /// A peer whose kernel acknowledges nothing for this long is gone. Shorter would turn a brief
 /// partition into lost jobs.
@@ -81,7 +81,7 @@ impl Drop for Counted {
 
 /// Starts HTTP on `stream`. The connection closes once it is free and its sender is dropped.
 pub async fn start(stream: Stream, counted: Counted) -> io::Result<Sender> {
-    if let Some(socket) = tcp(&stream) {
+    if let Some(socket) = stream.tcp() {
         socket.set_tcp_keepalive(&KEEPALIVE)?;
         #[cfg(target_os = "linux")]
         {
@@ -108,17 +108,6 @@ pub async fn start(stream: Stream, counted: Counted) -> io::Result<Sender> {
     })
 }
 
-fn tcp(stream: &Stream) -> Option<SockRef<'_>> {
-    let socket = match stream {
-        Stream::Plain(socket) => socket,
-        Stream::Tls(stream) => stream.get_ref().0,
-    };
-    match socket {
-        Socket::Tcp(stream) => Some(stream.into()),
-        Socket::Unix(_) => None,
-    }
-}
-
 struct Connection {
     stream: Stream,
     reads: ReadLimit,
@@ -134,7 +123,7 @@ impl Connection {
         if let Some(bytes) = self.request_bytes {
             self.request_bytes = Some(bytes + written).filter(|sum| *sum <= SMALL_REQUEST);
             #[cfg(target_os = "linux")]
-            if let (None, Some(socket)) = (self.request_bytes, tcp(&self.stream)) {
+            if let (None, Some(socket)) = (self.request_bytes, self.stream.tcp()) {
                 socket.set_tcp_user_timeout(None)?;
             }
         }
@@ -190,6 +179,7 @@ impl AsyncWrite for Connection {
 mod tests {
     use http_body_util::BodyExt;
     use hyper::Request;
+    use socket2::SockRef;
     use tokio::{
         io::{AsyncReadExt, AsyncWriteExt},
         join,
@@ -197,6 +187,7 @@ mod tests {
     };
 
     use super::*;
+    use crate::net::Socket;
 
     #[tokio::test]
     async fn the_kernel_watches_the_peer_but_does_not_hurry_one_that_takes_an_upload() {

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::{connection::Sender, endpoint::Assignment, health::Event};
+use super::{connection::Sender, endpoint::Assignment, headers, health::Event};
 
 /// Once it is read, its connection returns to the pool.
 pub struct Download {
@@ -43,9 +43,14 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        match &frame {
-            Some(Ok(frame)) => self.has_ended = frame.is_trailers(),
+        let mut frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        match &mut frame {
+            Some(Ok(frame)) => {
+                if let Some(trailers) = frame.trailers_mut() {
+                    headers::prepare_response_trailers(trailers);
+                    self.has_ended = true;
+                }
+            }
             Some(Err(_)) => self.break_off(),
             None => self.has_ended = true,
         }

@@ -4,12 +4,15 @@ use hyper::{
     HeaderMap, Method, Version,
     header::{
         CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, COOKIE, Entry, HeaderName, HeaderValue, TE,
-        TRANSFER_ENCODING, UPGRADE, VIA,
+        TRAILER, TRANSFER_ENCODING, UPGRADE, VIA,
     },
     http::request,
 };
 
-/// RFC 9110, section 7.6.1. Paddock also answers `Expect` itself, and asks for no proxy login.
+/// As many as a request may have headers.
+const MOST_TRAILERS: usize = 100;
+
+/// RFC 9110, section 7.6.1. Paddock also deals with `Expect` itself, and asks for no proxy login.
 fn is_hop_by_hop(name: &str) -> bool {
     matches!(
         name,
@@ -26,7 +29,7 @@ fn is_hop_by_hop(name: &str) -> bool {
 }
 
 /// Whether `name` starts with `prefix` as Rack reads it, to which `_` and `-` are the same.
-pub fn reads_as(name: &str, prefix: &str) -> bool {
+fn reads_as(name: &str, prefix: &str) -> bool {
     let same = |(sent, known): (u8, u8)| sent == known || (sent, known) == (b'_', b'-');
     name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(same)
 }
@@ -36,6 +39,47 @@ fn is_internal(name: &str) -> bool {
     ["gitlab-workhorse", "x-sendfile", "x-accel-mapping"]
         .iter()
         .any(|prefix| reads_as(name, prefix))
+}
+
+/// Headers by which a proxy tells who sent a request, and how.
+pub fn names_origin(name: &str) -> bool {
+    [
+        "x-forwarded-",
+        "forwarded",
+        "x-real-ip",
+        "client-ip",
+        "x-request-id",
+    ]
+    .iter()
+    .any(|prefix| reads_as(name, prefix))
+}
+
+/// What is removed or rewritten as a header must not come back as a trailer, which some servers
+/// merge with the headers.
+fn may_trail(name: &str) -> bool {
+    !(is_hop_by_hop(name) || is_internal(name) || names_origin(name))
+}
+
+/// hyper sends only the trailers that `Trailer` announces, so this decides which cross.
+fn restrict_trailers(headers: &mut HeaderMap) {
+    if !headers.contains_key(TRAILER) {
+        return;
+    }
+    let may_cross = |name: &&[u8]| {
+        let name = String::from_utf8_lossy(name).to_ascii_lowercase();
+        may_trail(&name) && !lists(headers, CONNECTION, &name)
+    };
+    let announced = members(headers, TRAILER).take(MOST_TRAILERS);
+    let kept: Vec<_> = announced.filter(may_cross).collect();
+    match HeaderValue::from_bytes(&kept.join(&b", "[..])) {
+        Ok(kept) if !kept.is_empty() => headers.insert(TRAILER, kept),
+        _ => headers.remove(TRAILER),
+    };
+}
+
+/// Over HTTP/2 hyper sends even those that were not announced.
+pub(super) fn prepare_response_trailers(trailers: &mut HeaderMap) {
+    remove_where(trailers, |_, name| !may_trail(name));
 }
 
 /// About how much memory a request's target and headers take.
@@ -69,6 +113,7 @@ pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderMap, &str)
 }
 
 fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
+    restrict_trailers(headers);
     // Nearly every `Connection` header names no other.
     let is_usual = |option: &[u8]| option.eq_ignore_ascii_case(b"keep-alive");
     let has_options = !members(headers, CONNECTION).all(is_usual);

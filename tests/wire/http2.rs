@@ -130,7 +130,7 @@ async fn the_upstream_gets_http_1_1_with_a_host_and_one_cookie_line() {
     let mut client = Client::connect(&site).await;
     let pending = client.send(request, "body".into());
     let chunked = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nTrailer: Sum\r\n\r\n\
-                   2\r\nok\r\n0\r\nSum: 2\r\n\r\n";
+                   2\r\nok\r\n0\r\nSum: 2\r\nX-Sendfile: /secret\r\nKeep-Alive: 1\r\n\r\n";
     let request = site.workhorse.next().await.answer_with(chunked).await;
     assert_eq!(request.line, "PUT /a?b HTTP/1.1");
     assert_eq!(request.header("host"), Some("public.test"));
@@ -139,7 +139,44 @@ async fn the_upstream_gets_http_1_1_with_a_host_and_one_cookie_line() {
 
     let body = answer(pending).await.collect().await.unwrap();
     assert_eq!(body.trailers().unwrap()["sum"], "2");
+    assert_eq!(body.trailers().unwrap().len(), 1);
     assert_eq!(body.to_bytes(), "ok");
+}
+
+#[tokio::test]
+async fn paddocks_own_answer_to_head_has_a_length_and_no_body() {
+    let site = Site::start().await;
+    let mut client = Client::connect(&site).await;
+    let mut head = |url| client.send(Request::head(url), String::new());
+    let (malformed, broken) = (head("ftp://gitlab.test/"), head("http://gitlab.test/"));
+    // It is tried twice.
+    for _ in 0..2 {
+        drop(site.workhorse.next().await);
+    }
+    for (pending, status) in [(malformed, 400), (broken, 502)] {
+        let response = answer(pending).await;
+        assert_eq!(response.status(), status);
+        assert_ne!(response.headers()["content-length"], "0");
+        assert_eq!(response.collect().await.unwrap().to_bytes(), "");
+    }
+}
+
+#[tokio::test]
+async fn a_request_may_have_100_fields_of_which_its_cookies_are_one() {
+    let site = Site::start().await;
+    let mut client = Client::connect(&site).await;
+    let mut send = |others| {
+        let names = (0..others).map(|number| format!("x-{number}"));
+        let names = names.chain(vec!["cookie".to_owned(); 150]);
+        let request = Request::get("http://gitlab.test/");
+        let request = names.fold(request, |request, name| request.header(name, "a=1"));
+        client.send(request, String::new())
+    };
+    assert_eq!(answer(send(100)).await.status(), 431);
+    site.wait_for_refusals("header-size", 1).await;
+    let pending = send(99);
+    site.workhorse.next().await.ok().await;
+    assert_eq!(answer(pending).await.status(), 200);
 }
 
 #[tokio::test]

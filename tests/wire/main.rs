@@ -1,5 +1,6 @@
 //! The real binary, seen from its sockets, with a real Redis behind it.
 
+mod addresses;
 mod answers;
 mod certificates;
 mod clients;

@@ -1,11 +1,14 @@
 //! What crosses the proxy on the other routes, and in what form.
 
-use std::time::Duration;
+use std::{io::ErrorKind, time::Duration};
 
 use paddock_bench::fleet::POLL_PATH;
-use tokio::{io::AsyncWriteExt, time::timeout};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::timeout,
+};
 
-use crate::support::{Call, Site, Socket, get, post};
+use crate::support::{Call, Site, Socket, get, post, soon};
 
 const CHUNKED: &str = "Transfer-Encoding: chunked";
 
@@ -23,6 +26,22 @@ async fn the_target_and_host_arrive_untouched() {
     let request = site.pass(&mut client, absolute).await;
     assert_eq!(request.line, "GET /a?b HTTP/1.1");
     assert_eq!(request.header("host"), Some("public.test:8443"));
+}
+
+#[tokio::test]
+async fn a_target_that_is_no_path_or_url_gets_400() {
+    let site = Site::start().await;
+    for target in ["other.test", "other.test:80", "*", "ftp://other.test/a"] {
+        let answer = site.send(get(target, &[])).await.read().await;
+        assert_eq!(answer.status(), 400, "{target}");
+    }
+    site.workhorse.assert_untouched();
+    for request in [
+        get("*", &[]).replace("GET", "OPTIONS"),
+        get("HTTPS://other.test", &[]),
+    ] {
+        site.pass(&mut site.connect().await, request).await;
+    }
 }
 
 #[tokio::test]
@@ -108,6 +127,49 @@ async fn bodies_stream_both_ways_at_once_with_their_trailers() {
     assert_eq!(response.trailers[0].value, "2");
 }
 
+#[tokio::test]
+async fn what_is_removed_or_rewritten_as_a_header_does_not_cross_as_a_trailer() {
+    let site = Site::start().await;
+    let names = [
+        "Gitlab-Workhorse-Api-Request",
+        "gitlab_workhorse",
+        "X-Sendfile",
+        "X-Forwarded-For",
+        "X_Real_IP",
+        "Proxy-Authorization",
+        "X-Private",
+        "Sum",
+    ];
+    let announced = format!("Trailer: {}", names.join(", "));
+    let headers = [CHUNKED, "TE: trailers", "Connection: X-Private", &announced];
+    let body = names.map(|name| format!("{name}: 1\r\n")).concat();
+    let body = format!("1\r\nx\r\n0\r\nX-Forwarded-Host: unannounced\r\n{body}\r\n");
+    let request = get("/", &headers).replace("GET", "POST") + &body;
+    let mut client = site.send(request).await;
+    let response = format!("HTTP/1.1 200 OK\r\n{}\r\n\r\n{body}", headers.join("\r\n"));
+    let request = site.workhorse.next().await.answer_with(response).await;
+    for message in [request, client.read().await] {
+        assert_eq!(message.header("trailer"), Some("Sum"));
+        let trailers = message
+            .trailers
+            .iter()
+            .map(|field| field.name.to_lowercase());
+        assert_eq!(trailers.collect::<Vec<_>>(), ["sum"]);
+    }
+}
+
+#[tokio::test]
+async fn an_interim_answer_of_the_upstream_is_dropped() {
+    let site = Site::start().await;
+    let mut client = site.send(get("/", &[])).await;
+    let mut call = site.workhorse.next().await;
+    let hints = "HTTP/1.1 103 Early Hints\r\nLink: </a.css>\r\n\r\n";
+    call.socket.send(hints).await;
+    call.ok().await;
+    let response = client.read().await;
+    assert_eq!((response.status(), response.header("link")), (200, None));
+}
+
 /// Returns how many MiB `socket` takes before it stays blocked.
 async fn flood(socket: &mut Socket) -> usize {
     let mebibyte = vec![b'x'; 1 << 20];
@@ -177,6 +239,40 @@ async fn a_body_that_breaks_off_does_not_look_complete_on_the_other_side() {
     assert_eq!(call.socket.read_exactly(6).await, b"1\r\nx\r\n");
     drop(client);
     call.socket.assert_closed().await;
+}
+
+#[tokio::test]
+async fn a_download_over_http_1_0_ends_in_a_reset_unless_it_is_whole() {
+    const LARGE: usize = 1 << 20;
+    let site = Site::start().await;
+    let begin = async || {
+        let mut client = site.send("GET / HTTP/1.0\r\n\r\n").await;
+        let mut call = site.workhorse.next().await;
+        let begun = format!("HTTP/1.1 200 OK\r\n{CHUNKED}\r\n\r\n1\r\nx\r\n");
+        call.socket.send(begun).await;
+        client.read_head().await;
+        assert_eq!(client.read_exactly(1).await, b"x");
+        (client, call)
+    };
+    let rest = async |mut client: Socket| {
+        let read = soon("the end", client.io().read_to_end(&mut Vec::new())).await;
+        read.map_err(|error| error.kind())
+    };
+
+    let (client, call) = begin().await;
+    let end = format!("{LARGE:x}\r\n{}\r\n0\r\n\r\n", "x".repeat(LARGE));
+    assert_eq!(
+        tokio::join!(rest(client), call.answer_with(end)).0,
+        Ok(LARGE)
+    );
+
+    let (client, call) = begin().await;
+    drop(call);
+    assert_eq!(rest(client).await, Err(ErrorKind::ConnectionReset));
+
+    let (client, _call) = begin().await;
+    site.pod.process().kill().await.unwrap();
+    assert_eq!(rest(client).await, Err(ErrorKind::ConnectionReset));
 }
 
 #[tokio::test]

@@ -13,11 +13,12 @@ use std::{
 };
 
 use hyper::{
-    Request,
-    body::Incoming,
+    Request, Version,
+    body::{Body, Incoming},
     header::{CONNECTION, HeaderValue, TRANSFER_ENCODING},
     service::service_fn,
 };
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 
 use super::{
@@ -55,6 +56,8 @@ struct Slots {
     poll: Mutex<Option<Arrival>>,
     tunnel: Mutex<Option<Box<Tunnel>>>,
     has_served: AtomicBool,
+    /// The response has no length and cannot be chunked, so only a reset can show it to be cut.
+    ends_at_close: AtomicBool,
 }
 
 pub async fn serve(client: &mut Client, wait: &mut Wait) -> Handoff {
@@ -67,6 +70,9 @@ pub async fn serve(client: &mut Client, wait: &mut Wait) -> Handoff {
     let release = drive(client, &slots, patience).await;
     if slots.has_served.into_inner() {
         *wait = Wait::for_next_request();
+    }
+    if slots.ends_at_close.into_inner() && matches!(release, Release::Ended(Ok(()))) {
+        client.wire.reset_at_close(false);
     }
     let server = &client.context.process.metrics.server;
     match (release, slots.tunnel.into_inner()) {
@@ -99,6 +105,7 @@ async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Releas
     let service = service_fn(|request: Request<Incoming>| async move {
         slots.has_served.store(true, Relaxed);
         let is_chunked = request.headers().contains_key(TRANSFER_ENCODING);
+        let is_http10 = request.version() == Version::HTTP_10;
         let mut response = match context.router.route(request, peer).await {
             Routed::Response(response) => response,
             // Only hyper knows if it had a length too, after which the connection must close
@@ -115,6 +122,9 @@ async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Releas
                 return Ok::<_, Infallible>(response);
             }
         };
+        if is_http10 && response.body().size_hint().exact().is_none() {
+            slots.ends_at_close.store(true, Relaxed);
+        }
         if context.process.lifecycle.is_draining() || peer.is_refused {
             response
                 .headers_mut()
@@ -123,6 +133,8 @@ async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Releas
         Ok(response)
     });
 
+    let io = context.monitor(wire, traffic).into_inner();
+    let io = TokioIo::new(io.resetting_once(&slots.ends_at_close));
     let mut hyper = write::builder()
         .timer(QuietTimer {
             traffic: traffic.clone(),
@@ -130,7 +142,7 @@ async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Releas
         })
         .header_read_timeout(patience)
         .max_header_size(context.header_bytes as usize)
-        .serve_connection(context.monitor(wire, traffic), service);
+        .serve_connection(io, service);
     let release = poll_fn(|cx| match Pin::new(&mut hyper).poll(cx) {
         Poll::Ready(Err(error)) if error.is_timeout() => Poll::Ready(Release::Quiet),
         Poll::Ready(result) => Poll::Ready(Release::Ended(result)),

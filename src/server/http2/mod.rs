@@ -16,7 +16,9 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use hyper::{Request, Response, body::Incoming, server::conn::http2::Builder, service::service_fn};
+use hyper::{
+    Method, Request, Response, body::Incoming, server::conn::http2::Builder, service::service_fn,
+};
 use hyper_util::rt::TokioTimer;
 use tokio::{
     select,
@@ -153,11 +155,16 @@ impl Streams {
         memory.add(STREAM_BYTES);
         // Boxed, so that the stream of a parked poll does not stay as large as these are.
         let request = Box::new(request);
+        let is_head = request.method() == Method::HEAD;
         async move {
             let _memory = memory;
             let router = &self.context.router;
             let arrival = match Box::pin(router.route(*{ request }, &self.peer)).await {
-                Routed::Response(response) | Routed::Upgrade(response, _) => {
+                Routed::Response(mut response) | Routed::Upgrade(mut response, _) => {
+                    // hyper does this only for HTTP/1.
+                    if is_head {
+                        ResponseBody::strip(&mut response);
+                    }
                     return Ok(self.finish(response, open));
                 }
                 Routed::Poll(arrival) => arrival,

@@ -11,6 +11,7 @@ use crate::upstream::headers::members;
 
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 const REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
+static NAMES: [HeaderName; 3] = [FORWARDED_FOR, REAL_IP, FORWARDED];
 
 pub enum Hop {
     Ip(IpAddr),
@@ -19,12 +20,17 @@ pub enum Hop {
     Unreadable,
 }
 
+pub fn are_named(headers: &HeaderMap) -> bool {
+    NAMES.iter().any(|name| headers.contains_key(name))
+}
+
 /// The hops that `peer` names, nearest first.
 pub fn read(headers: &HeaderMap, peer: Option<IpAddr>) -> impl Iterator<Item = Hop> {
     // Balancers pass on the headers that they do not write, so the others may be a client's
     // own claim. They are read only where the client would otherwise count as loopback.
     let is_local = peer.is_none_or(|ip| ip.is_loopback());
-    let name = [FORWARDED_FOR, REAL_IP, FORWARDED]
+    let name = NAMES
+        .clone()
         .into_iter()
         .take(if is_local { 3 } else { 1 })
         .find(|name| headers.contains_key(name));

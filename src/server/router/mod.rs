@@ -7,6 +7,7 @@ mod proxy;
 mod response;
 mod route;
 mod routed;
+mod strangers;
 mod target;
 
 use std::sync::Arc;
@@ -18,9 +19,10 @@ use hyper::{Request, Response, StatusCode, Version, body::Incoming};
 pub use self::origin::fuzz as fuzz_forwarded_addresses;
 use self::{
     intake::{Envelope, Intake},
-    origin::Trust,
+    origin::{Listing, Trust},
     proxy::Proxy,
     route::Route,
+    strangers::Strangers,
 };
 pub use self::{
     origin::Peer,
@@ -33,7 +35,7 @@ use crate::{
     config::{Config, UrlRoot},
     poll::{PollSource, Polls},
     process::Process,
-    telemetry::{Directory, Outcome, Record, Refusal, RequestFields},
+    telemetry::{Directory, Outcome, Record, RequestFields},
     upstream::{Pools, headers},
 };
 
@@ -44,6 +46,7 @@ pub struct Router {
     pools: Arc<ArcSwap<Pools>>,
     policy: ArcSwap<Policy>,
     proxy: Proxy,
+    strangers: Strangers,
     process: Process,
 }
 
@@ -90,6 +93,7 @@ impl Router {
             pools,
             policy: ArcSwap::new(Policy::new(config)),
             proxy: Proxy::new(capacity, config.timeouts.stall, process),
+            strangers: Strangers::default(),
             process: process.clone(),
         }
     }
@@ -131,7 +135,7 @@ impl Router {
             }
         });
         if let Err(flaw) = checked {
-            metrics.server.refuse(Refusal::Malformed);
+            metrics.server.refuse(flaw.reason);
             let response = refusal(flaw.status, flaw.problem);
             return match envelope {
                 Some(_) => intake::turn_away(response, Outcome::Refused, record),
@@ -140,10 +144,14 @@ impl Router {
         }
 
         headers::prepare_request(&mut head);
-        origin.write_to(&mut head.headers, peer);
         if let Some(envelope) = envelope {
+            if let Some(stranger) = origin.disbelieved {
+                self.strangers.report(stranger);
+            }
+            origin.write_to(&mut head.headers, peer, Listing::Client);
             return self.intake.read(head, body, envelope, record).await;
         }
+        origin.write_to(&mut head.headers, peer, Listing::Hops);
         let pool = self.pools.load().default.clone();
         let (status, problem) = match pool {
             _ if peer.is_refused => (StatusCode::SERVICE_UNAVAILABLE, "too many connections"),

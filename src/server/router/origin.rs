@@ -14,7 +14,7 @@ use hyper::{
 use super::hops::{self, FORWARDED_FOR, Hop};
 use crate::{
     config::Network,
-    upstream::headers::{reads_as, remove_where},
+    upstream::headers::{names_origin, remove_where},
 };
 
 const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
@@ -43,9 +43,21 @@ pub struct Origin {
     pub client: Option<IpAddr>,
     /// Zero unless the client is the peer itself.
     pub port: u16,
-    chain: Option<HeaderValue>,
+    /// The peer, if it names a client of its own and is not believed.
+    pub disbelieved: Option<IpAddr>,
+    /// The client and each hop after it, without the peer. The nearest is first.
+    hops: Vec<IpAddr>,
     proto: HeaderValue,
     id: HeaderValue,
+}
+
+/// Which addresses the upstream is given.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Listing {
+    /// For Rails, which takes the last address that its own settings do not trust.
+    Client,
+    /// For Workhorse, which finds the client in the list as it would without Paddock.
+    Hops,
 }
 
 impl Trust {
@@ -103,7 +115,8 @@ impl Trust {
         Origin {
             client: hops.last().copied().or(peer.ip),
             port: if hops.is_empty() { peer.port } else { 0 },
-            chain: list(hops.into_iter().rev().chain(peer.ip)),
+            disbelieved: (peer.ip).filter(|_| !peer.is_trusted && hops::are_named(headers)),
+            hops,
             proto: believed(FORWARDED_PROTO).cloned().unwrap_or(own_proto),
             id: believed(REQUEST_ID)
                 .filter(|id| is_plain(id))
@@ -118,22 +131,19 @@ impl Origin {
         self.id.to_str().unwrap_or_default()
     }
 
-    pub fn write_to(self, headers: &mut HeaderMap, peer: &Peer) {
+    pub fn write_to(self, headers: &mut HeaderMap, peer: &Peer, listing: Listing) {
         remove_where(headers, |_, name| {
-            let is_claim = [
-                "x-forwarded-",
-                "forwarded",
-                "x-real-ip",
-                "client-ip",
-                "x-request-id",
-            ]
-            .iter()
-            .any(|prefix| reads_as(name, prefix));
             // No balancer spells these with underscores, but Rack would read them as the real ones.
-            is_claim && (!peer.is_trusted || name.contains('_'))
+            let is_false = names_origin(name) && (!peer.is_trusted || name.contains('_'));
+            let is_rival = matches!(name, "forwarded" | "x-real-ip" | "client-ip");
+            is_false || (is_rival && listing == Listing::Client)
         });
-        match self.chain {
-            Some(chain) => headers.insert(FORWARDED_FOR, chain),
+        let listed = match listing {
+            Listing::Client => list(self.client.into_iter()),
+            Listing::Hops => list(self.hops.into_iter().rev().chain(peer.ip)),
+        };
+        match listed {
+            Some(listed) => headers.insert(FORWARDED_FOR, listed),
             None => headers.remove(FORWARDED_FOR),
         };
         headers.insert(FORWARDED_PROTO, self.proto);
@@ -180,7 +190,7 @@ pub fn fuzz(lines: &[u8]) {
 
     let (origin, mut passed) = (trust.identify(&sent, &peer), sent.clone());
     let client = origin.client;
-    origin.write_to(&mut passed, &peer);
+    origin.write_to(&mut passed, &peer, Listing::Hops);
     let chain = passed[FORWARDED_FOR].to_str().unwrap().split(", ");
     let chain: Vec<IpAddr> = chain.map(|hop| hop.parse().unwrap()).collect();
     assert_eq!(chain.first().copied(), client);
@@ -214,7 +224,7 @@ mod tests {
             .collect();
         let origin = trust.identify(&headers, &peer);
         let client = origin.client;
-        origin.write_to(&mut headers, &peer);
+        origin.write_to(&mut headers, &peer, Listing::Hops);
         (client, headers)
     }
 

@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use hyper::{
     Response, StatusCode,
     body::{Body, Frame, SizeHint},
-    header::{CONTENT_TYPE, HeaderValue, LOCATION, RETRY_AFTER},
+    header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LOCATION, RETRY_AFTER},
 };
 use tokio::sync::OwnedSemaphorePermit;
 use tower::BoxError;
@@ -111,6 +111,14 @@ impl ResponseBody {
         let mut response = Self::of_poll(response, record);
         response.body_mut().job = job.map(|job| OutgoingJob::new(job, traffic));
         response
+    }
+
+    /// Makes `response` an answer to HEAD: it states the length of its body, and has none.
+    pub fn strip(response: &mut Response<Self>) {
+        let length = std::mem::take(&mut response.body_mut().whole).len();
+        if length > 0 {
+            response.headers_mut().insert(CONTENT_LENGTH, length.into());
+        }
     }
 
     fn wrap<B>(
