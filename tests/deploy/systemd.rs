@@ -15,7 +15,7 @@ use paddock_bench::{
     Token,
     fleet::{Counts, POLL_PATH, poll_body},
     gitlab::{self, GitLab, Store, Tag},
-    net::{Address, Client, full},
+    net::{Address, Client, Port, full},
     process::Redis,
     wait::{PATIENCE, until},
 };
@@ -40,9 +40,10 @@ fn directive(unit: &str, name: &str) -> String {
         .into()
 }
 
-fn arguments(config: &Path) -> Vec<String> {
+/// Those of the first line that starts with `name`.
+fn arguments(name: &str, config: &Path) -> Vec<String> {
     let line = replaced(
-        &directive("paddock.service", "ExecStart"),
+        &directive("paddock.service", name),
         "/etc/paddock/paddock.toml",
         config.display(),
     );
@@ -78,7 +79,10 @@ impl Manager {
                 "sh",
                 PADDOCK,
             ])
-            .args(arguments(&self.dir.path().join("paddock.toml")))
+            .args(arguments(
+                "ExecStart",
+                &self.dir.path().join("paddock.toml"),
+            ))
             .env("LISTEN_FDS", "1")
             .env(
                 "LISTEN_FDNAMES",
@@ -117,7 +121,7 @@ impl Manager {
     }
 }
 
-/// A poll on a connection of its own, as the nginx and HAProxy snippets send it.
+/// A poll on a connection of its own, as the snippets send it.
 async fn poll_once(manager: &Manager, last_update: Option<&str>, counts: &RefCell<Counts>) {
     let mut client = Client::new(manager.socket.local_addr().unwrap().into(), PATIENCE);
     let request = client
@@ -180,7 +184,7 @@ async fn restarts_under_load_refuse_no_connection_and_fail_no_poll() {
 
 #[test]
 fn the_unit_takes_the_example_for_the_linux_package_and_outwaits_the_drain() {
-    let mut arguments = arguments(&repository().join("config/omnibus.toml"));
+    let mut arguments = arguments("ExecStart", &repository().join("config/omnibus.toml"));
     assert_eq!(
         std::mem::replace(&mut arguments[0], "check".into()),
         "serve"
@@ -197,4 +201,31 @@ fn the_unit_takes_the_example_for_the_linux_package_and_outwaits_the_drain() {
             .unwrap(),
     );
     assert!(humantime::parse_duration(drain.unwrap()).unwrap() < stop);
+}
+
+#[test]
+fn a_reload_checks_the_file_under_the_services_own_flags_and_names_a_mistake() {
+    let config = tempfile::NamedTempFile::new().unwrap();
+    let check = arguments("ExecReload", config.path());
+    assert!(check.ends_with(&arguments("ExecStart", config.path())[1..]));
+
+    // Nothing listens there: an outage must not stand in the way of a reload.
+    let absent = Port::reserve().unwrap();
+    let good = format!("jobs_upstream.urls = ['http://{}']\n", absent.addr());
+    fs::write(&config, &good).unwrap();
+    stdout_of(isolated(PADDOCK).args(&check));
+
+    for (mistake, named) in [
+        ("poll.duraton = '5s'", "duraton"),
+        ("log.level = 'loud'", "loud"),
+        (
+            "redis = { url = 'redis://127.0.0.1:1', password_file = '/absent' }",
+            "/absent",
+        ),
+    ] {
+        fs::write(&config, format!("{good}{mistake}")).unwrap();
+        let output = isolated(PADDOCK).args(&check).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(!output.status.success() && said.contains(named), "{said}");
+    }
 }
