@@ -1,24 +1,6 @@
 # What can be learnt of the chart without a cluster.
 source deploy/checks/common.sh
 
-# query NAME KIND FILTER: applies a jq filter to the objects of one kind that were rendered as NAME.
-query() {
-  jq --raw-output --compact-output ".[] | select(.kind == \"$2\") | $3" "$scratch/$1.json"
-}
-
-# Lays out the pod's config volume as the kubelet would, and has Paddock read it.
-check_config() {
-  local volume=$scratch/$1 file
-  mkdir "$volume"
-  for file in $(query "$1" Deployment '.spec.template.spec.volumes[0].projected.sources[].secret.items[]?.path'); do
-    echo password >"$volume/$file"
-  done
-  query "$1" ConfigMap '.data["paddock.toml"] | values' | sed "s|/etc/paddock|$volume|" >"$volume/paddock.toml"
-  succeeds "$1: paddock check" paddock check --config "$volume/paddock.toml"
-  query "$1" ConfigMap '.data["jobs-pool.toml"] | values' >"$volume/jobs-pool.toml"
-  succeeds "$1: the start-up probe's file" paddock check --config "$volume/jobs-pool.toml"
-}
-
 # The drain's delay and timeout, and the grace period.
 drain() {
   sed -n 's/^drain\.[a-z]* = "\(.*\)"/\1/p' "$scratch/$1/paddock.toml" | tr '\n' ' '
@@ -27,7 +9,7 @@ drain() {
 
 for name in "${!presets[@]}"; do
   read -ra values <<<"${presets[$name]}"
-  succeeds "$name: helm lint" helm lint --strict "$chart" "${values[@]}"
+  succeeds "$name: helm lint" helm lint --strict "$chart" --values "$required" "${values[@]}"
   render paddock "${values[@]}" >"$scratch/$name.json"
   check_config "$name"
   expect "$name: no preStop hook or finalizer holds a pod" \
@@ -37,25 +19,11 @@ done
 render paddock --set drain.delaySeconds=3600,drain.workSeconds=82800,poll.durationSeconds=240 >"$scratch/longest.json"
 check_config longest
 
-# Chart 0.1.0's values, as files and as the only defaults, which is what --reuse-values leaves.
-released=deploy/checks/released
-cp -r "$chart" "$scratch/reused"
-cp "$released/values.yaml" "$scratch/reused"
-for file in "$released"/*.yaml; do
-  name=released-$(basename "$file" .yaml)
-  render paddock --values "$file" >"$scratch/$name.json"
-  check_config "$name"
-  expect "$name: the same under --reuse-values" "$(chart=$scratch/reused render paddock --values "$file")" "$(<"$scratch/$name.json")"
-done
-expect "the defaults are those of 0.1.0" "$(<"$scratch/released-values.json")" "$(<"$scratch/default.json")"
-expect "a new preset needs no new default" \
-  "$(chart=$scratch/reused render paddock --values "$chart/values-envoy-gateway.yaml")" "$(<"$scratch/envoy-gateway.json")"
+render paddock --set poll.durationSeconds=0,drain.delaySeconds=0 >"$scratch/shortest.json"
+check_config shortest
 
-# rendered VALUES KIND FILTER
-rendered() {
-  render paddock --set "$1" >"$scratch/latest.json"
-  query latest "$2" "$3"
-}
+expect "the templates fall back on the defaults that values.yaml shows" \
+  "$(yq --output-format json ". * load(\"$chart/files/defaults.yaml\")" "$chart/values.yaml")" "$(yq --output-format json "$chart/values.yaml")"
 
 expect "the default grace period is 15 s" "$(drain default)" "5s 13s 15"
 expect "a slow balancer lengthens all three" "$(drain slow-balancer)" "70s 78s 80"
@@ -73,8 +41,17 @@ expect "the path follows the URL root" "$(query options Ingress "$path")" "Exact
 expect "all traffic means every path" "$(query all-traffic Ingress "$path")" "Prefix /"
 
 nginx='.metadata.annotations | [.["nginx.ingress.kubernetes.io/" + ("proxy-read-timeout", "upstream-hash-by")]]'
-expect "the Ingress outwaits a poll" "$(query default Ingress "$nginx")" '["600",null]'
-expect "the Ingress can hash" "$(query options Ingress "$nginx")" '["600","$http_runner_token"]'
+hash='$http_runner_token$http_private_token'
+expect "the Ingress outwaits a poll, and hashes" "$(query default Ingress "$nginx")" "[\"600\",\"$hash\"]"
+expect "unless it is told not to" "$(query options Ingress "$nginx")" '["600",null]'
+expect "or takes uploads, which have no token" "$(query all-traffic Ingress "$nginx")" '["600",null]'
+
+gitlabs_pods='select(.metadata.name == "paddock-gitlab") | .spec | [.clusterIP, .ports[].port]'
+expect "Puma's pods each have an address" \
+  "$(query default Service "$gitlabs_pods") $(grep jobs_upstream "$scratch/default/paddock.toml")" \
+  '["None",8181,8080] jobs_upstream.urls = ["http://paddock-gitlab:8080"]'
+expect "with no ready pod, ingress-nginx uses that Service's first port" \
+  "$(query default Ingress '.metadata.annotations["nginx.ingress.kubernetes.io/default-backend"]')" paddock-gitlab
 
 render paddock --set route.kind=httproute,autoscaling.enabled=false,drain.delaySeconds=6 >"$scratch/gateway.json"
 expect "an HTTPRoute takes the poll path alone, and outwaits a poll" \
@@ -89,15 +66,16 @@ expect "replicas are set only without an autoscaler" \
   "$(query gateway Deployment .spec.replicas) $(query default Deployment .spec.replicas)" "2 null"
 
 expect "Envoy holds more than 1,024 polls, closes first, and hashes" \
-  "$(query envoy-gateway BackendTrafficPolicy '.spec | [.targetRefs[].name, ([.circuitBreaker[]] | length, min),
+  "$(query envoy-gateway BackendTrafficPolicy '.spec | [.targetRefs[].name, ([.circuitBreaker | del(.maxParallelRetries)[]] | length, min),
     .timeout.http.connectionIdleTimeout, .loadBalancer.consistentHash.headers[].name]')" \
   '["paddock",3,1000000,"60s","Runner-Token","Private-Token"]'
 expect "GitLab's Prometheus finds the admin port, under the alerts' job" \
   "$(query envoy-gateway Deployment '.spec.template.metadata | [.labels.job, .annotations["gitlab.com/prometheus_" + ("scrape", "port")]]')" \
   '["paddock","true","9292"]'
 
-expect "recall and sharing reach Paddock" "$(grep -e on_wake -e share "$scratch/recall/paddock.toml" | xargs)" \
-  "poll.on_wake = recall poll.share_searches = 1800s"
+waking() { grep -e on_wake -e share "$scratch/$1/paddock.toml" | cut -d ' ' -f 3 | xargs; }
+expect "recall and sharing are the defaults" "$(waking default)" "recall 60s"
+expect "release turns sharing off" "$(waking release)" "release 0s"
 
 trial=route.kind=httproute,route.httproute.envoy.enabled=true,route.weight
 backends='[.spec.rules[].backendRefs[] | "\(.name):\(.port)=\(.weight)"] | join(" ")'
@@ -107,19 +85,48 @@ expect "a weight of 0 is not the default" "$(rendered $trial=0 HTTPRoute "$backe
 expect "a canary Ingress has a main one, on a Service that no other route uses" \
   "$(query canary Ingress '[.spec.rules[].http.paths[] | .path, .backend.service.name]
     + [.metadata.annotations["nginx.ingress.kubernetes.io/" + ("canary", "canary-weight", "upstream-hash-by")]]' | sort)" \
-  '["/api/v4/jobs/request","paddock","true","10","$http_runner_token"]
-["/api/v4/jobs/request","paddock-rest","false",null,null]'
+  '["/api/v4/jobs/request","paddock","true","10","'"$hash"'"]
+["/api/v4/jobs/request","paddock-gitlab","false",null,null]'
 expect "a new weight restarts no pod" "$(query canary Deployment .spec)" "$(query default Deployment .spec)"
+expect "a class of any name can be ingress-nginx's" \
+  "$(rendered route.weight=10,route.ingress.className=inner,route.ingress.controller=ingress-nginx Ingress .metadata.name | sort | xargs)" \
+  "paddock paddock-rest"
+
+# moved PATTERN: which of these tokens it matches whole, as Envoy requires.
+moved() {
+  jq --null-input --raw-output --arg pattern "$1" '[
+    "AbCd1234rest", "glrt-AbCd1234rest.01.x", "glrt-t2_AbCd1234rest", "acme-glrt-AbCd1234rest", "GR1348941AbCd1234rest", "glrtr--fGh_6789rest",
+    "glrt-xAbCd1234", "glrt-abcd1234rest", "glrt--fGh_6780rest", "glrt-", ""
+  ] | map(if test("^(\($pattern))$") then "y" else "n" end) | add'
+}
+canary='select(.metadata.name == "paddock") | .metadata.annotations | with_entries(.key |= sub(".*/"; ""))'
+expect "a trial by name has no weight" "$(query named Ingress "$canary"' | [.["canary", "canary-by-header", "canary-weight"]]')" '["true","Runner-Token",null]'
+expect "and moves just the named runners" "$(moved "$(query named Ingress "$canary"' | .["canary-by-header-pattern"]')")" yyyyyynnnnn
+expect "an HTTPRoute finds them by either header" \
+  "$(query named-gateway HTTPRoute '[.spec.rules[].matches[].headers[0].name]') $(moved "$(query named-gateway HTTPRoute '[.. | .headers?[0].value | values] | unique[]')")" \
+  '["Runner-Token","Private-Token"] yyyyynnnnnn'
+expect "it can join GitLab's internal Gateway" "$(query named-gateway HTTPRoute '[.spec.parentRefs[].name]')" '["gitlab-gw","gitlab-gw-internal"]'
+
+expect "if Workhorse has TLS, both sides of a trial get it" \
+  "$(query tls Ingress '[.spec.rules[].http.paths[].backend.service.port.name]
+    + [.metadata.annotations["nginx.ingress.kubernetes.io/" + ("backend-protocol", "proxy-ssl-name", "proxy-ssl-secret")]]' | sort)" \
+  '["https","HTTPS","gitlab-webservice-default.gitlab.svc","gitlab/workhorse-ca"]
+["https-workhorse","HTTPS","gitlab-webservice-default.gitlab.svc","gitlab/workhorse-ca"]'
+expect "and so does all traffic" "$(grep -e ^upstream.urls -e server_name "$scratch/tls-all-traffic/paddock.toml" | cut -d ' ' -f 3 | xargs)" \
+  "gitlab-webservice-default.gitlab.svc [https://paddock-gitlab:8181]"
+for name in "${!presets[@]}"; do
+  expect "$name: each port that an Ingress names is a Service's" "$(jq '
+    [.[] | select(.kind == "Ingress") | .. | .service? | values | [.name, .port.name]]
+    - [.[] | select(.kind == "Service") | .metadata.name as $name | .spec.ports[]? | [$name, .name]] | length' "$scratch/$name.json")" 0
+done
 
 pod=.spec.template.spec
 expect "only the start-up probe depends on GitLab" \
-  "$(query default Deployment "$pod.containers[0] | [.startupProbe.exec.command[-1], (.readinessProbe, .livenessProbe).httpGet.path]")" \
-  '["/etc/paddock/jobs-pool.toml","/readyz","/livez"]'
+  "$(query default Deployment "$pod.containers[0] | [.startupProbe.exec.command[2], (.readinessProbe, .livenessProbe).httpGet.path]")" \
+  '["--connect=jobs-pool","/readyz","/livez"]'
 expect "a draining pod is unready within half of its drain delay" \
   "$(query default Deployment "$pod.containers[0].readinessProbe | .periodSeconds * .failureThreshold <= 5 / 2")" true
-expect "the start-up probe tries the jobs pool with its own settings, and no Redis" \
-  "$(cut -d ' ' -f 1 "$scratch/options/jobs-pool.toml" | xargs)" "jobs_upstream.urls relative_url_root jobs_upstream.connect_timeout"
-expect "it can be turned off" "$(rendered gitlab.checkAtStart=false Deployment "$pod.containers[0].startupProbe.httpGet.path")" /livez
+expect "the start-up probe can be turned off" "$(rendered gitlab.checkAtStart=false Deployment "$pod.containers[0].startupProbe.httpGet.path")" /livez
 
 while read -r polls values; do
   expect "$values parks $polls" \
@@ -144,7 +151,10 @@ END
 
 expect "the pod takes its account, sidecars and environment" \
   "$(query options Deployment "$pod | [.serviceAccountName, (.initContainers, .containers, .containers[0].env)[].name]")" \
-  '["paddock","mesh","paddock","logs","SSL_CERT_FILE"]'
+  '["paddock","mesh","paddock","logs","SSL_CERT_FILE","PADDOCK_JOBS_UPSTREAM"]'
+expect "with no fsGroup, the pod can still read its files" \
+  "$(query default Deployment "$pod.volumes[0].projected.defaultMode") $(rendered podSecurityContext=null Deployment "$pod.volumes[0].projected.defaultMode")" \
+  "$((8#440)) $((8#444))"
 expect "an account is made only on request" \
   "$(rendered serviceAccount.name=own Deployment "$pod.serviceAccountName") $(query latest ServiceAccount .kind)$(query options ServiceAccount .metadata.name)" \
   "own paddock"
@@ -153,7 +163,7 @@ expect "pod labels reach the pod alone" \
 expect "a spread is hard only where required" \
   "$(query options Deployment "[$pod.topologySpreadConstraints[].whenUnsatisfiable]")" '["DoNotSchedule","ScheduleAnyway"]'
 expect "with an admin token, one name has every pod" \
-  "$(query options Service 'select(.spec.clusterIP == "None") | .metadata.name') $(grep admin_token "$scratch/options/paddock.toml")" \
+  "$(query options Service 'select(.spec.clusterIP == "None" and .spec.selector["app.kubernetes.io/name"]) | .metadata.name') $(grep admin_token "$scratch/options/paddock.toml")" \
   "paddock-pods admin_token_file = \"$scratch/options/admin-token\""
 ports='.spec | [.ingress, .egress | map([.ports[]?.port])]'
 expect "the network policy opens DNS, Puma, its own pods and what it is told" \
@@ -163,8 +173,6 @@ expect "by default it closes the admin port, and does not cut Redis off" \
 
 render paddock --set route.kind=none >"$scratch/unrouted.json"
 expect "moving the route restarts no pod" "$(query unrouted Deployment .spec)" "$(query default Deployment .spec)"
-checksum='.spec.template.metadata.annotations["checksum/config"]'
-succeeds "a new config restarts the pods" test "$(query gateway Deployment "$checksum")" != "$(query default Deployment "$checksum")"
 
 expect "shared labels reach the metrics" "$(query options ServiceMonitor .spec.podTargetLabels)" '["app","stage"]'
 expect "the dashboard survives templating" \
@@ -175,7 +183,7 @@ expect "every rule is narrowed to the release" \
   "$(jq '[.groups[].rules[].expr | scan("\\{[^}]*")] | all(contains("namespace=\"gitlab\""))' "$scratch/rules.yaml")" true
 
 while read -r words values; do
-  refused "$words" helm template paddock "$chart" --set "$values"
+  refused "$words" helm template paddock "$chart" --values "$required" --set "$values"
 done <<'END'
 terminationGracePeriodSeconds terminationGracePeriodSeconds=5
 drain.workSeconds             settings.drain.timeout=60s
@@ -187,15 +195,31 @@ trustedProxies                trustedProxies={gitlab.example.com}
 app.kubernetes.io/instance    sharedLabels.app\.kubernetes\.io/instance=other
 gitlab.com/webservice-name    sharedLabels.gitlab\.com/webservice-name=default
 together                      sharedLabels.app=webservice,sharedLabels.release=gitlab
-HTTPRoute                     route.kind=httproute,route.ingress.hashByRunnerToken=true
-Runner-Token                  route.traffic=all,route.ingress.hashByRunnerToken=true
 parentRefs                    route.kind=httproute,route.traffic=all
 maxReplicas                   replicas=11
 together                      sharedLabels.app=webservice,podLabels.release=gitlab
 podLabels                     podLabels.app\.kubernetes\.io/name=other
-onWake=recall                 poll.shareSearchesSeconds=300
+poll.onWake=recall            poll.onWake=dispatch
+release                       poll.onWake=wake
+10.244.0.0/16                 trustedProxies=null
+10.244.0.0/16                 trustedProxies=null,route.kind=httproute
+10.0.0.0/33                   trustedProxies={10.0.0.0/33}
+httproute                     route.ingress.className=traefik,route.weight=10
+httproute                     route.ingress.className=traefik,route.runners={AbCd1234}
+httproute                     route.ingress.className=nginx,route.ingress.controller=other,route.weight=10
+short                         route.runners={glrt-AbCd1234restOfTheSecret}
+short                         route.runners={AbCd.*|x}
+route.weight=100              route.runners={AbCd1234},route.weight=10
+route.traffic=polls           route.runners={AbCd1234},route.traffic=all
+workhorseTls                  global.workhorse.tls.enabled=true
+scheme                        route.host=https://gitlab.example.com
+--set-string                  image.tag=1
+image.tag                     image.repository=paddock:v1
+condition                     enabled=false
+fullnameOverride              fullnameOverride=Paddock
 weight                        route.weight=101
 digest                        image.digest=latest
 networkPolicy.from            networkPolicy.enabled=true
 matchLabels                   networkPolicy.from[0].matchLabels.app=nginx
 END
+succeeds "the way back needs no other value" helm template paddock "$chart" --set route.kind=none,route.weight=10,route.ingress.className=traefik

@@ -9,10 +9,10 @@ redis:
     urls: ["redis://sentinel-0:26379", "redis://sentinel-1:26379"]
     password: {enabled: true}
 trustedProxies: [10.0.0.0/8, "fd00::/8"]
-poll: {durationSeconds: 30, onWake: dispatch}
+poll: {durationSeconds: 30, shareSearchesSeconds: 1800}
 route:
   annotations: {nginx.ingress.kubernetes.io/enable-access-log: "false"}
-  ingress: {className: nginx, tlsSecret: gitlab-tls, hashByRunnerToken: true}
+  ingress: {className: nginx, tlsSecret: gitlab-tls, hashByRunnerToken: false}
 sharedLabels: {app: webservice, stage: main}
 autoscaling: {parkedPolls: 20000}
 disruptionBudget: {maxUnavailable: 25%}
@@ -20,7 +20,7 @@ podLabels: {team: ci}
 requireSpreadOver: [topology.kubernetes.io/zone]
 monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}
 settings:
-  gate: {concurrency: 32, wait: 5s}
+  gate: {concurrency: 32}
   limits: {parked_polls: 2000000}
   jobs_upstream: {connect_timeout: 1s}
   log: {access: false}

@@ -9,7 +9,14 @@ image:
   # sha256:..., which wins over the tag.
   digest: ""
   pullPolicy: IfNotPresent
+  # Names, or {name: ...}. Added to imagePullSecrets, global.imagePullSecrets and global.image.pullSecrets.
   pullSecrets: []
+imagePullSecrets: []
+
+# Objects are named <release>-paddock, or as the release if that has "paddock" in it. The first of
+# these replaces "paddock", and the second the whole name.
+nameOverride: ""
+fullnameOverride: ""
 
 global:
   # Takes the place of the registry in image.repository, or goes before it.
@@ -21,12 +28,19 @@ gitlab:
   webservice: default
   # GitLab's global.appConfig.relativeUrlRoot, such as /gitlab.
   relativeUrlRoot: ""
-  # Takes the polls. Empty: http://<release>-webservice-<webservice>:8080
+  # Takes the polls. Empty: port 8080 of each of those pods, through a headless Service.
   pumaUrl: ""
-  # Takes everything else when route.traffic is "all". Empty: the same Service, on 8181.
+  # Takes everything else when route.traffic is "all". Empty: the same pods, on 8181.
   workhorseUrl: ""
   # A new pod takes no traffic until it has reached Puma once. Later outages make no pod unready.
   checkAtStart: true
+  # If GitLab has global.workhorse.tls.enabled, these two of its gitlab.webservice.workhorse.tls.
+  # An HTTPRoute for polls needs neither.
+  workhorseTls:
+    secretName: ""
+    caSecretName: ""
+  # GitLab's global.gatewayApi.internalGateway. An HTTPRoute then joins <release>-gw-internal too.
+  internalGateway: false
 
 # The Redis to which Rails writes runners' keys: the first that GitLab's values have of
 # global.redis.workhorse, global.redis.sharedState and global.redis.
@@ -49,19 +63,18 @@ redis:
       secret: ""
       key: secret
 
-# The networks of the ingress controller or gateway, usually the pod network. Left empty, GitLab
-# sees that proxy's address in place of each runner's.
+# The networks of the ingress controller or gateway, usually the pod network. A route needs them,
+# or GitLab would see that proxy's address in place of each runner's.
 trustedProxies: []
 
 poll:
   # At most 240: the hold, the gate and GitLab's answer must fit in the 10 minutes that a runner waits.
   durationSeconds: 50
-  # A woken poll gets 204 ("release"), is told to ask again at once ("recall"), or is forwarded
-  # ("dispatch").
-  onWake: release
-  # Above 0, the managers of one token share a search of GitLab's queue, and each still reaches
-  # GitLab this often. Needs onWake: recall.
-  shareSearchesSeconds: 0
+  # A woken poll is told to ask again at once ("recall"), or gets Workhorse's 204 ("release").
+  onWake: recall
+  # The managers of one token share a search of GitLab's queue, and each still reaches GitLab this
+  # often. Sharing is off at 0, and under "release".
+  shareSearchesSeconds: 60
 
 # Paddock's drain timeout is the sum of these two, and the pod's grace period is 2 s more.
 drain:
@@ -76,19 +89,23 @@ route:
   # "polls": the exact poll path on GitLab's own host. "all": every path, on a host of its own.
   traffic: polls
   host: gitlab.example.com
-  # The percentage of polls that go to Paddock; Workhorse keeps the rest. Below 100, an Ingress
-  # needs ingress-nginx, whose canary annotations it uses.
+  # For a trial: the short tokens, in quotes, of the only runners that move. GitLab shows them as
+  # in "#12 (AbCd1234)". An Ingress needs ingress-nginx for this, and runners at 17.11 or later.
+  runners: []
+  # Or the percentage of polls that move, at random. An Ingress needs ingress-nginx for this too.
   weight: 100
   # Laid over the chart's own, which are for ingress-nginx.
   annotations: {}
   ingress:
     # Empty: <release>-nginx
     className: ""
+    # "ingress-nginx" or "other". Empty: ingress-nginx if the class has "nginx" in its name.
+    controller: ""
     # Not needed on GitLab's host under ingress-nginx, which takes it from GitLab's Ingress.
     tlsSecret: ""
-    # Sends a runner's polls to one pod, which saves Redis a subscription on each of the others.
-    # Runners before 17.11 send no Runner-Token, so they all land on one pod.
-    hashByRunnerToken: false
+    # ingress-nginx sends a runner's polls to one pod, which saves GitLab searches. Runners before
+    # 16.10 send no token in a header, so they all land on one pod. Does not apply to all traffic.
+    hashByRunnerToken: true
   httproute:
     # Empty: the listener gitlab-web of the Gateway <release>-gw. That listener takes only GitLab's
     # own host, so all traffic needs another.

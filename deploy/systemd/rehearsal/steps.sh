@@ -6,15 +6,6 @@ redis=$gitlab/redis/redis.socket
 puma=$gitlab/gitlab-rails/sockets/gitlab.socket
 drop_ins=/etc/systemd/system/paddock.service.d
 
-# eventually WHAT COMMAND...
-eventually() {
-  local deadline=$((SECONDS + 60))
-  until "${@:2}" &>/dev/null; do
-    ((SECONDS < deadline)) || fail "$1"$'\n'"$(tail "$scratch"/*.log)"
-    sleep 0.1
-  done
-}
-
 has_metric() { grep -Eq "^$1\$" <<<"$(curl -s http://127.0.0.1:9292/metrics)"; }
 is_in_state() { [[ $(systemctl show -P ActiveState paddock) == "$1" ]]; }
 
@@ -76,6 +67,12 @@ nginx -e "$scratch/nginx.log" -c "$scratch/nginx.conf"
 
 under_load "a reload" systemctl reload paddock
 eventually "the reload takes effect" has_metric 'paddock_config_reloads_total\{result="ok"\} 1'
+cp /etc/paddock/paddock.toml "$scratch/good.toml"
+echo 'misspelt = 1' >>/etc/paddock/paddock.toml
+refused "Job for paddock.service failed" systemctl reload paddock
+succeeds "the log says why" grep misspelt "$scratch/paddock.log"
+succeeds "the service runs on" systemctl is-active paddock
+cp "$scratch/good.toml" /etc/paddock/paddock.toml
 under_load "a restart" systemctl restart paddock
 go_back() {
   systemctl stop paddock.socket

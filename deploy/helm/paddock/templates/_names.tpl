@@ -1,20 +1,34 @@
-{{/*
-`helm upgrade --reuse-values` keeps the defaults of the chart that was first installed, so any value
-that chart 0.1.0 lacked may be absent. Templates read those with a default of their own.
-*/}}
-
-{{- define "paddock.name" -}}
-{{- if contains "paddock" .Release.Name -}}
-{{ .Release.Name }}
-{{- else -}}
-{{ .Release.Name }}-paddock
+{{/* As a dependency, the chart is named by its alias, which may have capitals or underscores. */}}
+{{- define "paddock.chartName" -}}
+{{ .Chart.Name | lower | replace "_" "-" }}
 {{- end -}}
+
+{{/* A Service's name starts with a letter and has no dot, which a release's need not. */}}
+{{- define "paddock.name" -}}
+{{- $chart := .Values.nameOverride | default (include "paddock.chartName" .) -}}
+{{- $name := .Release.Name | replace "." "-" -}}
+{{- if regexMatch "^[0-9]" $name -}}
+{{- $name = printf "%s-%s" $chart $name -}}
+{{- else if not (contains $chart $name) -}}
+{{- $name = printf "%s-%s" $name $chart -}}
+{{- end -}}
+{{ regexReplaceAll "-+$" (.Values.fullnameOverride | default $name | trunc 63) "" }}
+{{- end -}}
+
+{{/* Takes the chart's context and a suffix, for which a long name makes room. */}}
+{{- define "paddock.nameWith" -}}
+{{ include "paddock.name" (first .) | trunc (sub 62 (len (last .)) | int) }}-{{ last . }}
 {{- end -}}
 
 {{/* No value reaches a selector, so none can make it match another release's pods. */}}
 {{- define "paddock.selector" -}}
-app.kubernetes.io/name: paddock
+app.kubernetes.io/name: {{ include "paddock.chartName" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/* Argo CD may put its own value in app.kubernetes.io/instance, on all but the pods. */}}
+{{- define "paddock.serviceSelector" -}}
+paddock-service: {{ include "paddock.name" . | quote }}
 {{- end -}}
 
 {{- define "paddock.commonLabels" -}}
@@ -24,29 +38,38 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 {{- end -}}
 
+{{/* Flux appends +REVISION to the chart's version, and a label can have no plus. */}}
+{{- define "paddock.labelValue" -}}
+{{ regexReplaceAll "[^A-Za-z0-9]+$" (regexReplaceAll "[^A-Za-z0-9._-]" . "_" | trunc 63) "" }}
+{{- end -}}
+
 {{- define "paddock.labels" -}}
 {{- $chart := dict
   "app.kubernetes.io/managed-by" .Release.Service
-  "app.kubernetes.io/version" .Chart.AppVersion
-  "helm.sh/chart" (printf "%s-%s" .Chart.Name .Chart.Version) -}}
+  "app.kubernetes.io/version" (include "paddock.labelValue" .Chart.AppVersion)
+  "helm.sh/chart" (include "paddock.labelValue" (printf "%s-%s" .Chart.Name .Chart.Version)) -}}
 {{ merge $chart (include "paddock.commonLabels" . | fromYaml) | toYaml }}
 {{- end -}}
 
 {{- define "paddock.metadata" -}}
-name: {{ include "paddock.name" . }}
+name: {{ include "paddock.name" . | quote }}
 namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "paddock.labels" . | nindent 2 }}
 {{- end -}}
 
-{{- define "paddock.monitoringMetadata" -}}
-{{- $metadata := include "paddock.metadata" . | fromYaml -}}
-{{ mergeOverwrite $metadata (dict "labels" .Values.monitoring.labels) | toYaml }}
+{{/* Takes the chart's context and a map to lay over its metadata. An empty entry is left out. */}}
+{{- define "paddock.metadataWith" -}}
+{{- $metadata := include "paddock.metadata" (first .) | fromYaml -}}
+{{- range $key, $value := last . -}}
+{{- if $value }}{{ $metadata = mergeOverwrite $metadata (dict $key $value) }}{{ end -}}
+{{- end -}}
+{{ toYaml $metadata }}
 {{- end -}}
 
 {{- define "paddock.image" -}}
 {{- $repository := .Values.image.repository -}}
-{{- with (.Values.global).imageRegistry -}}
+{{- with .Values.global.imageRegistry -}}
 {{- /* Docker's rule: the first part is a registry if it has a dot or a port, or is localhost. */ -}}
 {{- $path := regexReplaceAll "^([^/]*[.:][^/]*|localhost)/" $repository "" -}}
 {{- $repository = printf "%s/%s" (trimSuffix "/" .) $path -}}
@@ -58,6 +81,19 @@ labels:
 {{- end -}}
 {{- end -}}
 
+{{/* From each place where charts keep them, as names or as {name: ...}. */}}
+{{- define "paddock.pullSecrets" -}}
+{{- $secrets := list -}}
+{{- $global := .Values.global -}}
+{{- $gitlabs := and (kindIs "map" $global.image) $global.image.pullSecrets -}}
+{{- range list .Values.imagePullSecrets .Values.image.pullSecrets $global.imagePullSecrets $gitlabs | compact -}}
+{{- range . -}}
+{{- $secrets = append $secrets (kindIs "map" . | ternary . (dict "name" .)) -}}
+{{- end -}}
+{{- end -}}
+{{- with uniq $secrets }}{{ toYaml . }}{{ end -}}
+{{- end -}}
+
 {{- define "paddock.serviceAccount" -}}
 {{- with .Values.serviceAccount -}}
 {{ .name | default (and .create (include "paddock.name" $)) | default "" }}
@@ -66,28 +102,28 @@ labels:
 
 {{/* GitLab's Service, and the labels of the pods behind it. */}}
 {{- define "paddock.webservice" -}}
-{{ .Values.gitlab.release }}-webservice-{{ .Values.gitlab.webservice | default "default" }}
+{{ printf "%s-webservice-%s" .Values.gitlab.release .Values.gitlab.webservice | trunc 63 | trimSuffix "-" }}
 {{- end -}}
 
 {{- define "paddock.webserviceSelector" -}}
 app: webservice
 release: {{ quote .Values.gitlab.release }}
-gitlab.com/webservice-name: {{ .Values.gitlab.webservice | default "default" | quote }}
+gitlab.com/webservice-name: {{ quote .Values.gitlab.webservice }}
 {{- end -}}
 
-{{- define "paddock.weight" -}}
-{{ dig "weight" 100 .Values.route | int }}
+{{/* The chart's own Service for those pods. */}}
+{{- define "paddock.gitlabService" -}}
+{{ include "paddock.nameWith" (list . "gitlab") }}
 {{- end -}}
 
-{{- define "paddock.path" -}}
-{{ .Values.gitlab.relativeUrlRoot }}{{ eq .Values.route.traffic "all" | ternary "/" "/api/v4/jobs/request" }}
+{{- define "paddock.pumaUrl" -}}
+{{ .Values.gitlab.pumaUrl | default (printf "http://%s:8080" (include "paddock.gitlabService" .)) }}
 {{- end -}}
 
-{{/*
-A balancer that gives up on a poll can lose the job that GitLab is just handing out, so it waits
-as long as the runner does.
-*/}}
-{{- define "paddock.routeTimeoutSeconds" -}}600{{- end -}}
+{{/* The name in Workhorse's certificate that GitLab's own Ingress verifies. */}}
+{{- define "paddock.workhorseTlsName" -}}
+{{ include "paddock.webservice" . }}.{{ .Release.Namespace }}.svc
+{{- end -}}
 
 {{- define "paddock.drainTimeoutSeconds" -}}
 {{ add .Values.drain.delaySeconds .Values.drain.workSeconds }}

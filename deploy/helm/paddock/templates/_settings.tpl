@@ -3,7 +3,7 @@ Paddock counts 6.5 KiB for a parked poll and lets them fill 65% of its memory li
 100 to the MiB. Empty if there is no limit, or if it is in a unit that nobody uses for memory.
 */}}
 {{- define "paddock.parkedPolls" -}}
-{{- $limit := dig "limits" "memory" "" (.Values.resources | default dict) | toString -}}
+{{- $limit := ((.Values.resources).limits).memory | default "" | toString -}}
 {{- $unit := regexFind "[A-Za-z]*$" $limit -}}
 {{- $bytes := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 -}}
 {{- with divf (mulf (trimSuffix $unit $limit) (get $bytes $unit) 100) 1048576 | int }}{{ . }}{{ end -}}
@@ -12,7 +12,6 @@ Paddock counts 6.5 KiB for a parked poll and lets them fill 65% of its memory li
 {{/* The settings that follow from the chart's own values. */}}
 {{- define "paddock.derivedSettings" -}}
 {{- $gitlab := .Values.gitlab -}}
-{{- $webservice := printf "http://%s" (include "paddock.webservice" .) -}}
 {{- with $gitlab.relativeUrlRoot }}
 relative_url_root: {{ quote . }}
 {{- end }}
@@ -23,23 +22,31 @@ trusted_proxies: {{ toJson .Values.trustedProxies }}
 poll:
   duration: {{ int .Values.poll.durationSeconds }}s
   on_wake: {{ .Values.poll.onWake }}
-  {{- with int .Values.poll.shareSearchesSeconds }}
-  share_searches: {{ . }}s
-  {{- end }}
-{{- if not (hasKey ((.Values.settings).limits | default dict) "parked_polls") }}
+  {{- $canShare := and (eq .Values.poll.onWake "recall") (gt (int .Values.poll.durationSeconds) 0) }}
+  share_searches: {{ $canShare | ternary .Values.poll.shareSearchesSeconds 0 | int }}s
 {{- with include "paddock.parkedPolls" . }}
 limits:
   parked_polls: {{ . }}
-{{- end }}
 {{- end }}
 drain:
   delay: {{ int .Values.drain.delaySeconds }}s
   timeout: {{ include "paddock.drainTimeoutSeconds" . }}s
 jobs_upstream:
-  urls: [{{ $gitlab.pumaUrl | default (printf "%s:8080" $webservice) | quote }}]
+  urls: [{{ include "paddock.pumaUrl" . | quote }}]
 {{- if eq .Values.route.traffic "all" }}
 upstream:
-  urls: [{{ $gitlab.workhorseUrl | default (printf "%s:8181" $webservice) | quote }}]
+  {{- if $gitlab.workhorseUrl }}
+  urls: [{{ quote $gitlab.workhorseUrl }}]
+  {{- else if $gitlab.workhorseTls.secretName }}
+  urls: ["https://{{ include "paddock.gitlabService" . }}:8181"]
+  tls:
+    server_name: {{ include "paddock.workhorseTlsName" . }}
+    {{- if $gitlab.workhorseTls.caSecretName }}
+    ca_file: /etc/paddock/workhorse-ca.crt
+    {{- end }}
+  {{- else }}
+  urls: ["http://{{ include "paddock.gitlabService" . }}:8181"]
+  {{- end }}
 {{- end }}
 {{- with .Values.redis }}
 redis:
@@ -67,25 +74,45 @@ write as 64.0; JSON's spelling of a value is also TOML's.
 {{- range $key, $value := .table }}
 {{- if kindIs "map" $value }}
 {{- include "paddock.dottedKeys" (dict "prefix" (printf "%s%s." $.prefix $key) "table" $value) }}
-{{- else }}
+{{- else if not (kindIs "invalid" $value) }}
 {{ $.prefix }}{{ $key }} = {{ toJson $value }}
 {{- end }}
 {{- end }}
 {{- end -}}
 
-{{/* Both sets of keys are written as they are, so Paddock would refuse one that is set twice. */}}
 {{- define "paddock.toml" -}}
-{{- $derived := include "paddock.derivedSettings" . | fromYaml -}}
+{{- $settings := deepCopy .Values.settings -}}
+{{- include "paddock.fill" (list $settings (include "paddock.derivedSettings" . | fromYaml)) -}}
 {{- $any := .Values.ipv6 | ternary "[::]" "0.0.0.0" -}}
-listeners = [{ addr = "{{ $any }}:8282" }]
+listeners = [{ addr = "{{ $any }}:8282" }
+{{- if .Values.gitlab.workhorseTls.secretName -}}
+, { addr = "{{ $any }}:8443", tls = { cert_file = "/etc/paddock/tls.crt", key_file = "/etc/paddock/tls.key" } }
+{{- end }}]
 admin_listeners = [{ addr = "{{ $any }}:9292" }]
-{{- include "paddock.dottedKeys" (dict "prefix" "" "table" $derived) }}
-{{- include "paddock.dottedKeys" (dict "prefix" "" "table" .Values.settings) }}
+{{- include "paddock.dottedKeys" (dict "prefix" "" "table" $settings) }}
 {{- end -}}
 
-{{/* What the start-up probe tries: the jobs pool alone, since a pod can serve without Redis. */}}
-{{- define "paddock.jobsPoolToml" -}}
-{{- range list (include "paddock.derivedSettings" . | fromYaml) (.Values.settings | default dict) }}
-{{- include "paddock.dottedKeys" (dict "prefix" "" "table" (pick . "relative_url_root" "jobs_upstream")) }}
-{{- end }}
+{{/*
+The file without the lines that running pods apply by themselves. A misspelt key or a malformed
+value stays in, so that it stalls a rollout where someone sees it.
+*/}}
+{{- define "paddock.settingsForRestart" -}}
+{{- $duration := `"([0-9]+(ms|s|m|h) ?)+"` -}}
+{{- $pool := `(jobs_)?upstream` -}}
+{{- $inPlace := list
+  `log\.level = "(error|warn|info|debug)"`
+  `(log\.access|poll\.hand_back|gate\.adaptive) = (true|false)`
+  `(gate\.concurrency|gate\.queue|redis\.db) = [0-9]+`
+  (print `(poll\.(duration|share_searches|outage_hold)|gate\.wait) = ` $duration)
+  (print $pool `\.((connect|header|idle)_timeout|(resolve|health)_interval) = ` $duration)
+  (print $pool `\.health_path = "/.*"`)
+  (print `(` $pool `|redis|redis\.sentinel)\.tls\.((ca|cert|key)_file|server_name) = ".*"`)
+  (print `(trusted_proxies|(` $pool `|redis\.sentinel)\.urls) = .*`)
+  `(poll\.on_wake|redis\.(url|sentinel\.master|(sentinel\.)?(username|password_file))) = ".*"` -}}
+{{ regexReplaceAll (printf `(?m)\n(%s)$` (join "|" $inPlace)) (include "paddock.toml" .) "" }}
+{{- end -}}
+
+{{/* Takes the chart's context and a name. Empty unless extraEnv has that variable. */}}
+{{- define "paddock.hasVariable" -}}
+{{- range (first .).Values.extraEnv }}{{ if eq .name (last $) }}yes{{ end }}{{ end -}}
 {{- end -}}

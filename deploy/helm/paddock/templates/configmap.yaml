@@ -1,3 +1,4 @@
+{{- include "paddock.tidyValues" . }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -5,5 +6,3 @@ metadata:
 data:
   paddock.toml: |
     {{- include "paddock.toml" . | nindent 4 }}
-  jobs-pool.toml: |
-    {{- include "paddock.jobsPoolToml" . | trim | nindent 4 }}

@@ -1,11 +1,10 @@
+{{- include "paddock.tidyValues" . }}
 {{- if .Values.monitoring.dashboard }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ include "paddock.name" . }}-dashboard
-  namespace: {{ quote .Release.Namespace }}
-  labels:
-    {{- merge (dict "grafana_dashboard" "1") (include "paddock.labels" . | fromYaml) | toYaml | nindent 4 }}
+  {{- $own := dict "name" (include "paddock.nameWith" (list . "dashboard")) "labels" (dict "grafana_dashboard" "1") }}
+  {{- include "paddock.metadataWith" (list . $own) | nindent 2 }}
 data:
   paddock.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}

@@ -1,3 +1,4 @@
+{{- include "paddock.tidyValues" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -17,8 +18,8 @@ spec:
       {{- include "paddock.selector" . | nindent 6 }}
   template:
     metadata:
-      {{- $labels := merge dict (.Values.podLabels | default dict) (include "paddock.commonLabels" . | fromYaml) }}
-      {{- $annotations := merge (dict "checksum/config" (include "paddock.toml" . | sha256sum)) .Values.podAnnotations }}
+      {{- $labels := merge dict .Values.podLabels (include "paddock.commonLabels" . | fromYaml) }}
+      {{- $annotations := merge (dict "checksum/config" (include "paddock.settingsForRestart" . | sha256sum)) .Values.podAnnotations }}
       {{- if .Values.monitoring.gitlabPrometheus }}
       {{- /* That Prometheus copies a pod's labels onto its series, so this one names the job. */}}
       {{- $labels = merge $labels (dict "job" "paddock") }}
@@ -40,8 +41,10 @@ spec:
       automountServiceAccountToken: false
       {{- /* Service links would add variables that start with PADDOCK_, as its settings do. */}}
       enableServiceLinks: false
+      {{- with .Values.podSecurityContext }}
       securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- with .Values.extraInitContainers }}
       initContainers:
         {{- toYaml . | nindent 8 }}
@@ -51,7 +54,12 @@ spec:
           image: {{ include "paddock.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [serve, --config, /etc/paddock/paddock.toml]
-          {{- with .Values.extraEnv }}
+          {{- $env := .Values.extraEnv | default list }}
+          {{- /* Running pods follow the file, so a wrong address there would get past the start-up probe. */}}
+          {{- if and .Values.gitlab.checkAtStart (not (include "paddock.hasVariable" (list . "PADDOCK_JOBS_UPSTREAM"))) }}
+          {{- $env = append $env (dict "name" "PADDOCK_JOBS_UPSTREAM" "value" (include "paddock.pumaUrl" .)) }}
+          {{- end }}
+          {{- with $env }}
           env:
             {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -60,16 +68,20 @@ spec:
               containerPort: 8282
             - name: admin
               containerPort: 9292
+            {{- if .Values.gitlab.workhorseTls.secretName }}
+            - name: https
+              containerPort: 8443
+            {{- end }}
           startupProbe:
-            {{- if dig "checkAtStart" true .Values.gitlab }}
+            {{- if .Values.gitlab.checkAtStart }}
             {{- /*
             The kubelet never repeats this probe once it has passed, so an outage leaves running pods
             ready. It tries for an hour, or a pod born in one would come back only after a back-off.
             */}}
             exec:
-              command: [paddock, check, --connect, --config, /etc/paddock/jobs-pool.toml]
+              command: [paddock, check, --connect=jobs-pool, --config, /etc/paddock/paddock.toml]
             periodSeconds: 2
-            timeoutSeconds: 15
+            timeoutSeconds: 60
             failureThreshold: 1800
             {{- else }}
             httpGet: {path: /livez, port: admin}
@@ -96,10 +108,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          {{- with .Values.resources }}
           resources:
-            {{- toYaml .Values.resources | nindent 12 }}
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
           volumeMounts:
-            {{- /* A whole directory, since a subPath would not follow a rotated password. */}}
+            {{- /* A whole directory, since a subPath would follow no change. */}}
             - name: config
               mountPath: /etc/paddock
               readOnly: true
@@ -112,10 +126,11 @@ spec:
       volumes:
         - name: config
           projected:
-            defaultMode: 288 # 0440
+            {{- /* 0440, or 0444 if there is no group through which Paddock could read root's files. */}}
+            defaultMode: {{ (.Values.podSecurityContext).fsGroup | empty | ternary 292 288 }}
             sources:
               - configMap:
-                  name: {{ include "paddock.name" . }}
+                  name: {{ include "paddock.name" . | quote }}
               {{- with .Values.redis.password }}
               {{- if .enabled }}
               - secret:
@@ -131,6 +146,19 @@ spec:
                   items:
                     - {key: {{ quote .key }}, path: sentinel-password}
               {{- end }}
+              {{- end }}
+              {{- with .Values.gitlab.workhorseTls.secretName }}
+              - secret:
+                  name: {{ quote . }}
+                  items:
+                    - {key: tls.crt, path: tls.crt}
+                    - {key: tls.key, path: tls.key}
+              {{- end }}
+              {{- with .Values.gitlab.workhorseTls.caSecretName }}
+              - secret:
+                  name: {{ quote . }}
+                  items:
+                    - {key: ca.crt, path: workhorse-ca.crt}
               {{- end }}
               {{- with .Values.adminTokenSecret }}
               - secret:
@@ -154,11 +182,9 @@ spec:
               {{- include "paddock.selector" $ | nindent 14 }}
         {{- end }}
       {{- end }}
-      {{- with .Values.image.pullSecrets }}
+      {{- with include "paddock.pullSecrets" . }}
       imagePullSecrets:
-        {{- range . }}
-        - name: {{ quote . }}
-        {{- end }}
+        {{- . | nindent 8 }}
       {{- end }}
       {{- range $key, $value := pick .Values "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- if $value }}

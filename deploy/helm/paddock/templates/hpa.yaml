@@ -1,3 +1,4 @@
+{{- include "paddock.tidyValues" . }}
 {{- if .Values.autoscaling.enabled }}
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
@@ -7,7 +8,7 @@ spec:
   scaleTargetRef:
     apiVersion: apps/v1
     kind: Deployment
-    name: {{ include "paddock.name" . }}
+    name: {{ include "paddock.name" . | quote }}
   minReplicas: {{ int .Values.replicas }}
   maxReplicas: {{ int .Values.autoscaling.maxReplicas }}
   metrics:

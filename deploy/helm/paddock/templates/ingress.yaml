@@ -1,26 +1,24 @@
-{{- define "paddock.nginxAnnotations" -}}
-nginx.ingress.kubernetes.io/proxy-read-timeout: {{ include "paddock.routeTimeoutSeconds" . | quote }}
-{{- /* Through the cluster IP, kept-alive connections would outlive a pod's removal. */}}
-nginx.ingress.kubernetes.io/service-upstream: "false"
-{{- if eq .Values.route.traffic "all" }}
-nginx.ingress.kubernetes.io/proxy-send-timeout: {{ include "paddock.routeTimeoutSeconds" . | quote }}
-nginx.ingress.kubernetes.io/proxy-body-size: "0"
-nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
-{{- end }}
-{{- end -}}
-
-{{/* Takes the chart's context as root, a name for both the Ingress and its Service, and annotations. */}}
+{{- /* Takes the chart's context as root, a name, a Service and its port, and annotations for ingress-nginx. */ -}}
 {{- define "paddock.ingress" -}}
-{{- $name := .name }}
-{{- $own := .annotations }}
+{{- $nginx := deepCopy .nginx }}
 {{- with .root }}
-{{- $annotations := mergeOverwrite (include "paddock.nginxAnnotations" . | fromYaml) $own .Values.route.annotations }}
+{{- $timeout := include "paddock.routeTimeoutSeconds" . }}
+{{- /* Through the cluster IP, kept-alive connections would outlive a pod's removal. */}}
+{{- $nginx = merge $nginx (dict "proxy-read-timeout" $timeout "service-upstream" "false") }}
+{{- if eq .Values.route.traffic "all" }}
+{{- $nginx = merge $nginx (dict "proxy-send-timeout" $timeout "proxy-body-size" "0" "proxy-request-buffering" "off") }}
+{{- end }}
+{{- $annotations := dict }}
+{{- range $key, $value := $nginx }}
+{{- $_ := set $annotations (print "nginx.ingress.kubernetes.io/" $key) $value }}
+{{- end }}
+{{- $annotations = mergeOverwrite $annotations .Values.route.annotations }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
-  {{- merge (dict "name" $name "annotations" $annotations) (include "paddock.metadata" . | fromYaml) | toYaml | nindent 2 }}
+  {{- include "paddock.metadataWith" (list . (dict "name" $.name "annotations" $annotations)) | nindent 2 }}
 spec:
-  ingressClassName: {{ .Values.route.ingress.className | default (printf "%s-nginx" .Values.gitlab.release) | quote }}
+  ingressClassName: {{ include "paddock.ingressClass" . | quote }}
   {{- if .Values.route.ingress.tlsSecret }}
   tls:
     - hosts: [{{ quote .Values.route.host }}]
@@ -34,41 +32,62 @@ spec:
             pathType: {{ eq .Values.route.traffic "all" | ternary "Prefix" "Exact" }}
             backend:
               service:
-                name: {{ $name }}
+                name: {{ quote $.service }}
                 port:
-                  name: http
+                  name: {{ $.port }}
 {{- end }}
 {{- end -}}
 
+{{- include "paddock.tidyValues" . }}
 {{- if eq .Values.route.kind "ingress" }}
+{{- $route := .Values.route }}
 {{- $name := include "paddock.name" . }}
-{{- $weight := include "paddock.weight" . }}
-{{- $annotations := dict }}
-{{- if .Values.route.ingress.hashByRunnerToken }}
-{{- $_ := set $annotations "nginx.ingress.kubernetes.io/upstream-hash-by" "$http_runner_token" }}
+{{- $gitlab := include "paddock.gitlabService" . }}
+{{- $nginx := dict }}
+{{- $port := "http" }}
+
+{{- /* One path has one protocol, for its canary and its fallback too. So Paddock speaks Workhorse's. */}}
+{{- $tls := .Values.gitlab.workhorseTls }}
+{{- if and $tls.secretName (include "paddock.isIngressNginx" .) }}
+{{- $port = "https" }}
+{{- $nginx = dict "backend-protocol" "HTTPS" }}
+{{- with $tls.caSecretName }}
+{{- $nginx = merge $nginx (dict
+  "proxy-ssl-verify" "on"
+  "proxy-ssl-name" (include "paddock.workhorseTlsName" $)
+  "proxy-ssl-secret" (printf "%s/%s" $.Release.Namespace .)) }}
 {{- end }}
-{{- if ne $weight "100" }}
-{{- $_ := set $annotations "nginx.ingress.kubernetes.io/canary" "true" }}
-{{- $_ := set $annotations "nginx.ingress.kubernetes.io/canary-weight" $weight }}
+{{- end }}
+
+{{- if include "paddock.isTrial" . }}
 {{- /*
 A canary needs a main Ingress on the same path. ingress-nginx ties the canary to that one's Service,
 not to its path, so with GitLab's own Service a share of every request would come to Paddock.
+Without "false", the admission webhook refuses the moment in which neither is a canary.
 */}}
-apiVersion: v1
-kind: Service
-metadata:
-  {{- set (include "paddock.metadata" . | fromYaml) "name" (print $name "-rest") | toYaml | nindent 2 }}
-spec:
-  selector:
-    {{- include "paddock.webserviceSelector" . | nindent 4 }}
-  ports:
-    - name: http
-      port: 8181
+{{- include "paddock.ingress" (dict
+  "root" .
+  "name" (include "paddock.nameWith" (list . "rest"))
+  "service" $gitlab
+  "port" (print $port "-workhorse")
+  "nginx" (merge (dict "canary" "false") $nginx)) }}
 ---
-{{- /* Without "false", the admission webhook refuses the moment in which neither is a canary. */}}
-{{- $main := dict "nginx.ingress.kubernetes.io/canary" "false" }}
-{{- include "paddock.ingress" (dict "root" . "name" (print $name "-rest") "annotations" $main) }}
----
+{{- if $route.runners }}
+{{- $nginx = merge $nginx (dict
+  "canary" "true"
+  "canary-by-header" "Runner-Token"
+  "canary-by-header-pattern" (include "paddock.runnersPattern" .)) }}
+{{- else }}
+{{- $nginx = merge $nginx (dict "canary" "true" "canary-weight" (int $route.weight | toString)) }}
 {{- end }}
-{{- include "paddock.ingress" (dict "root" . "name" $name "annotations" $annotations) }}
+{{- else }}
+{{- /* Used while no pod is ready. A canary needs none, since its main Ingress then takes all. */}}
+{{- $_ := set $nginx "default-backend" $gitlab }}
+{{- end }}
+
+{{- /* Uploads and clones carry no runner's token, and would all land on one pod. */}}
+{{- if and $route.ingress.hashByRunnerToken (eq $route.traffic "polls") }}
+{{- $_ := set $nginx "upstream-hash-by" "$http_runner_token$http_private_token" }}
+{{- end }}
+{{- include "paddock.ingress" (dict "root" . "name" $name "service" $name "port" $port "nginx" $nginx) }}
 {{- end }}

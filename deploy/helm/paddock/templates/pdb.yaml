@@ -1,3 +1,4 @@
+{{- include "paddock.tidyValues" . }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

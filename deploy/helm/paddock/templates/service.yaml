@@ -1,11 +1,10 @@
+{{- include "paddock.tidyValues" . }}
+{{- $labels := include "paddock.serviceSelector" . | fromYaml }}
+{{- $tls := .Values.gitlab.workhorseTls.secretName }}
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "paddock.metadata" . | nindent 2 }}
-  {{- with .Values.service.annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+  {{- include "paddock.metadataWith" (list . (dict "labels" $labels "annotations" .Values.service.annotations)) | nindent 2 }}
 spec:
   selector:
     {{- include "paddock.selector" . | nindent 4 }}
@@ -16,13 +15,34 @@ spec:
     - name: admin
       port: 9292
       targetPort: admin
-{{- if .Values.adminTokenSecret }}
+    {{- if $tls }}
+    - name: https
+      port: 8443
+      targetPort: https
+    {{- end }}
 ---
-{{- /* A name with every pod's address. It has no port, so that the ServiceMonitor passes it over. */}}
+{{- /* GitLab's ready pods, each under its own address. Behind a cluster IP they would look like one. */}}
 apiVersion: v1
 kind: Service
 metadata:
-  {{- set (include "paddock.metadata" . | fromYaml) "name" (print (include "paddock.name" .) "-pods") | toYaml | nindent 2 }}
+  {{- include "paddock.metadataWith" (list . (dict "name" (include "paddock.gitlabService" .))) | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "paddock.webserviceSelector" . | nindent 4 }}
+  ports:
+    {{- /* ingress-nginx falls back to the first. */}}
+    - name: http{{ if $tls }}s{{ end }}-workhorse
+      port: 8181
+    - name: http-puma
+      port: 8080
+{{- if .Values.adminTokenSecret }}
+---
+{{- /* A name with the address of each of Paddock's pods. */}}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "paddock.metadataWith" (list . (dict "name" (include "paddock.nameWith" (list . "pods")))) | nindent 2 }}
 spec:
   clusterIP: None
   selector:

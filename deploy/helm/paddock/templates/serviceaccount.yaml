@@ -1,8 +1,9 @@
-{{- if (.Values.serviceAccount).create }}
-{{- $own := dict "name" (include "paddock.serviceAccount" .) "annotations" (.Values.serviceAccount.annotations | default dict) }}
+{{- include "paddock.tidyValues" . }}
+{{- if .Values.serviceAccount.create }}
+{{- $own := dict "name" (include "paddock.serviceAccount" .) "annotations" .Values.serviceAccount.annotations }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- merge $own (include "paddock.metadata" . | fromYaml) | toYaml | nindent 2 }}
+  {{- include "paddock.metadataWith" (list . $own) | nindent 2 }}
 automountServiceAccountToken: false
 {{- end }}

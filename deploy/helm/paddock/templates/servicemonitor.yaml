@@ -1,12 +1,13 @@
+{{- include "paddock.tidyValues" . }}
 {{- if .Values.monitoring.serviceMonitor }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  {{- include "paddock.monitoringMetadata" . | nindent 2 }}
+  {{- include "paddock.metadataWith" (list . (dict "labels" .Values.monitoring.labels)) | nindent 2 }}
 spec:
   selector:
     matchLabels:
-      {{- include "paddock.selector" . | nindent 6 }}
+      {{- include "paddock.serviceSelector" . | nindent 6 }}
   {{- with .Values.sharedLabels }}
   podTargetLabels: {{ keys . | sortAlpha | toJson }}
   {{- end }}

@@ -1,7 +1,36 @@
 {{- /* Refusals that need a reason, or that span several values. The schema has the rest. */ -}}
+{{- include "paddock.tidyValues" . }}
+
+{{- if eq (toString .Values.enabled) "false" }}
+{{- fail "enabled=false works only in a parent chart, whose Chart.yaml must give this dependency a condition, such as paddock.enabled" }}
+{{- end }}
+
+{{- with .Values.image }}
+{{- if has (kindOf .tag) (list "float64" "int64") }}
+{{- fail "image.tag was read as a number, which turns 1.10 into 1.1; put it in quotes, or use --set-string" }}
+{{- end }}
+{{- if regexMatch "[:@][^/]*$" .repository }}
+{{- fail "image.repository has a tag or a digest; put that in image.tag or image.digest" }}
+{{- end }}
+{{- end }}
+
+{{- if eq .Values.poll.onWake "dispatch" }}
+{{- fail "poll.onWake: dispatch was removed, since it could strand jobs. Set poll.onWake=recall, which is as fast" }}
+{{- else if not (has .Values.poll.onWake (list "recall" "release")) }}
+{{- fail "poll.onWake takes recall or release" }}
+{{- end }}
+
+{{- $byte := `(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])` }}
+{{- $v4 := printf `(%s\.){3}%s(/(3[0-2]|[12]?[0-9]))?` $byte $byte }}
+{{- $v6 := `([0-9A-Fa-f]{0,4}:){2,7}[0-9A-Fa-f.]*(/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))?` }}
+{{- range .Values.trustedProxies }}
+{{- if not (regexMatch (printf "^(%s|%s)$" $v4 $v6) .) }}
+{{- fail (printf "trustedProxies: %q is neither an address nor a network such as 10.244.0.0/16" .) }}
+{{- end }}
+{{- end }}
 
 {{- range $value := list "sharedLabels" "podLabels" }}
-{{- $labels := get $.Values $value | default dict }}
+{{- $labels := get $.Values $value }}
 {{- range $key := include "paddock.selector" $ | fromYaml | keys }}
 {{- if hasKey $labels $key }}
 {{- fail (printf "%s: %s is how this chart tells its own pods from others; use another label" $value $key) }}
@@ -11,7 +40,7 @@
 {{- fail (printf "%s: GitLab's Service selects by gitlab.com/webservice-name; use another label" $value) }}
 {{- end }}
 {{- end }}
-{{- $labels := merge dict (.Values.podLabels | default dict) (.Values.sharedLabels | default dict) }}
+{{- $labels := merge dict .Values.podLabels .Values.sharedLabels }}
 {{- if and (hasKey $labels "app") (hasKey $labels "release") }}
 {{- fail "sharedLabels and podLabels: GitLab's Services and network policies select by app and release together; use only one of them" }}
 {{- end }}
@@ -43,10 +72,6 @@
 {{- end }}
 {{- end }}
 
-{{- if and .Values.poll.shareSearchesSeconds (ne .Values.poll.onWake "recall") }}
-{{- fail "poll.shareSearchesSeconds needs poll.onWake=recall" }}
-{{- end }}
-
 {{- with .Values.redis }}
 {{- range append .sentinel.urls .url }}
 {{- if regexMatch "://[^@]*:.*@" . }}
@@ -65,15 +90,37 @@
 {{- if and (eq .kind "httproute") (eq .traffic "all") (not .httproute.parentRefs) }}
 {{- fail "route.httproute.parentRefs: GitLab's listener takes only GitLab's own host; name a listener for route.host" }}
 {{- end }}
-{{- if and .ingress.hashByRunnerToken (eq .kind "httproute") }}
-{{- fail "route.ingress.hashByRunnerToken: an HTTPRoute cannot hash; use route.httproute.envoy, or attach your gateway's own policy" }}
+{{- if not (regexMatch `^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$` .host) }}
+{{- fail (printf "route.host: %q is not a host's name; leave out any scheme, port or path, as in gitlab.example.com" .host) }}
 {{- end }}
-{{- if and .ingress.hashByRunnerToken (eq .traffic "all") }}
-{{- fail "route.ingress.hashByRunnerToken: uploads and clones carry no Runner-Token and would all land on one pod; it needs route.traffic=polls" }}
+{{- range $index, $runner := .runners }}
+{{- /* The entry is not quoted, since it may be a whole token. */}}
+{{- if not (regexMatch "^[A-Za-z0-9_-]{8,9}$" $runner) }}
+{{- fail (printf "route.runners: entry %d is not a short token. Give, in quotes, the 8 characters that GitLab shows after the runner's number, as in #12 (AbCd1234), and never a whole token" (add1 $index)) }}
+{{- end }}
+{{- end }}
+{{- if ne .kind "none" }}
+{{- if and .runners (lt (int .weight) 100) }}
+{{- fail "route.runners and route.weight are two kinds of trial. Set route.weight=100 to move just the named runners, or route.kind=none to hand all back" }}
+{{- end }}
+{{- if and .runners (eq .traffic "all") }}
+{{- fail "route.runners needs route.traffic=polls. With all traffic, a runner moves when you give it the new host" }}
+{{- end }}
+{{- $isNginx := include "paddock.isIngressNginx" $ }}
+{{- if and (eq .kind "ingress") (include "paddock.isTrial" $) (not $isNginx) }}
+{{- fail (printf "route: only ingress-nginx can divide an Ingress's polls for a trial. Use route.kind=httproute, or route.ingress.controller=ingress-nginx if the class %q is one of its" (include "paddock.ingressClass" $)) }}
+{{- end }}
+{{- $reachesWorkhorse := or (and (eq .kind "ingress") $isNginx) (and (eq .traffic "all") (not $.Values.gitlab.workhorseUrl)) }}
+{{- if and $reachesWorkhorse (not $.Values.gitlab.workhorseTls.secretName) (include "paddock.workhorseHasTls" $) }}
+{{- fail "gitlab.workhorseTls.secretName: GitLab's Workhorse takes only TLS. Name the Secrets that GitLab has in gitlab.webservice.workhorse.tls, as secretName and caSecretName" }}
+{{- end }}
+{{- if not $.Values.trustedProxies }}
+{{- fail "trustedProxies is empty, so GitLab would see the balancer's address in place of each runner's, and fail the jobs of groups with an IP allow-list. List the network of the ingress controller or gateway, usually the pod network, as in --set 'trustedProxies={10.244.0.0/16}'" }}
+{{- end }}
 {{- end }}
 {{- end }}
 
-{{- if and (.Values.networkPolicy).enabled (not .Values.networkPolicy.from) }}
+{{- if and .Values.networkPolicy.enabled (not .Values.networkPolicy.from) }}
 {{- fail "networkPolicy.from: name the pods of your ingress controller or gateway, or no poll could reach Paddock" }}
 {{- end }}
 
