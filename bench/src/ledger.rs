@@ -1,9 +1,9 @@
 //! The judge of every run: what GitLab believes of each job, against what the runners received.
 
 use std::collections::{HashMap, HashSet};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crate::fleet::{HangUp, Receipt};
+use crate::fleet::Receipt;
 use crate::gitlab::{Job, JobId, JobState, JobSummary};
 use crate::report::{Ledger, Percentiles};
 
@@ -59,47 +59,19 @@ pub(crate) fn account(
     }
 }
 
-/// Why GitLab assigned a job that no runner ran.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Loss {
-    /// Its socket was closed before Rails had answered, so a proxy could know.
-    RunnerHadLeft,
-    /// It hung up while the 201 was on its way, which a proxy may not be able to tell.
-    RunnerLeftWithIt,
-    /// The job was handed back once more than GitLab retries it.
-    OutOfRetries,
-    Unexplained,
-}
-
-/// The last attempt of each lost job. News of a hang-up takes up to `lag` to reach the proxy.
-pub fn losses<'a>(
-    jobs: &'a [Job],
-    receipts: &[Receipt],
-    hang_ups: &[HangUp],
-    lag: Duration,
-) -> Vec<(&'a Job, Loss)> {
+/// The last attempt of each job that GitLab assigned and no runner received.
+pub fn lost<'a>(jobs: &'a [Job], receipts: &[Receipt]) -> Vec<&'a Job> {
     let received: HashSet<_> = receipts.iter().map(|receipt| receipt.job).collect();
-    let why = |job: &Job| {
-        let (manager, assigned_at) = (job.assigned_to.as_ref()?, job.assigned_at?);
-        let mut of_manager = hang_ups.iter().filter(|poll| poll.manager == *manager);
-        let poll = of_manager.rfind(|poll| poll.sent_at <= assigned_at);
-        Some(match poll {
-            _ if job.state == JobState::Failed => Loss::OutOfRetries,
-            Some(poll) if job.answered_at.is_none_or(|at| poll.at + lag < at) => {
-                Loss::RunnerHadLeft
-            }
-            Some(_) => Loss::RunnerLeftWithIt,
-            None => Loss::Unexplained,
-        })
-    };
-    jobs.iter()
+    let assigned = jobs.iter().filter(|job| job.assigned_at.is_some());
+    assigned
         .filter(|job| job.retried_as.is_none() && !received.contains(&job.id))
-        .filter_map(|job| Some((job, why(job)?)))
         .collect()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     fn job(id: JobId, state: JobState, retried_as: Option<JobId>) -> JobSummary {

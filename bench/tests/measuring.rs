@@ -3,6 +3,8 @@
 
 use std::process::Command;
 
+const DEFAULTS: &str = "Paddock, recall and sharing";
+
 /// Runs `paddock-bench` and returns its tables.
 fn bench(args: &str) -> Tables {
     let output = Command::new(env!("CARGO_BIN_EXE_paddock-bench"))
@@ -80,29 +82,19 @@ fn fanout_counts_fewer_commands_for_paddock_than_for_a_subscription_per_poll() {
 fn a_herd_stays_within_the_bound_and_takes_every_job() {
     let tables =
         bench("herd --runners 200 --jobs-concurrency 4 --speed 30 --only stampede,outage,pickup");
-    for proxy in ["Paddock, recall and sharing", "Paddock, release"] {
-        let cell = |figure| tables.cell("woken at once", proxy, figure);
-        assert!((1.0..=4.0).contains(&cell("Most polls in GitLab at once")));
-        assert_eq!(cell("Jobs received"), 2.0);
-    }
-    assert_eq!(
-        tables.cell("Redis away", "Paddock, recall and sharing", "Errors"),
-        0.0
-    );
-    let jobs = tables.cell(
-        "assignment",
-        "Paddock, recall and sharing; simulated",
-        "Jobs",
-    );
+    let cell = |figure| tables.cell("woken at once", DEFAULTS, figure);
+    assert!((1.0..=4.0).contains(&cell("Most polls in GitLab at once")));
+    assert_eq!(cell("Jobs received"), 2.0);
+    assert_eq!(tables.cell("Redis away", DEFAULTS, "Errors"), 0.0);
+    let jobs = tables.cell("assignment", &format!("{DEFAULTS}; simulated"), "Jobs");
     assert_eq!(jobs, 4.0);
 }
 
 #[test]
 fn recall_gets_jobs_through_the_shipped_snippets_and_none_to_a_vanished_runner() {
-    let tables =
-        bench("herd --runners 500 --speed 15 --only pickup-balanced,vanished --mode sharing");
+    let tables = bench("herd --runners 500 --speed 15 --only pickup-balanced,vanished");
     for balancer in ["nginx", "HAProxy"] {
-        let row = format!("Paddock, recall and sharing, behind {balancer}");
+        let row = format!("{DEFAULTS}, behind {balancer}");
         assert_eq!(
             tables.cell("snippets", &format!("{row}; simulated"), "Jobs"),
             10.0
@@ -112,45 +104,46 @@ fn recall_gets_jobs_through_the_shipped_snippets_and_none_to_a_vanished_runner()
 }
 
 #[test]
-fn sharing_costs_fewer_searches_on_one_pod_and_on_two() {
-    let tables = bench(
-        "herd --runners 2000 --speed 10 --only searches,burst --pods 1,2 --mode release,sharing --out herd",
-    );
-    for pods in ["1 pod", "2 pods"] {
-        let row = format!("Paddock, recall and sharing; {pods}");
-        assert!(tables.cell("over 25 s", &row, "÷ release") < 1.0);
-    }
+fn searches_that_are_only_put_off_are_counted() {
+    let tables =
+        bench("herd --runners 1000 --speed 10 --only burst,lone,workers --pods 2 --out herd");
+    let cell = |figure| tables.cell("3 bursts", &format!("{DEFAULTS}; 2 pods"), figure);
+    // In each burst, a search for each of 5 jobs and an empty one for each of 20 managers.
+    assert!(cell("Searches") >= 3.0 * (5.0 + 20.0), "{}", tables.0);
+    assert_eq!(cell("Jobs"), 15.0);
+    assert_eq!(tables.cell("only worker", DEFAULTS, "Jobs"), 20.0);
     let page = std::fs::read_to_string(concat!(env!("CARGO_TARGET_TMPDIR"), "/herd/report.html"));
-    assert!(page.unwrap().contains("bursts of 10 jobs"));
+    assert!(page.unwrap().contains("a token each"));
 }
 
 #[test]
-fn a_stampede_passes_the_gate_to_every_kind_of_puma() {
-    let tables = bench("herd --runners 400 --speed 10 --only gate,gate-puma,gate-far --pods 2");
-    for (puma, place) in [
-        ("simulated", "2 pods"),
-        ("real", "2 pods"),
-        ("distant", "no X-Runtime"),
+fn the_adaptive_gate_puts_fewer_searches_ahead_of_a_page_on_a_real_puma() {
+    let tables = bench("herd --runners 4000 --only gate-puma --pods 2");
+    let ahead = |gate| {
+        let row = format!("{DEFAULTS}; 2 pods; {gate}");
+        tables.cell("real Puma", &row, "Searches during a page, median")
+    };
+    assert!(ahead("adaptive") < ahead("fixed") / 2.0, "{}", tables.0);
+}
+
+#[test]
+fn a_stampede_costs_one_search_a_runner_on_a_near_and_a_distant_puma() {
+    let tables = bench("herd --runners 400 --speed 10 --only gate,gate-far --pods 2");
+    for (puma, site) in [
+        ("simulated Puma", "2 pods"),
+        ("distant Puma", "no X-Runtime"),
     ] {
-        let cell = |gate, figure| {
-            let row = format!("Paddock, release; {place}; {gate}");
-            tables.cell(&format!("{puma} Puma"), &row, figure)
-        };
-        assert!(cell("adaptive", "Bounds at the end") <= cell("fixed", "Bounds at the end"));
+        let row = format!("{DEFAULTS}; {site}; adaptive");
+        assert_eq!(tables.cell(puma, &row, "Searches"), 80.0);
     }
 }
 
 #[test]
-fn runners_that_hang_up_run_no_job_twice() {
-    let tables = bench("herd --runners 1000 --speed 5 --only hang-ups");
-    let cell = |row, figure| {
-        tables.cell(
-            "hang up",
-            &format!("Paddock, recall and sharing; {row}"),
-            figure,
-        )
-    };
-    assert_eq!(cell("hand-back", "Jobs"), 40.0);
-    assert_eq!(cell("hand-back", "Run twice"), 0.0);
-    assert_eq!(cell("no hand-back", "Recovered"), 0.0);
+fn hand_back_recovers_the_jobs_of_runners_that_hang_up() {
+    let tables = bench("herd --runners 3000 --speed 2 --only hang-ups");
+    let cell = |row, figure| tables.cell("hang up", &format!("{DEFAULTS}; {row}"), figure);
+    let stuck = |row| cell(row, "Stuck, runner left before the 201");
+    assert!(cell("hand-back", "Recovered") > 0.0, "{}", tables.0);
+    assert_eq!(stuck("hand-back"), 0.0, "{}", tables.0);
+    assert!(stuck("no hand-back") > 0.0, "{}", tables.0);
 }

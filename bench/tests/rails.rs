@@ -11,7 +11,8 @@ use paddock_bench::gitlab::{self, Endpoint, GitLab, JobId, JobState, RateLimit, 
 use paddock_bench::net::{Address, Client, full};
 use paddock_bench::wait::{PATIENCE, until};
 use paddock_bench::{Manager, Token, runner_tokens};
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::time::sleep;
 
 struct Site {
     gitlab: GitLab,
@@ -20,10 +21,13 @@ struct Site {
 
 impl Site {
     fn start(query_latency: Duration) -> Result<Self> {
-        let options = gitlab::Options {
+        Self::with(gitlab::Options {
             query_latency,
             ..Default::default()
-        };
+        })
+    }
+
+    fn with(options: gitlab::Options) -> Result<Self> {
         let gitlab = GitLab::new(Store::memory(MemoryStore::new()), options);
         gitlab.register(runner_tokens(2), Tag::default());
         let puma = gitlab.listen(&Address::ANY_PORT)?;
@@ -41,12 +45,11 @@ impl Site {
         self.send(Method::POST, POLL_PATH, body).await
     }
 
-    async fn fail(&self, id: JobId, reason: &str) -> Result<u16> {
+    async fn fail(&self, id: JobId, reason: &str) -> Result<Response<Bytes>> {
         let token = self.gitlab.job(id).unwrap().token();
         let update = json!({ "token": token, "state": "failed", "failure_reason": reason });
         let path = format!("/api/v4/jobs/{id}");
-        let response = self.send(Method::PUT, &path, update.to_string()).await?;
-        Ok(response.status().as_u16())
+        self.send(Method::PUT, &path, update.to_string()).await
     }
 }
 
@@ -118,8 +121,10 @@ async fn only_a_scheduler_failure_is_retried_and_twice_at_most() -> Result<()> {
     while let Some(id) = attempt {
         assert_eq!(site.poll(&runner).await?.status(), 201);
         let before = site.gitlab.last_update(&runner.token).await;
-        assert_eq!(site.fail(id, "scheduler_failure").await?, 200);
-        assert_eq!(site.fail(id, "scheduler_failure").await?, 403);
+        assert_eq!(site.fail(id, "scheduler_failure").await?.status(), 200);
+        let repeated = site.fail(id, "scheduler_failure").await?;
+        assert_eq!(repeated.status(), 403);
+        assert_eq!(repeated.headers()["job-status"], "failed");
         attempt = site.gitlab.job(id).unwrap().retried_as;
         let was_ticked = site.gitlab.last_update(&runner.token).await != before;
         assert_eq!(was_ticked, attempt.is_some());
@@ -131,4 +136,63 @@ async fn only_a_scheduler_failure_is_retried_and_twice_at_most() -> Result<()> {
     let states: Vec<_> = site.gitlab.jobs().iter().map(|job| job.state).collect();
     assert_eq!(states, [JobState::Failed; 4]);
     Ok(())
+}
+
+#[tokio::test]
+async fn the_retry_limit_is_the_pipelines_and_counts_a_persons_retries() -> Result<()> {
+    let site = Site::start(Duration::ZERO)?;
+    let is_retried = async |id| {
+        assert_eq!(site.poll(&manager(0, "a")).await?.status(), 201);
+        assert_eq!(site.fail(id, "scheduler_failure").await?.status(), 200);
+        anyhow::Ok(site.gitlab.job(id).unwrap().retried_as.is_some())
+    };
+    let never = site.gitlab.queue_with_retry_limit(Tag::default(), 0).await;
+    assert!(!is_retried(never).await?);
+
+    let once = site.gitlab.queue_with_retry_limit(Tag::default(), 1).await;
+    site.poll(&manager(0, "a")).await?;
+    site.fail(once, "script_failure").await?;
+    let by_a_person = site.gitlab.retry(once).await.unwrap();
+    assert!(!is_retried(by_a_person).await?);
+    Ok(())
+}
+
+#[tokio::test]
+async fn until_the_replica_has_a_runners_tick_no_job_means_409() -> Result<()> {
+    let site = Site::with(gitlab::Options {
+        replica_lag: Duration::from_secs(2),
+        ..Default::default()
+    })?;
+    let status = async |runner| site.poll(&manager(runner, "a")).await.unwrap().status();
+    site.gitlab.tick(&[Token::numbered(0)]).await?;
+    assert_eq!([status(0).await, status(1).await], [409, 204]);
+
+    site.gitlab.queue_job(Tag::default()).await;
+    assert_eq!(status(1).await, 409);
+    until("the job to show", async || status(1).await == 201).await?;
+    assert_eq!(status(0).await, 409, "the replica still shows the job");
+    until("the job to go", async || status(0).await == 204).await
+}
+
+#[tokio::test]
+async fn a_search_tells_of_its_queue_and_gives_up_after_45_jobs_that_others_took() -> Result<()> {
+    const LAG: Duration = Duration::from_secs(3);
+    let site = Site::with(gitlab::Options {
+        replica_lag: LAG,
+        ..Default::default()
+    })?;
+    for _ in 0..50 {
+        site.gitlab.queue_job(Tag::default()).await;
+    }
+    sleep(LAG).await;
+    let runner = manager(0, "a");
+    for depth in 1..=45 {
+        let job: Value = serde_json::from_slice(site.poll(&runner).await?.body())?;
+        let info = |name| job["job_info"][name].as_u64().unwrap();
+        assert_eq!([info("queue_size"), info("queue_depth")], [50, depth]);
+        assert!(info("time_in_queue_seconds") >= LAG.as_secs());
+    }
+    assert_eq!(site.poll(&runner).await?.status(), 409);
+    let is_served = async || site.poll(&runner).await.unwrap().status() == 201;
+    until("the replica to catch up", is_served).await
 }

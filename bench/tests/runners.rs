@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use paddock_bench::Token;
 use paddock_bench::fleet::{self, Fleet, Habits, POLL_PATH};
 use paddock_bench::wait::{PATIENCE, until};
+use paddock_bench::{Token, runner_tokens};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -15,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 const OFTEN: Duration = Duration::from_millis(20);
 
-/// A fleet on one token, whose polls the test answers.
+/// A fleet whose processes all have the same tokens, and whose polls the test answers.
 struct Site {
     listener: TcpListener,
     addr: SocketAddr,
@@ -37,7 +38,7 @@ impl Site {
             check_interval,
             ..Default::default()
         };
-        let tokens = vec![Token::numbered(0); managers];
+        let tokens = vec![Vec::from_iter(runner_tokens(habits.entries.get())); managers].concat();
         let fleet = Fleet::start_with(addr.into(), tokens, options, habits);
         Ok(Self {
             listener,
@@ -172,5 +173,29 @@ async fn a_vanished_runner_neither_closes_nor_follows_a_redirect() -> Result<()>
     site.fleet.vanish();
     runner.answer("307 \r\nlocation: ?again").await?;
     assert!(timeout(OFTEN * 10, runner.0.read_u8()).await.is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_parked_poll_keeps_the_only_worker_from_the_other_entry() -> Result<()> {
+    let habits = Habits {
+        entries: NonZeroUsize::new(2).unwrap(),
+        concurrent: 1,
+        ..Default::default()
+    };
+    let site = Site::start(1, OFTEN, habits).await?;
+    let mut first = site.accept().await?;
+    let held = first.poll().await?.body;
+    assert!(timeout(OFTEN * 5, site.accept()).await.is_err());
+
+    first.answer("204 \r\nx-gitlab-last-update: new").await?;
+    let mut second = site.accept().await?;
+    let next = second.poll().await?.body;
+    assert_eq!(next["token"], Token::numbered(1).as_str());
+    assert_eq!(next["system_id"], held["system_id"]);
+    assert!(next["last_update"].is_null());
+
+    second.answer("204 ").await?;
+    assert_eq!(first.poll().await?.body["last_update"], "new");
     Ok(())
 }

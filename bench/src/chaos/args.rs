@@ -12,6 +12,9 @@ use crate::rig::{Mode, Speed};
 pub const SPEED: Speed = Speed::times(10);
 /// Long enough that faults often fall between a job's assignment and its 201.
 pub const SEARCH_TIME: Duration = Duration::from_millis(100);
+pub const REPLICA_LAG: Duration = Duration::from_millis(10);
+/// GitLab may take 10 s over a hand-back.
+pub const RETRY_TIME: Duration = Duration::from_secs(1);
 /// From a pod's signal until the balancer stops using it.
 pub const LAG: Duration = Duration::from_millis(200);
 pub const GRACE: Duration = Duration::from_secs(30);
@@ -45,7 +48,7 @@ pub struct Args {
     /// Paddock's --drain-delay. Raise it on a busy machine
     #[arg(long, value_parser = parse_duration, default_value = "3s", value_name = "DURATION")]
     pub(super) drain_delay: Duration,
-    /// The time allowed for a runner's hang-up to pass the balancer. Raise it on a busy machine
+    /// The time allowed for a runner's hang-up to get from the balancer to the pod
     #[arg(long, value_parser = parse_duration, default_value = "50ms", value_name = "DURATION")]
     pub(super) hang_up_lag: Duration,
     /// The Paddock to run [default: the one beside this program]

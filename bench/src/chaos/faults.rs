@@ -43,11 +43,6 @@ impl Fault {
         Self::PumaErrors,
         Self::PumaCrash,
     ];
-
-    /// Whether it cuts off requests and jobs in a way that no proxy could mend.
-    pub fn is_destructive(self) -> bool {
-        matches!(self, Self::Kill | Self::PumaCrash)
-    }
 }
 
 impl fmt::Display for Fault {

@@ -1,7 +1,7 @@
 //! Doing each fault to the rig.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use hyper::StatusCode;
@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::args::{Args, GRACE, LAG};
 use super::faults::{Fault, Step};
+use super::journal::Harm;
 use crate::process::{Pod, Signal};
 use crate::report::Replacement;
 use crate::rig::{Backend, Pods, Proxy, Terminating, Termination};
@@ -28,7 +29,8 @@ pub struct Churn<'a> {
 }
 
 impl Churn<'_> {
-    pub async fn inflict(&mut self, step: Step, at: Duration) -> Result<()> {
+    pub async fn inflict(&mut self, step: Step, at: Duration) -> Result<Harm> {
+        let (began, oldest) = (Instant::now(), self.pods.serving.front().map(Pod::addr));
         let successor = &self.proxies[step.pick(self.proxies.len())];
         let graceful = Termination {
             sigterm_after: Some(Duration::ZERO),
@@ -41,6 +43,7 @@ impl Churn<'_> {
                 self.draining
                     .push_back(self.pods.terminate_oldest(graceful, at).await?);
                 self.await_drains(MOST_DRAINING).await?;
+                Ok(Harm::since(began, oldest))
             }
             Fault::Kill => {
                 let sudden = Termination {
@@ -53,7 +56,9 @@ impl Churn<'_> {
                     .await?
                     .ended()
                     .await?;
+                let harm = Harm::since(began, oldest);
                 self.pods.add(successor).await?;
+                Ok(harm)
             }
             Fault::Pause => {
                 let serving = &self.pods.serving;
@@ -63,10 +68,10 @@ impl Churn<'_> {
                 pod.process().signal(Signal::STOP);
                 sleep(step.lasts).await;
                 pod.process().signal(Signal::CONT);
+                Ok(Harm::since(began, Some(pod.addr())))
             }
             other => bail!("{other} is no fault of a pod"),
         }
-        Ok(())
     }
 
     pub async fn await_drains(&mut self, but: usize) -> Result<()> {
@@ -87,7 +92,7 @@ impl Churn<'_> {
 }
 
 /// Returns with the backend whole again.
-pub async fn on_backend(backend: &mut Backend, step: Step) -> Result<()> {
+pub async fn on_backend(backend: &mut Backend, step: Step) -> Result<Harm> {
     let Backend {
         redis,
         sentinel,
@@ -95,7 +100,7 @@ pub async fn on_backend(backend: &mut Backend, step: Step) -> Result<()> {
         endpoints,
         ..
     } = backend;
-    let puma = step.pick(endpoints.len());
+    let (began, puma) = (Instant::now(), step.pick(endpoints.len()));
     match step.fault {
         Fault::RedisRestart => {
             redis.stop().await?;
@@ -111,7 +116,9 @@ pub async fn on_backend(backend: &mut Backend, step: Step) -> Result<()> {
             let sentinel = sentinel.as_mut().context("there is no Sentinel")?;
             sentinel.fail_over(redis).await?;
             gitlab.follow_redis(&redis.url()).await?;
+            let harm = Harm::since(began, None);
             sentinel.restore_replica(redis).await?;
+            return Ok(harm);
         }
         Fault::PumaErrors => {
             endpoints[puma].fail_with(StatusCode::INTERNAL_SERVER_ERROR);
@@ -119,11 +126,14 @@ pub async fn on_backend(backend: &mut Backend, step: Step) -> Result<()> {
             endpoints[puma].recover();
         }
         Fault::PumaCrash => {
-            let address = endpoints.remove(puma).address().clone();
+            let address = endpoints[puma].address().clone();
+            endpoints.remove(puma).crash().await;
+            let harm = Harm::since(began, None);
             sleep(step.lasts).await;
             endpoints.insert(puma, gitlab.listen(&address)?);
+            return Ok(harm);
         }
         other => bail!("{other} is no fault of the backend"),
     }
-    Ok(())
+    Ok(Harm::since(began, None))
 }

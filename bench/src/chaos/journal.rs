@@ -1,88 +1,77 @@
-//! The faults that happened, and the damage that no proxy could have prevented.
+//! The faults that happened: when, and to which pod.
 
 use std::cell::RefCell;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
-use tokio::time::sleep;
 
 use super::faults::Fault;
-use crate::fleet::Counts;
-use crate::workload::Workload;
 
-/// How long after a destructive fault its errors may still be reaching the clients.
-const AFTERMATH: Duration = Duration::from_millis(500);
-/// While GitLab is failing, Paddock holds the 502 of a crash for up to this long, at this speed.
-const LONGEST_HOLD: Duration = Duration::from_millis(1250);
-
-pub struct Entry {
-    pub fault: Fault,
-    /// On the timeline.
-    pub at: Duration,
+/// What a fault came to.
+#[derive(Clone, Debug)]
+pub struct Harm {
+    /// The victim, if it was a pod.
+    pub pod: Option<SocketAddr>,
+    /// When the fault was in force. For a crash, that is the moment when Puma died.
     pub during: RangeInclusive<Instant>,
 }
 
-#[derive(Default)]
-pub struct Record {
-    pub entries: Vec<Entry>,
-    /// The requests that ended during a destructive fault.
-    pub excused: Counts,
-    destructive_now: usize,
-    counts_before: Counts,
+impl Harm {
+    pub fn since(began: Instant, pod: Option<SocketAddr>) -> Self {
+        Self {
+            pod,
+            during: began..=Instant::now(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub fault: Fault,
+    pub harm: Harm,
 }
 
 pub struct Journal<'a> {
-    pub workload: &'a Workload,
+    /// The start of the timeline.
+    zero: Instant,
     progress: &'a ProgressBar,
-    record: RefCell<Record>,
+    entries: RefCell<Vec<Entry>>,
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(workload: &'a Workload, progress: &'a ProgressBar) -> Self {
+    pub fn new(zero: Instant, progress: &'a ProgressBar) -> Self {
         Self {
-            workload,
+            zero,
             progress,
-            record: RefCell::default(),
+            entries: RefCell::default(),
         }
     }
 
-    pub async fn inflict(
+    pub fn elapsed(&self) -> Duration {
+        self.zero.elapsed()
+    }
+
+    pub async fn record(
         &self,
         fault: Fault,
-        harm: impl Future<Output = Result<()>>,
+        inflict: impl Future<Output = Result<Harm>>,
     ) -> Result<()> {
-        let (at, began) = (self.workload.elapsed(), Instant::now());
-        if fault.is_destructive() {
-            let mut record = self.record.borrow_mut();
-            record.destructive_now += 1;
-            if record.destructive_now == 1 {
-                record.counts_before = self.workload.requests();
-            }
-        }
-        harm.await.with_context(|| format!("{fault} at {at:.1?}"))?;
-        let during = began..=Instant::now();
-        if fault.is_destructive() {
-            sleep(AFTERMATH + LONGEST_HOLD * u32::from(fault == Fault::PumaCrash)).await;
-            let mut record = self.record.borrow_mut();
-            record.destructive_now -= 1;
-            if record.destructive_now == 0 {
-                record.excused =
-                    self.workload.requests().since(&record.counts_before) + &record.excused;
-            }
-        }
+        let at = self.elapsed();
+        let harm = inflict
+            .await
+            .with_context(|| format!("{fault} at {at:.1?}"))?;
         self.progress.inc(u64::from(fault == Fault::Replace));
-        self.record
-            .borrow_mut()
-            .entries
-            .push(Entry { fault, at, during });
+        self.entries.borrow_mut().push(Entry { fault, harm });
         Ok(())
     }
 
-    pub fn close(self) -> Record {
-        let mut record = self.record.into_inner();
-        record.entries.sort_by_key(|entry| entry.at);
-        record
+    /// The earliest first.
+    pub fn close(self) -> Vec<Entry> {
+        let mut entries = self.entries.into_inner();
+        entries.sort_by_key(|entry| *entry.harm.during.start());
+        entries
     }
 }

@@ -1,6 +1,7 @@
 //! `paddock-bench chaos`: pods, Redis, Pumas and runners all fail at once, and the ledger judges.
 
 mod args;
+mod evidence;
 mod faults;
 mod footprint;
 mod inflict;
@@ -13,7 +14,8 @@ use std::cell::Cell;
 use std::fs;
 use std::path::{Path, absolute};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use humantime::format_duration;
@@ -21,12 +23,14 @@ use tokio::time::sleep;
 
 use crate::fleet::Habits;
 use crate::gitlab::Endpoint;
-use crate::ledger::losses;
+use crate::ledger;
+use crate::net::Trail;
 use crate::process::{BalancerKind, Pod, Program, paddock_binary, require_descriptors, version_of};
 use crate::report::{self, Case, Replacement, Report};
 use crate::rig::{Front, Layout, Plan, Proxy, Rig};
 use crate::workload::{Managers, Routes, Shape, Workload, register_runners};
-use args::{GRACE, SEARCH_TIME, SPEED};
+use args::{GRACE, REPLICA_LAG, RETRY_TIME, SEARCH_TIME, SPEED};
+use evidence::Evidence;
 use faults::{Fault, schedule};
 use footprint::Footprint;
 use inflict::Churn;
@@ -70,6 +74,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         front: Front::Balancer(BalancerKind::Haproxy),
         layout: Layout {
             search_time: SEARCH_TIME,
+            replica_lag: REPLICA_LAG,
+            retry_time: RETRY_TIME,
             pumas: PUMAS,
             sentinel: true,
             ..Default::default()
@@ -78,11 +84,13 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     };
     let mut rig = plan.start().await?;
     register_runners(rig.gitlab(), shape.runners);
-    let routes = Routes::all_through(rig.pods.target(), rig.backend.control());
+    let trail = Arc::<Trail>::default();
+    let routes = Routes::all_through(rig.pods.target().traced(&trail), rig.backend.control());
     let workload = Workload::start_with(routes, shape, managers(&args));
 
     let progress = report::progress(&report.title, args.replacements as u64);
-    let journal = Journal::new(&workload, &progress);
+    let zero = Instant::now() - workload.elapsed();
+    let journal = Journal::new(zero, &progress);
     let mut footprint = Footprint::default();
     let census = rig.pods.census.clone();
     // It outlives the chaos, since the last jobs may still be on their way through it.
@@ -97,25 +105,31 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let parked = async || Some(census.parked().await);
     let (replacements, observed) = workload.observe(&progress, parked, chaos).await?;
 
-    let (jobs, fleet) = (rig.gitlab().jobs(), workload.fleet());
-    let hang_ups = fleet.hang_ups();
-    let verdict = Verdict {
-        record: &journal.close(),
-        observed: &observed,
-        replacements: &replacements,
-        losses: losses(&jobs, &fleet.receipts(), &hang_ups, args.hang_up_lag),
-        hang_ups: hang_ups.len(),
+    let (jobs, receipts) = (rig.gitlab().jobs(), workload.fleet().receipts());
+    let evidence = Evidence {
+        faults: journal.close(),
+        mishaps: trail.mishaps(),
+        passages: rig.pods.passages(),
+        visits: rig.gitlab().visits(),
+        hang_up_lag: args.hang_up_lag,
     };
     drop((workload, progress));
-    fs::write(args.out.join("faults.log"), verdict.log()).context("cannot write faults.log")?;
+    let lost = ledger::lost(&jobs, &receipts);
+    let verdict = Verdict::new(&evidence, &observed, &replacements, &jobs, &lost);
+    fs::write(args.out.join("faults.log"), verdict.log(zero)).context("cannot write faults.log")?;
     report.problems = [verdict.problems(), footprint.problems()].concat();
-    let tables = [verdict.damage(), verdict.faults(), footprint.readings()];
+    let tables = [
+        verdict.damage(),
+        verdict.waits(),
+        verdict.faults(),
+        footprint.readings(),
+    ];
     report.tables = tables.map(|readings| readings.table()).into();
     report.cases.push(Case {
         id: CASE_ID.to_owned(),
         title: "Chaos".to_owned(),
         description: "Rails answers 500 while its Redis is away, and a kill or a crash cuts off \
-            what is in flight. The run passes if nothing else fails."
+            what that pod or Puma holds. The run passes if nothing else fails, and no job is late."
             .to_owned(),
         rollout: None,
         replacements,
@@ -143,13 +157,11 @@ async fn wreak(
     };
     let of_pods = async {
         for step in schedule(&Fault::OF_PODS, &args.skip, args.seed) {
-            let now = journal.workload.elapsed();
+            let now = journal.elapsed();
             if churn.is_done(args, now) {
                 break;
             }
-            journal
-                .inflict(step.fault, churn.inflict(step, now))
-                .await?;
+            journal.record(step.fault, churn.inflict(step, now)).await?;
         }
         is_done.set(true);
         churn.await_drains(0).await?;
@@ -159,7 +171,7 @@ async fn wreak(
         let steps = schedule(&Fault::OF_BACKEND, &args.skip, !args.seed);
         for step in steps.take_while(|_| !is_done.get()) {
             journal
-                .inflict(step.fault, inflict::on_backend(backend, step))
+                .record(step.fault, inflict::on_backend(backend, step))
                 .await?;
             // So that the backend is whole for most of the time.
             sleep(step.lasts * 3).await;

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::replay::{Replay, Subscription};
-use crate::fleet::{self, Fleet, Poller, Runner};
+use crate::fleet::{self, Entry, Fleet, Poller, Runner};
 use crate::gitlab::Tag;
 use crate::measure::{self, Http2};
 use crate::process::Pod;
@@ -102,15 +102,18 @@ impl Site {
         let cycle = speed.poll_duration() + speed.seconds(1);
         let runner = |(index, (token, last_update)): (usize, (&Token, _))| {
             let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(token);
+            let poller = Route {
+                site: shared.clone(),
+                index,
+                token: token.clone(),
+                pod: AtomicUsize::new(hash as usize % pods),
+            };
             Runner {
-                poller: Route {
-                    site: shared.clone(),
-                    index,
-                    token: token.clone(),
-                    pod: AtomicUsize::new(hash as usize % pods),
-                },
+                entries: vec![Entry {
+                    poller,
+                    last_update: Some(last_update),
+                }],
                 first_poll_after: cycle.mul_f64(index as f64 / tokens.len() as f64),
-                last_update: Some(last_update),
             }
         };
         let runners = tokens.iter().zip(values).enumerate().map(runner);

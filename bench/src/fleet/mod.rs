@@ -2,6 +2,7 @@
 
 mod caller;
 mod counts;
+mod feeder;
 mod job;
 mod options;
 mod poller;
@@ -12,7 +13,7 @@ mod wire;
 pub use counts::Counts;
 pub use options::{Habits, Options};
 pub use poller::Poller;
-pub use runner::Runner;
+pub use runner::{Entry, Runner};
 pub use tally::{HangUp, Receipt, Tally};
 pub use wire::poll as poll_request;
 pub use wire::{JOB_ROUTER_POLL_PATH, POLL_PATH, manager_poll_body, poll_body};
@@ -66,22 +67,33 @@ impl Fleet {
     ) -> Self {
         let record = Arc::<Record>::default();
         let mut rng = fastrand::Rng::with_seed(habits.seed);
-        let manager = |token| Manager {
-            token,
-            system_id: SystemId::random(&mut rng),
-        };
-        let managers: Vec<_> = tokens.into_iter().map(manager).collect();
-        let runner = |manager: &Manager| Runner {
-            poller: Http1 {
-                target: target.clone(),
-                manager: manager.clone(),
-                habits,
-                record: record.clone(),
-                rng: rng.fork().into(),
-                idle: Default::default(),
-            },
-            first_poll_after: options.check_interval.mul_f64(rng.f64()),
-            last_update: None,
+        let tokens: Vec<_> = tokens.into_iter().collect();
+        let mut managers = Vec::new();
+        let process = |tokens: &[Token]| {
+            let system_id = SystemId::random(&mut rng);
+            let entry = |token: &Token| {
+                let manager = Manager {
+                    token: token.clone(),
+                    system_id: system_id.clone(),
+                };
+                managers.push(manager.clone());
+                let poller = Http1 {
+                    target: target.clone(),
+                    manager,
+                    habits,
+                    record: record.clone(),
+                    rng: rng.fork().into(),
+                    idle: Default::default(),
+                };
+                Entry {
+                    poller,
+                    last_update: None,
+                }
+            };
+            Runner {
+                entries: tokens.iter().map(entry).collect(),
+                first_poll_after: options.check_interval.mul_f64(rng.f64()),
+            }
         };
         let shared = Shared {
             job_target,
@@ -89,7 +101,7 @@ impl Fleet {
             habits,
             record: record.clone(),
         };
-        let fleet = Self::spawn(shared, managers.iter().map(runner));
+        let fleet = Self::spawn(shared, tokens.chunks(habits.entries.get()).map(process));
         Self { managers, ..fleet }
     }
 
@@ -131,7 +143,7 @@ impl Fleet {
         }
     }
 
-    /// In the order of the tokens, each with a `system_id` of its own.
+    /// In the order of the tokens, each with the `system_id` of its process.
     pub fn managers(&self) -> &[Manager] {
         &self.managers
     }

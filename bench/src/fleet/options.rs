@@ -1,5 +1,6 @@
 //! How the runners of a fleet are set up.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -23,10 +24,12 @@ impl Default for Options {
 /// What sets one fleet apart from another. By default a runner always has a spare worker.
 #[derive(Clone, Copy, Debug)]
 pub struct Habits {
-    /// Workers, each of which polls or runs a job. With 1, gitlab-runner's default, a poll that
-    /// was held for a check interval is followed by the next at once.
+    /// The `[[runners]]` entries of each process, which takes that many of the tokens in a row.
+    pub entries: NonZeroUsize,
+    /// A process's workers, each of which polls or runs a job. With 1, gitlab-runner's default,
+    /// a poll that was held for a check interval is followed by the next at once.
     pub concurrent: usize,
-    /// The most polls that a runner keeps open. It adds one at each check.
+    /// The most polls that an entry keeps open. It adds one at each check.
     pub request_concurrency: usize,
     /// Closes a poll's connection at a random moment within this, unless it is answered first.
     pub hang_up_within: Option<Duration>,
@@ -39,6 +42,7 @@ pub struct Habits {
 impl Default for Habits {
     fn default() -> Self {
         Self {
+            entries: NonZeroUsize::MIN,
             concurrent: usize::MAX,
             request_concurrency: 1,
             hang_up_within: None,

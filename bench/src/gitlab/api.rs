@@ -11,10 +11,13 @@ use hyper::{Request, StatusCode};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::time::sleep;
 
+use super::database::Offer;
 use super::poll::Answer;
 use super::{GitLab, INSTANCE_HEADER, Job, JobId, JobState, Tag};
 use crate::Manager;
+use crate::net::RequestId;
 
 /// A runner sends at most 1 MiB of trace at a time. Uploads are streamed, and have no limit.
 const LARGEST_BODY: usize = 2 << 20;
@@ -62,7 +65,7 @@ async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
         ],
     ) = call
     {
-        return poll(gitlab, body).await;
+        return poll(gitlab, &head, body).await;
     }
     gitlab.0.stats.lock().other_requests += 1;
     match call {
@@ -119,7 +122,7 @@ async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
         }
         ("GET", ["-", "sim", "page", millis]) => {
             let millis = millis.parse().map_err(|_| StatusCode::NOT_FOUND)?;
-            tokio::time::sleep(Duration::from_millis(millis).min(SLOWEST_PAGE)).await;
+            sleep(Duration::from_millis(millis).min(SLOWEST_PAGE)).await;
             Ok(empty(StatusCode::OK))
         }
         ("GET", ["-", "sim", "stats"]) => json(StatusCode::OK, &gitlab.stats()),
@@ -134,7 +137,7 @@ struct Credentials {
     last_update: Option<String>,
 }
 
-async fn poll(gitlab: &GitLab, body: Incoming) -> Reply {
+async fn poll(gitlab: &GitLab, head: &Parts, body: Incoming) -> Reply {
     let _in_flight = PollInFlight::count(gitlab);
     let poll: Credentials = read_json(body).await?;
     let manager = Manager {
@@ -142,7 +145,8 @@ async fn poll(gitlab: &GitLab, body: Incoming) -> Reply {
         // Rails' name for a runner too old to send one.
         system_id: poll.system_id.as_deref().unwrap_or("<legacy>").into(),
     };
-    match gitlab.poll(&manager, poll.last_update.as_deref()).await {
+    let id = RequestId::of(&head.headers);
+    match gitlab.poll(&manager, poll.last_update.as_deref(), id).await {
         Answer::UnknownToken => Err(StatusCode::FORBIDDEN),
         Answer::RateLimited { retry_after } => with_header(
             empty(StatusCode::TOO_MANY_REQUESTS),
@@ -155,7 +159,7 @@ async fn poll(gitlab: &GitLab, body: Incoming) -> Reply {
             let name = HeaderName::from_static("x-gitlab-last-update");
             with_header(empty(StatusCode::NO_CONTENT), name, &last_update)
         }
-        Answer::Job(job) => json(StatusCode::CREATED, &assignment(&job)),
+        Answer::Job(offer) => json(StatusCode::CREATED, &assignment(&offer)),
     }
 }
 
@@ -178,11 +182,20 @@ impl Drop for PollInFlight<'_> {
 }
 
 /// Enough for a real runner's shell executor. There is no repository, so nothing is cloned.
-fn assignment(job: &Job) -> serde_json::Value {
+fn assignment(offer: &Offer) -> serde_json::Value {
+    let job = &offer.job;
     json!({
         "id": job.id,
         "token": job.token(),
-        "job_info": { "name": "simulated", "stage": "test", "project_id": 1, "project_name": "project" },
+        "job_info": {
+            "name": "simulated",
+            "stage": "test",
+            "project_id": 1,
+            "project_name": "project",
+            "time_in_queue_seconds": job.queued_at.elapsed().as_secs(),
+            "queue_size": offer.queue_size,
+            "queue_depth": offer.queue_depth,
+        },
         "git_info": {
             "repo_url": "http://127.0.0.1/group/project.git",
             "ref": "main",
@@ -213,10 +226,18 @@ fn with_running_job(
 ) -> Reply {
     let mut database = gitlab.0.database.lock();
     let job = database.job_mut(job_id(id)?).ok_or(StatusCode::NOT_FOUND)?;
-    if token != Some(&job.token()) || job.state != JobState::Running {
+    if token != Some(&job.token()) {
         return Err(StatusCode::FORBIDDEN);
     }
-    act(job)
+    let response = match job.state {
+        JobState::Running => act(job)?,
+        _ => empty(StatusCode::FORBIDDEN),
+    };
+    with_header(
+        response,
+        HeaderName::from_static("job-status"),
+        job.state.name(),
+    )
 }
 
 #[derive(Deserialize)]
@@ -230,18 +251,21 @@ async fn update_job(gitlab: &GitLab, id: &str, head: &Parts, body: Incoming) -> 
     let update: Update = read_json(body).await?;
     // Older runners send the token only in the body.
     let token = update.token.as_deref().or(job_token(head));
+    let mut is_retried = false;
     let response = with_running_job(gitlab, id, token, |job| {
         if let Some(state @ (JobState::Success | JobState::Failed)) = update.state {
             job.state = state;
         }
+        is_retried = job.state == JobState::Failed
+            && update.failure_reason.as_deref() == Some(RETRIED_FAILURE)
+            && !job.is_last_attempt();
         Ok(empty(StatusCode::OK))
     })?;
-    if update.state == Some(JobState::Failed)
-        && update.failure_reason.as_deref() == Some(RETRIED_FAILURE)
-    {
-        let retried = gitlab.0.database.lock().retry(job_id(id)?);
-        if let Some(tag) = retried {
-            gitlab.announce(tag).await;
+    // The answer does not say whether there was a retry.
+    if is_retried {
+        gitlab.retry(job_id(id)?).await;
+        if !gitlab.0.retry_latency.is_zero() {
+            sleep(gitlab.0.retry_latency).await;
         }
     }
     Ok(response)

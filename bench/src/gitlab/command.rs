@@ -14,6 +14,7 @@ use crate::process::raise_descriptor_limit;
 use crate::workload::{Shape, register_runners};
 
 const MOST_RUNNERS: usize = 1_000_000;
+const LONGEST_LAG: Duration = Duration::from_hours(1);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -40,6 +41,9 @@ pub struct Args {
     /// How long a search of the job queue takes
     #[arg(long, value_parser = parse_duration, default_value = "20ms", value_name = "DURATION")]
     query_latency: Duration,
+    /// How far the database's replica is behind. Until it has a runner's tick, no job means 409
+    #[arg(long, value_parser = parse_duration, default_value = "0s", value_name = "DURATION")]
+    replica_lag: Duration,
     /// Also publish on the single channel of Workhorse before 15.4
     #[arg(long)]
     single_channel: bool,
@@ -54,6 +58,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     ensure!(
         args.runners <= MOST_RUNNERS,
         "--runners must be at most {MOST_RUNNERS}"
+    );
+    ensure!(
+        args.replica_lag <= LONGEST_LAG,
+        "--replica-lag must be at most 1h"
     );
     let root = args
         .relative_url_root
@@ -75,6 +83,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Options {
             root: root.to_owned(),
             query_latency: args.query_latency,
+            replica_lag: args.replica_lag,
+            retry_latency: args.query_latency,
         },
     );
     // Later GitLab bears with a missing Redis, so this is the moment to notice a wrong URL.

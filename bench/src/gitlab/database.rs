@@ -4,20 +4,30 @@ use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use super::jobs::{Job, JobId, JobState, Tag};
-use crate::{Manager, SystemId, Token};
+use crate::{Manager, Token};
 
-/// How often GitLab retries a job that fails with `scheduler_failure`.
-const RETRIES: u8 = 2;
+/// A search that has tried this many jobs gives up.
+const MOST_CANDIDATES: usize = 45;
 
 #[derive(Default)]
 pub(super) struct Database {
+    /// Searches read a replica, which is this far behind.
+    pub replica_lag: Duration,
     tags: HashMap<Token, Tag>,
     runners: HashMap<Tag, Vec<Token>>,
-    contacts: HashMap<Manager, Instant>,
+    ticks: HashMap<Token, Instant>,
+    contacts: HashMap<Manager, Contact>,
     windows: HashMap<Token, Window>,
-    queues: HashMap<Tag, Queue>,
+    /// Oldest first.
+    queues: HashMap<Tag, VecDeque<Row>>,
     /// In order of id, from 1.
     jobs: Vec<Job>,
+}
+
+struct Contact {
+    at: Instant,
+    /// The value in the last 204.
+    last_update: Option<String>,
 }
 
 struct Window {
@@ -25,19 +35,27 @@ struct Window {
     polls: u32,
 }
 
-#[derive(Default)]
-struct Queue {
-    pending: VecDeque<JobId>,
-    /// Until then, other searches still see the job that was assigned last.
-    uncommitted_until: Option<Instant>,
+struct Row {
+    job: JobId,
+    /// Set once the job is assigned. Until then, other searches still see the row.
+    gone_at: Option<Instant>,
 }
 
 /// What a search of the queue comes to.
 pub(super) enum Found {
-    Job(Box<Job>),
-    /// Only a job that another search won.
-    JustTaken,
+    Job(Box<Offer>),
+    /// No job, and no certainty that there is none.
+    Conflict,
     Nothing,
+}
+
+/// A job that a search has won.
+pub(super) struct Offer {
+    pub job: Job,
+    /// The search's candidates: this job, later ones, and any that others have just taken.
+    pub queue_size: usize,
+    /// How many of them it tried.
+    pub queue_depth: usize,
 }
 
 impl Database {
@@ -69,55 +87,91 @@ impl Database {
         window.polls
     }
 
-    pub fn forget_poll_counts(&mut self) {
-        self.windows.clear();
+    pub fn note_tick(&mut self, tokens: &[Token]) {
+        let now = Instant::now();
+        let known = tokens.iter().filter(|token| self.tags.contains_key(token));
+        self.ticks.extend(known.map(|token| (token.clone(), now)));
     }
 
     pub fn heard_from(&mut self, manager: &Manager) {
-        self.contacts.insert(manager.clone(), Instant::now());
+        let at = Instant::now();
+        let first = Contact {
+            at,
+            last_update: None,
+        };
+        self.contacts.entry(manager.clone()).or_insert(first).at = at;
+    }
+
+    pub fn told(&mut self, manager: &Manager, last_update: &str) {
+        if let Some(contact) = self.contacts.get_mut(manager) {
+            contact.last_update = Some(last_update.to_owned());
+        }
     }
 
     pub fn last_contact(&self, manager: &Manager) -> Option<Instant> {
-        self.contacts.get(manager).copied()
+        self.contacts.get(manager).map(|contact| contact.at)
     }
 
-    pub fn queue(&mut self, tag: Tag, script: &str, pinned_to: Option<SystemId>) -> &mut Job {
-        let id = JobId(self.jobs.len() + 1);
-        self.queues.entry(tag).or_default().pending.push_back(id);
-        self.jobs.push_mut(Job::new(id, tag, script, pinned_to))
+    pub fn last_updates_told(&self) -> Vec<(Token, Option<String>)> {
+        let contacts = self.contacts.iter();
+        contacts
+            .map(|(manager, contact)| (manager.token.clone(), contact.last_update.clone()))
+            .collect()
     }
 
-    /// Queues a failed job again as a new one, unless it has had its retries. Returns its tag.
-    pub fn retry(&mut self, id: JobId) -> Option<Tag> {
-        let failed = self.job(id).filter(|job| job.retries < RETRIES)?.clone();
-        let retry = self.queue(failed.tag, &failed.script, failed.pinned_to);
-        retry.retries = failed.retries + 1;
+    pub fn queue(&mut self, tag: Tag, script: &str) -> &mut Job {
+        let job = JobId(self.jobs.len() + 1);
+        let row = Row { job, gone_at: None };
+        self.queues.entry(tag).or_default().push_back(row);
+        self.jobs.push_mut(Job::new(job, tag, script))
+    }
+
+    /// Queues a failed job again as a new one, which inherits the count of its attempts.
+    pub fn retry(&mut self, id: JobId) -> Option<&Job> {
+        let may_retry = |job: &&Job| job.state == JobState::Failed && job.retried_as.is_none();
+        let failed = self.job(id).filter(may_retry)?.clone();
+        let retry = self.queue(failed.tag, &failed.script);
+        retry.pinned_to = failed.pinned_to;
+        retry.retry_limit = failed.retry_limit;
+        retry.retries = failed.retries.saturating_add(1);
         let retry = retry.id;
         self.job_mut(id)?.retried_as = Some(retry);
-        Some(failed.tag)
+        self.job(retry)
     }
 
     /// Marks the oldest job that `manager` may take as running. Nothing but a retry queues it again.
-    pub fn assign(&mut self, tag: Tag, manager: &Manager, commit: Duration) -> Found {
-        let now = Instant::now();
+    pub fn search(&mut self, tag: Tag, manager: &Manager, commit: Duration) -> Found {
+        let (now, lag) = (Instant::now(), self.replica_lag);
         let queue = self.queues.entry(tag).or_default();
-        let may_take = |id: &JobId| {
-            let pinned_to = self.jobs[id.0 - 1].pinned_to.as_ref();
-            pinned_to.is_none_or(|only| *only == manager.system_id)
+        queue.retain(|row| row.gone_at.is_none_or(|at| now < at));
+        let is_candidate = |row: &&mut Row| {
+            let job = &self.jobs[row.job.0 - 1];
+            let pinned_to = job.pinned_to.as_ref();
+            job.queued_at + lag <= now && pinned_to.is_none_or(|only| *only == manager.system_id)
         };
-        let position = queue.pending.iter().position(may_take);
-        let Some(id) = position.and_then(|position| queue.pending.remove(position)) else {
-            return match queue.uncommitted_until {
-                Some(until) if now < until => Found::JustTaken,
-                _ => Found::Nothing,
+        let candidates: Vec<_> = queue.iter_mut().filter(is_candidate).collect();
+        let queue_size = candidates.len();
+        let mut tried = (1..=MOST_CANDIDATES).zip(candidates);
+        let Some((queue_depth, row)) = tried.find(|(_, row)| row.gone_at.is_none()) else {
+            let tick = self.ticks.get(&manager.token);
+            let is_behind = tick.is_some_and(|at| now < *at + lag);
+            return if queue_size > 0 || is_behind {
+                Found::Conflict
+            } else {
+                Found::Nothing
             };
         };
-        queue.uncommitted_until = Some(now + commit);
-        let job = &mut self.jobs[id.0 - 1];
+
+        row.gone_at = Some(now + commit + lag);
+        let job = &mut self.jobs[row.job.0 - 1];
         job.state = JobState::Running;
         job.assigned_at = Some(now);
         job.assigned_to = Some(manager.clone());
-        Found::Job(Box::new(job.clone()))
+        Found::Job(Box::new(Offer {
+            job: job.clone(),
+            queue_size,
+            queue_depth,
+        }))
     }
 
     pub fn job(&self, id: JobId) -> Option<&Job> {

@@ -4,7 +4,7 @@
 //! a thread is free, and is closed after one answer. The queue is the kernel's own listen queue.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -21,7 +21,7 @@ use tokio::time::sleep;
 
 use super::listener::{Accepted, Listener};
 use super::{GitLab, api};
-use crate::net::{Address, Io};
+use crate::net::{Address, Io, RequestId};
 
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
@@ -103,6 +103,11 @@ impl Endpoint {
         self.phase.send_replace(Phase::Serving);
     }
 
+    /// Like dropping it, and returns once its listener is closed.
+    pub async fn crash(mut self) {
+        self.server.shutdown().await;
+    }
+
     /// Fails readiness and serves on for `delay`. Then it stops listening, which resets the
     /// connections still queued, and returns when its last request is done.
     pub async fn drain(mut self, delay: Duration) {
@@ -156,18 +161,29 @@ impl Puma {
     }
 
     async fn serve(self, stream: Box<dyn Io>, thread: Option<Thread>) {
-        let thread = Mutex::new(thread);
-        let service = service_fn(|request| self.answer(request, thread.lock().take()));
+        let (thread, traced, visits) = (Mutex::new(thread), OnceLock::new(), &self.gitlab.0.visits);
+        let service = service_fn(|request: Request<Incoming>| async {
+            if let Some(id) = RequestId::of(request.headers()) {
+                visits.begin(*traced.get_or_init(|| id));
+            }
+            let thread = thread.lock().take();
+            let response = self.answer(request, thread).await?;
+            visits.update(traced.get(), |visit| visit.status = Some(response.status()));
+            Ok::<_, JoinError>(response)
+        });
         let mut http = http1::Builder::new();
         http.keep_alive(false).timer(TokioTimer::new());
         let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
+        // A broken connection is the client's to count.
         tokio::select! {
             biased;
-            _ = &mut connection => return,
-            () = self.closing() => connection.as_mut().graceful_shutdown(),
+            _ = &mut connection => {}
+            () = self.closing() => {
+                connection.as_mut().graceful_shutdown();
+                let _ = connection.await;
+            }
         }
-        // A broken connection is the client's to count.
-        let _ = connection.await;
+        visits.update(traced.get(), |visit| visit.is_over = true);
     }
 
     async fn answer(

@@ -5,7 +5,11 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use crate::net::RequestId;
 use crate::{Manager, SystemId};
+
+/// How often GitLab retries a `scheduler_failure`, unless the pipeline says `retry:`.
+const USUAL_RETRY_LIMIT: u8 = 2;
 
 /// Matches jobs to runners: a job ticks, and can be taken by, the runners with the same tag.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -30,6 +34,17 @@ pub enum JobState {
     Failed,
 }
 
+impl JobState {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Success => "success",
+            Self::Failed => "failed",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Job {
     pub id: JobId,
@@ -44,16 +59,20 @@ pub struct Job {
     /// The only manager that is offered the job.
     pub pinned_to: Option<SystemId>,
     pub assigned_to: Option<Manager>,
+    /// The poll that it was assigned to, if that was traced.
+    pub poll: Option<RequestId>,
     /// When Rails had the 201 ready.
     pub answered_at: Option<Instant>,
-    /// How many attempts came before this one.
+    /// How many attempts came before this one, whoever asked for them.
     pub retries: u8,
-    /// The job that GitLab queued in place of this one, after a `scheduler_failure`.
+    /// With this many, GitLab makes no more by itself.
+    pub retry_limit: u8,
+    /// The job that GitLab queued in place of this one.
     pub retried_as: Option<JobId>,
 }
 
 impl Job {
-    pub(super) fn new(id: JobId, tag: Tag, script: &str, pinned_to: Option<SystemId>) -> Self {
+    pub(crate) fn new(id: JobId, tag: Tag, script: &str) -> Self {
         Self {
             id,
             state: JobState::Pending,
@@ -63,12 +82,19 @@ impl Job {
             trace: Vec::new(),
             artifact_bytes: 0,
             tag,
-            pinned_to,
+            pinned_to: None,
             assigned_to: None,
+            poll: None,
             answered_at: None,
             retries: 0,
+            retry_limit: USUAL_RETRY_LIMIT,
             retried_as: None,
         }
+    }
+
+    /// Whether GitLab would make no further attempt by itself.
+    pub fn is_last_attempt(&self) -> bool {
+        self.retries >= self.retry_limit
     }
 
     /// What the runner sends as `Job-Token`.

@@ -20,12 +20,15 @@ mod listener;
 mod poll;
 mod redis_keys;
 mod store;
+mod visits;
 
 pub use endpoint::{Endpoint, PumaOptions};
 pub use jobs::{Job, JobId, JobState, JobSummary, Tag};
 pub use poll::RateLimit;
 pub use store::Store;
+pub use visits::Visit;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -34,10 +37,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
-use crate::net::Address;
+use crate::net::{Address, RequestId};
 use crate::token::random_hex;
 use crate::{Manager, SystemId, Token};
 use database::Database;
+use visits::Visits;
 
 /// Every answer names the simulation that gave it, so that a client can tell where a route leads.
 pub const INSTANCE_HEADER: &str = "x-simulated-gitlab";
@@ -54,6 +58,13 @@ pub struct Options {
     /// The job is assigned first, so this is also the time during which a 201 can be lost. For
     /// the first half of it, another search that finds nothing else gets 409.
     pub query_latency: Duration,
+    /// How far the database's replica is behind.
+    ///
+    /// For this long, a search does not see a new job and still sees one that was taken. One that
+    /// finds nothing this soon after its runner's tick gets 409.
+    pub replica_lag: Duration,
+    /// How long an update takes that makes GitLab retry the job, which it does within the request.
+    pub retry_latency: Duration,
 }
 
 /// What has reached GitLab, over all its endpoints.
@@ -68,7 +79,7 @@ pub struct Stats {
     pub peak_polls_in_flight: u64,
     /// Requests on every other route, probes aside.
     pub other_requests: u64,
-    /// Searches that lost a race for a job, and got 409.
+    /// Searches that got 409: they lost a race, gave up, or read a replica that was behind.
     #[serde(default)]
     pub conflicts: u64,
     /// Polls past their token's limit, which got 429.
@@ -89,22 +100,28 @@ struct Shared {
     instance: u64,
     root: String,
     query_latency: Mutex<Duration>,
+    retry_latency: Duration,
     store: Store,
     database: Mutex<Database>,
     rate_limit: Mutex<RateLimit>,
     stats: Mutex<Stats>,
+    visits: Visits,
 }
 
 impl GitLab {
     pub fn new(store: Store, options: Options) -> Self {
+        let mut database = Database::default();
+        database.replica_lag = options.replica_lag;
         Self(Arc::new(Shared {
             instance: fastrand::u64(..),
             root: options.root,
             query_latency: Mutex::new(options.query_latency),
+            retry_latency: options.retry_latency,
             store,
-            database: Mutex::default(),
+            database: Mutex::new(database),
             rate_limit: Mutex::default(),
             stats: Mutex::default(),
+            visits: Visits::default(),
         }))
     }
 
@@ -119,11 +136,6 @@ impl GitLab {
 
     pub fn set_query_latency(&self, latency: Duration) {
         *self.0.query_latency.lock() = latency;
-    }
-
-    /// Starts every token's window of the rate limit afresh.
-    pub fn forget_poll_counts(&self) {
-        self.0.database.lock().forget_poll_counts();
     }
 
     pub fn set_rate_limit(&self, limit: RateLimit) {
@@ -150,20 +162,35 @@ impl GitLab {
 
     /// Like [`Self::queue_job`], with the shell script for a real runner to run.
     pub async fn queue_script(&self, tag: Tag, script: &str) -> JobId {
-        let id = self.0.database.lock().queue(tag, script, None).id;
-        self.announce(tag).await;
-        id
+        self.queue(tag, script, |_| {}).await
     }
 
     /// Queues a job that only one manager is offered. Every runner that has `tag` is ticked.
     pub async fn queue_pinned(&self, tag: Tag, manager: &SystemId) -> JobId {
-        let pinned_to = Some(manager.clone());
-        let id = self
-            .0
-            .database
-            .lock()
-            .queue(tag, DEFAULT_SCRIPT, pinned_to)
-            .id;
+        let pin = |job: &mut Job| job.pinned_to = Some(manager.clone());
+        self.queue(tag, DEFAULT_SCRIPT, pin).await
+    }
+
+    /// Queues a job whose pipeline says `retry: LIMIT`.
+    pub async fn queue_with_retry_limit(&self, tag: Tag, limit: u8) -> JobId {
+        self.queue(tag, DEFAULT_SCRIPT, |job| job.retry_limit = limit)
+            .await
+    }
+
+    /// Retries a failed job whatever its limit, as a person can.
+    pub async fn retry(&self, id: JobId) -> Option<JobId> {
+        let (id, tag) = (self.0.database.lock().retry(id)).map(|job| (job.id, job.tag))?;
+        self.announce(tag).await;
+        Some(id)
+    }
+
+    async fn queue(&self, tag: Tag, script: &str, adjust: impl FnOnce(&mut Job)) -> JobId {
+        let id = {
+            let mut database = self.0.database.lock();
+            let job = database.queue(tag, script);
+            adjust(job);
+            job.id
+        };
         self.announce(tag).await;
         id
     }
@@ -174,8 +201,8 @@ impl GitLab {
             // GitLab ticks from a Sidekiq job, which is retried until Redis is back.
             let gitlab = Arc::downgrade(&self.0);
             tokio::spawn(async move {
-                while let Some(gitlab) = gitlab.upgrade()
-                    && gitlab.store.tick(&tokens).await.is_err()
+                while let Some(gitlab) = gitlab.upgrade().map(Self)
+                    && gitlab.tick(&tokens).await.is_err()
                 {
                     sleep(TICK_RETRY).await;
                 }
@@ -185,6 +212,7 @@ impl GitLab {
 
     /// Gives each runner's key a new value and publishes it, without queueing anything.
     pub async fn tick(&self, tokens: &[Token]) -> Result<()> {
+        self.0.database.lock().note_tick(tokens);
         self.0.store.tick(tokens).await
     }
 
@@ -199,6 +227,16 @@ impl GitLab {
     /// When a poll of this manager last reached Rails, which is what keeps it online.
     pub fn last_contact(&self, manager: &Manager) -> Option<Instant> {
         self.0.database.lock().last_contact(manager)
+    }
+
+    /// For each manager that has polled, its token and the value that its last empty search gave it.
+    pub fn last_updates_told(&self) -> Vec<(Token, Option<String>)> {
+        self.0.database.lock().last_updates_told()
+    }
+
+    /// The traced requests that reached a Puma.
+    pub fn visits(&self) -> HashMap<RequestId, Visit> {
+        self.0.visits.all()
     }
 
     pub fn job(&self, id: JobId) -> Option<Job> {

@@ -5,15 +5,22 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 use super::GitLab;
-use super::database::Found;
-use super::jobs::Job;
+use super::database::{Found, Offer};
 use crate::Manager;
+use crate::net::RequestId;
 
 /// How many polls one token may send in a window, over all its managers.
 #[derive(Clone, Copy, Debug)]
 pub struct RateLimit {
     pub polls: u32,
     pub window: Duration,
+}
+
+impl RateLimit {
+    pub const OFF: Self = Self {
+        polls: u32::MAX,
+        window: Duration::MAX,
+    };
 }
 
 impl Default for RateLimit {
@@ -32,11 +39,16 @@ pub(super) enum Answer {
     RedisIsDown,
     Conflict,
     NoJob { last_update: String },
-    Job(Box<Job>),
+    Job(Box<Offer>),
 }
 
 impl GitLab {
-    pub(super) async fn poll(&self, manager: &Manager, last_update: Option<&str>) -> Answer {
+    pub(super) async fn poll(
+        &self,
+        manager: &Manager,
+        last_update: Option<&str>,
+        id: Option<RequestId>,
+    ) -> Answer {
         let shared = &*self.0;
         let Some(tag) = shared.database.lock().tag_of(&manager.token) else {
             return Answer::UnknownToken;
@@ -63,24 +75,27 @@ impl GitLab {
         shared.stats.lock().queue_queries += 1;
         let latency = *shared.query_latency.lock();
         // Rails commits an assignment partway through the request, and then builds the payload.
-        let found = shared.database.lock().assign(tag, manager, latency / 2);
+        let found = shared.database.lock().search(tag, manager, latency / 2);
         if !latency.is_zero() {
             sleep(latency).await;
         }
         match found {
-            Found::Job(job) => {
-                if let Some(job) = shared.database.lock().job_mut(job.id) {
-                    job.answered_at = Some(Instant::now());
+            Found::Job(offer) => {
+                if let Some(job) = shared.database.lock().job_mut(offer.job.id) {
+                    (job.poll, job.answered_at) = (id, Some(Instant::now()));
                 }
-                Answer::Job(job)
+                Answer::Job(offer)
             }
-            Found::JustTaken => {
+            Found::Conflict => {
                 shared.stats.lock().conflicts += 1;
                 Answer::Conflict
             }
-            Found::Nothing => Answer::NoJob {
-                last_update: current,
-            },
+            Found::Nothing => {
+                shared.database.lock().told(manager, &current);
+                Answer::NoJob {
+                    last_update: current,
+                }
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 
+use crate::gitlab::RateLimit;
 use crate::measure::Setup;
 use crate::process::Pod;
 use crate::rig::{Mode, Plan, Proxy, Speed};
@@ -28,7 +29,7 @@ pub struct Args {
     /// Paddock's bound on the polls in flight to GitLab
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u64).range(1..))]
     pub(super) jobs_concurrency: u64,
-    /// Also measure this gitlab-workhorse
+    /// Compare with this gitlab-workhorse [default: a Paddock that is set up like it]
     #[arg(long, value_name = "PATH")]
     pub(super) workhorse_bin: Option<PathBuf>,
     /// Also time the pick-up with this gitlab-runner, which runs `echo` in its shell executor
@@ -55,10 +56,14 @@ pub enum Scenario {
     PickupBalanced,
     /// Jobs for runners that vanished behind a balancer
     Vanished,
-    /// The searches that a trickle of jobs costs, with many managers on one token
+    /// The searches of many managers on one token: steady, after a cutover, and through a restart
     Searches,
     /// The pick-up of many jobs at once, with many managers on one token
     Burst,
+    /// The searches of runners that have a token each
+    Lone,
+    /// The pick-up on runners whose only worker also serves a busy shared token
+    Workers,
     /// Web requests during a stampede, with the gate adapting and fixed
     Gate,
     /// The same on a real Puma
@@ -74,6 +79,8 @@ pub enum Scenario {
 pub enum Subject {
     Paddock(Mode),
     Workhorse(PathBuf),
+    /// A Paddock that gives Workhorse's answers, has no gate, and hands no job back.
+    StandIn,
 }
 
 impl Subject {
@@ -87,6 +94,7 @@ impl fmt::Display for Subject {
         match self {
             Self::Paddock(mode) => write!(f, "Paddock, {mode}"),
             Self::Workhorse(_) => f.write_str("Workhorse"),
+            Self::StandIn => f.write_str("Stand-in for Workhorse"),
         }
     }
 }
@@ -102,10 +110,15 @@ impl Args {
         modes.into_iter().map(Subject::Paddock).collect()
     }
 
-    /// The Paddocks, and Workhorse if there is one.
+    /// What the others' searches are divided by.
+    pub(super) fn baseline(&self) -> Subject {
+        let workhorse = self.workhorse_bin.clone();
+        workhorse.map_or(Subject::StandIn, Subject::Workhorse)
+    }
+
+    /// The Paddocks, and last the baseline.
     pub(super) fn lineup(&self, usual: &[Mode]) -> Vec<Subject> {
-        let workhorse = self.workhorse_bin.clone().map(Subject::Workhorse);
-        self.paddocks(usual).into_iter().chain(workhorse).collect()
+        [self.paddocks(usual), vec![self.baseline()]].concat()
     }
 
     pub(super) fn pod_counts(&self, usual: &[usize]) -> Vec<usize> {
@@ -124,22 +137,29 @@ impl Args {
         poll_duration: Duration,
         config: &str,
     ) -> Result<Plan> {
+        let paddock = |mode: Mode, concurrency: u64, config: &str| {
+            let launch = Pod::launch(self.setup.paddock()?)
+                .args(mode.flags(self.speed))
+                .args([
+                    format!("--poll-duration={}ms", poll_duration.as_millis()),
+                    format!("--jobs-concurrency={concurrency}"),
+                ])
+                .config(self.speed.paddock_config() + config);
+            anyhow::Ok(Proxy::Paddock(launch))
+        };
         let proxy = match subject.clone() {
+            Subject::Paddock(mode) => paddock(mode, self.jobs_concurrency, config)?,
+            Subject::StandIn => paddock(Mode::Release, 0, "poll.hand_back = false")?,
             Subject::Workhorse(binary) => Proxy::Workhorse {
                 binary,
                 poll_duration,
             },
-            Subject::Paddock(mode) => Proxy::Paddock(
-                Pod::launch(self.setup.paddock()?)
-                    .args(mode.flags(self.speed))
-                    .args([
-                        format!("--poll-duration={}ms", poll_duration.as_millis()),
-                        format!("--jobs-concurrency={}", self.jobs_concurrency),
-                    ])
-                    .config(self.speed.paddock_config() + config),
-            ),
         };
-        Ok(Plan::of(proxy, self.speed))
+        // The limit would hide the searches of whichever proxy sends the most.
+        Ok(Plan {
+            rate_limit: RateLimit::OFF,
+            ..Plan::of(proxy, self.speed)
+        })
     }
 }
 

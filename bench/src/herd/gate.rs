@@ -9,7 +9,8 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::args::{Args, Subject, count_of_pods};
-use crate::gitlab::PumaOptions;
+use super::comparison::{Comparison, Measured, row};
+use crate::gitlab::{GitLab, PumaOptions};
 use crate::measure::UNTIL_WOKEN;
 use crate::report::{Readings, number, percentile};
 use crate::rig::{Layout, Mode, Speed};
@@ -19,33 +20,33 @@ const RUNNERS: usize = 2_000;
 const SEARCH_TIME: Duration = Duration::from_millis(50);
 /// One web request after another, which is a thread's worth.
 const PAGE_TIME: Duration = Duration::from_millis(50);
-const CALM_SECONDS: u64 = 1;
+const CALM_SECONDS: u64 = 2;
 const FAR: Duration = Duration::from_millis(100);
 
-struct Row {
-    place: String,
+struct Site {
+    name: String,
     pods: usize,
     layout: Layout,
 }
 
 pub async fn near(args: &Args, real_puma: bool) -> Result<Readings> {
-    let row = |pods| Row {
-        place: count_of_pods(pods),
+    let site = |pods| Site {
+        name: count_of_pods(pods),
         pods,
         layout: Layout {
             real_puma,
             ..Default::default()
         },
     };
-    let rows = args.pod_counts(&[1, 2, 10]).into_iter().map(row);
+    let sites = args.pod_counts(&[1, 2, 10]).into_iter().map(site);
     let puma = if real_puma { "real" } else { "simulated" };
-    measure(args, puma, rows.collect()).await
+    measure(args, puma, sites.collect()).await
 }
 
 /// Neither distance nor a missing header is a reason to hold polls back.
 pub async fn far(args: &Args) -> Result<Readings> {
-    let row = |place: &str, states_runtime| Row {
-        place: place.to_owned(),
+    let site = |name: &str, states_runtime| Site {
+        name: name.to_owned(),
         pods: 1,
         layout: Layout {
             puma: PumaOptions {
@@ -56,81 +57,89 @@ pub async fn far(args: &Args) -> Result<Readings> {
             ..Default::default()
         },
     };
-    let rows = vec![row("X-Runtime", true), row("no X-Runtime", false)];
-    measure(args, &format!("{FAR:?} distant"), rows).await
+    let sites = vec![site("X-Runtime", true), site("no X-Runtime", false)];
+    measure(args, &format!("{FAR:?} distant"), sites).await
 }
 
-async fn measure(args: &Args, puma: &str, rows: Vec<Row>) -> Result<Readings> {
+async fn measure(args: &Args, puma: &str, sites: Vec<Site>) -> Result<Readings> {
     let title = format!(
         "{} searches of {SEARCH_TIME:?} on a {puma} Puma of {} threads, {}",
         number(args.scaled(RUNNERS) as f64),
         PumaOptions::default().threads,
         args.speed
     );
-    let mut readings = Readings::new(title, "Proxy and gate");
-    for subject in args.paddocks(&[Mode::Release]) {
-        for row in &rows {
+    let mut rows = Vec::new();
+    for subject in args.paddocks(&[Mode::Sharing]) {
+        for site in &sites {
             for (gate, config) in [("adaptive", ""), ("fixed", "gate.adaptive = false")] {
-                let name = format!("{subject}; {}; {gate}", row.place);
-                let figures = stampede(args, &subject, row, config).await;
-                readings.record(&name, &figures.with_context(|| name.clone())?);
+                let name = format!("{subject}; {}; {gate}", site.name);
+                rows.push(row(name, stampede(args, &subject, site, config)).await?);
             }
         }
     }
-    Ok(readings)
+    // Each runner searches once, so one baseline serves for any number of pods.
+    let (baseline, site) = (args.baseline(), sites.first().context("no pod")?);
+    let name = format!("{baseline}; {}", site.name);
+    rows.push(row(name, stampede(args, &baseline, site, "")).await?);
+    Ok(Comparison::new(args, title, "Proxy and gate").with(rows))
 }
 
-async fn stampede(
-    args: &Args,
-    subject: &Subject,
-    row: &Row,
-    config: &str,
-) -> Result<[(&'static str, f64); 6]> {
+async fn stampede(args: &Args, subject: &Subject, site: &Site, config: &str) -> Result<Measured> {
     let (runners, speed) = (args.scaled(RUNNERS), args.speed);
     let mut plan = args.plan(subject, UNTIL_WOKEN, config)?;
-    (plan.pods, plan.layout) = (row.pods, row.layout);
+    (plan.pods, plan.layout) = (site.pods, site.layout);
     let rig = plan.start().await?;
     let (gitlab, puma) = (rig.gitlab(), rig.backend.wiring.pumas[0]);
     let tokens = rig.register(runners, 1);
     // Searches cost nothing until now, so the fleet's arrival taught the gate no caution.
     let fleet = rig.parked_fleet(&tokens).await?;
+    let before = rig.searches_once_current(runners).await?;
     let search_time = speed.scale(SEARCH_TIME);
     gitlab.set_query_latency(search_time);
 
     let calm = sleep(speed.seconds(CALM_SECONDS)).map(Ok);
-    let ((), calm) = browse(puma, speed, calm).await?;
-    let searches = gitlab.stats().queue_queries + runners as u64;
+    let ((), calm) = browse(gitlab, puma, speed, calm).await?;
     let stampede = async {
         let started = Instant::now();
         gitlab.tick(&tokens).await?;
-        let have_begun = async || gitlab.stats().queue_queries >= searches;
+        let have_begun = async || gitlab.stats().queue_queries >= before + runners as u64;
         wait::within(wait::PATIENCE * 4, "every runner's search", have_begun).await?;
         Ok(started.elapsed() + search_time)
     };
-    let (took, busy) = browse(puma, speed, stampede).await?;
+    let (took, busy) = browse(gitlab, puma, speed, stampede).await?;
 
+    let searches = rig.searches_once_current(runners).await? - before;
     let polls = fleet.tally().polls;
-    ensure!(polls.failed() == 0, "polls got {polls}");
-    let least = search_time * runners.div_ceil(row.layout.puma.threads) as u32;
-    Ok([
-        ("Web p90 in the calm, ms", calm),
-        ("In the stampede, ms", busy),
-        ("÷ calm", busy / calm),
+    ensure!(
+        polls.failed() == 0 || !subject.is_paddock(),
+        "polls got {polls}"
+    );
+    let least = search_time * runners.div_ceil(site.layout.puma.threads) as u32;
+    let figures = vec![
+        ("Web p90 in the calm, ms", calm.p90_millis),
+        ("In the stampede, ms", busy.p90_millis),
+        ("÷ calm", busy.p90_millis / calm.p90_millis),
+        ("Searches during a page, median", busy.median_searches),
         ("Over in, s", speed.true_seconds(took)),
         ("÷ Puma's least", took.div_duration_f64(least)),
-        (
-            "Bounds at the end",
-            rig.pods.census.sum("paddock_gate_bound").await,
-        ),
-    ])
+    ];
+    Ok(Measured { searches, figures })
 }
 
-/// Asks for pages at a steady rate while `meanwhile` runs. Returns their p90 in milliseconds.
+/// How the web requests fared.
+struct Pages {
+    p90_millis: f64,
+    /// Those that began while a page was loading: the ones queued ahead of it, and those beside it.
+    median_searches: f64,
+}
+
+/// Asks for pages at a steady rate while `meanwhile` runs.
 async fn browse<T>(
+    gitlab: &GitLab,
     puma: SocketAddr,
     speed: Speed,
     meanwhile: impl Future<Output = Result<T>>,
-) -> Result<(T, f64)> {
+) -> Result<(T, Pages)> {
     let page_time = speed.scale(PAGE_TIME).max(Duration::from_millis(1));
     let mut pages = JoinSet::new();
     let ask = async {
@@ -138,23 +147,36 @@ async fn browse<T>(
         arrivals.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             arrivals.tick().await;
-            pages.spawn(load_page(puma, page_time));
+            pages.spawn(load_page(gitlab.clone(), puma, page_time));
         }
     };
     let outcome = tokio::select! {
         outcome = meanwhile => outcome?,
         never = ask => never,
     };
-    let millis = |page: Result<Duration>| Ok(speed.true_seconds(page?) * 1e3);
-    let times = pages.join_all().await.into_iter().map(millis);
-    let p90 = percentile(&times.collect::<Result<Vec<_>>>()?, 90.0);
-    Ok((outcome, p90.context("no page was asked for")?))
+    let (mut millis, mut searches) = (Vec::new(), Vec::new());
+    for page in pages.join_all().await {
+        let (took, searches_meanwhile) = page?;
+        millis.push(speed.true_millis(took));
+        searches.push(searches_meanwhile as f64);
+    }
+    let at = |values, percent| percentile(values, percent).context("no page was asked for");
+    let pages = Pages {
+        p90_millis: at(&millis, 90.0)?,
+        median_searches: at(&searches, 50.0)?,
+    };
+    Ok((outcome, pages))
 }
 
-async fn load_page(puma: SocketAddr, page_time: Duration) -> Result<Duration> {
-    let started = Instant::now();
+/// Returns how long it took, and how many searches began meanwhile.
+async fn load_page(
+    gitlab: GitLab,
+    puma: SocketAddr,
+    page_time: Duration,
+) -> Result<(Duration, u64)> {
+    let (started, before) = (Instant::now(), gitlab.stats().queue_queries);
     let path = format!("/-/sim/page/{}", page_time.as_millis());
     let status = net::get(puma, &path).await?.status();
     ensure!(status.is_success(), "a page got {status}");
-    Ok(started.elapsed())
+    Ok((started.elapsed(), gitlab.stats().queue_queries - before))
 }

@@ -1,13 +1,17 @@
 //! `paddock-bench herd`: what GitLab feels when every runner moves at once, and how soon a job starts.
 
 mod args;
+mod burst;
+mod comparison;
 mod gate;
 mod hang_ups;
+mod lone;
 mod outage;
 mod pickup;
-mod sharing;
 mod stampede;
+mod steady;
 mod vanished;
+mod workers;
 
 pub use args::Args;
 
@@ -16,6 +20,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use futures_util::future::try_join_all;
 
 use crate::process::{Program, require_descriptors};
 use crate::report::Readings;
@@ -26,10 +31,19 @@ impl Scenario {
     fn programs(self) -> &'static [Program] {
         match self {
             Self::Stampede | Self::Outage | Self::Pickup | Self::GateFar | Self::HangUps => &[],
+            Self::Lone | Self::Workers => &[],
             Self::Searches | Self::Burst | Self::Gate => &[Program::HAPROXY],
             Self::PickupBalanced | Self::Vanished => &[Program::HAPROXY, Program::NGINX],
             Self::GatePuma => &[Program::HAPROXY, Program::PUMA],
         }
+    }
+
+    /// Whether it lasts for minutes and needs little CPU, so that others can run beside it.
+    fn is_light(self) -> bool {
+        matches!(
+            self,
+            Self::Searches | Self::Burst | Self::Lone | Self::Workers
+        )
     }
 
     fn is_installed(self) -> bool {
@@ -43,19 +57,22 @@ impl Scenario {
     }
 
     async fn run(self, args: &Args) -> Result<Readings> {
-        match self {
+        let readings = match self {
             Self::Stampede => stampede::run(args).await,
             Self::Outage => outage::run(args).await,
             Self::Pickup => pickup::direct(args).await,
             Self::PickupBalanced => pickup::balanced(args).await,
             Self::Vanished => vanished::run(args).await,
-            Self::Searches => sharing::searches(args).await,
-            Self::Burst => sharing::burst(args).await,
+            Self::Searches => steady::run(args).await,
+            Self::Burst => burst::run(args).await,
+            Self::Lone => lone::run(args).await,
+            Self::Workers => workers::run(args).await,
             Self::Gate => gate::near(args, false).await,
             Self::GatePuma => gate::near(args, true).await,
             Self::GateFar => gate::far(args).await,
             Self::HangUps => hang_ups::run(args).await,
-        }
+        };
+        readings.with_context(|| format!("{self:?} failed"))
     }
 }
 
@@ -82,9 +99,12 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         .setup
         .begin("What Paddock spares GitLab", &programs, &supplied)?;
 
-    for scenario in scenarios {
-        let readings = scenario.run(&args).await;
-        tables.add(readings.with_context(|| format!("{scenario:?} failed"))?);
+    let (light, heavy): (Vec<_>, Vec<_>) = scenarios.into_iter().partition(|one| one.is_light());
+    for readings in try_join_all(light.into_iter().map(|one| one.run(&args))).await? {
+        tables.add(readings);
+    }
+    for scenario in heavy {
+        tables.add(scenario.run(&args).await?);
     }
     tables.finish()
 }

@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
 use super::args::{Args, Subject};
+use super::comparison::{Comparison, Measured};
 use crate::report::{Line, Panel, Readings, number, plot};
 use crate::rig::Mode;
 
@@ -18,6 +19,7 @@ const LATE_OUTAGE: Range<usize> = 65..OUTAGE.end;
 const RECOVERY: Range<usize> = OUTAGE.end..110;
 
 struct Trace {
+    searches: u64,
     polls_each_second: Vec<f64>,
     /// Rails cannot answer a poll without its Redis, whatever is in front of it.
     gitlabs_errors: u64,
@@ -35,20 +37,20 @@ pub async fn run(args: &Args) -> Result<Readings> {
     let traces = try_join_all(proxies.iter().map(|proxy| trace(args, proxy, runners))).await?;
 
     let heading = format!("Polls a second at GitLab: {title}, {}", args.speed);
-    let mut readings = Readings::new(heading, "Proxy");
-    let mut lines = Vec::new();
+    let (mut rows, mut lines) = (Vec::new(), Vec::new());
     for (proxy, trace) in proxies.iter().zip(traces) {
         let rates = trace.polls_each_second;
         let peak = |span: Range<usize>| rates[span].iter().copied().fold(0.0, f64::max);
         let late = rates[LATE_OUTAGE].iter().sum::<f64>() / LATE_OUTAGE.len() as f64;
-        let figures = [
+        let figures = vec![
             ("Peak in the outage", peak(OUTAGE)),
             ("Mean of its last 20 s", late),
             ("Peak once Redis is back", peak(RECOVERY)),
             ("GitLab's 500s", trace.gitlabs_errors as f64),
             ("Errors", trace.errors as f64),
         ];
-        readings.record(proxy, &figures);
+        let searches = trace.searches;
+        rows.push((proxy.to_string(), Measured { searches, figures }));
         lines.push(Line {
             name: proxy.to_string(),
             points: (1..).map(f64::from).zip(rates).collect(),
@@ -63,13 +65,14 @@ pub async fn run(args: &Args) -> Result<Readings> {
         };
         plot(path, &[panel])?;
     }
-    Ok(readings)
+    Ok(Comparison::new(args, heading, "Proxy").with(rows))
 }
 
 async fn trace(args: &Args, proxy: &Subject, runners: usize) -> Result<Trace> {
     let speed = args.speed;
     let mut rig = args.plan(proxy, speed.poll_duration(), "")?.start().await?;
     let fleet = rig.parked_fleet(&rig.register(runners, 1)).await?;
+    let searches_before = rig.searches_once_current(runners).await?;
 
     let started = Instant::now();
     let mut polls_each_second = Vec::new();
@@ -94,6 +97,7 @@ async fn trace(args: &Args, proxy: &Subject, runners: usize) -> Result<Trace> {
         rig.wait_for_parked(runners).await?;
     }
     Ok(Trace {
+        searches: rig.searches_once_current(runners).await? - searches_before,
         polls_each_second,
         gitlabs_errors,
         errors,

@@ -4,17 +4,18 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tokio::time::sleep;
 
 use super::args::{Args, Subject};
+use super::comparison::{Comparison, Measured, pick_up, row};
 use crate::fleet::Habits;
 use crate::gitlab::{JobState, Tag};
 use crate::measure::UNTIL_WOKEN;
 use crate::net::Target;
 use crate::process::{BalancerKind, Process};
-use crate::report::{Readings, percentile};
-use crate::rig::{Front, Mode, Plan};
+use crate::report::Readings;
+use crate::rig::{Front, Mode, Plan, Rig};
 use crate::{Token, wait};
 
 const SIMULATED_RUNNERS: usize = 200;
@@ -23,63 +24,83 @@ const REAL_RUNNERS: usize = 40;
 /// The jobs are spread over this many seconds, so they meet every phase of the runners' checks.
 const SPREAD_SECONDS: u64 = 6;
 
-struct Way {
-    name: String,
+/// How a runner gets to GitLab.
+pub struct Way {
+    pub name: String,
     subject: Subject,
     front: Front,
 }
 
+impl Way {
+    fn direct(subject: Subject) -> Self {
+        Self {
+            name: subject.to_string(),
+            subject,
+            front: Front::Simplest,
+        }
+    }
+
+    /// Paddock behind each of the shipped snippets, and last the baseline, which they do not fit.
+    pub fn balanced(args: &Args) -> Vec<Self> {
+        let behind_each = |subject: Subject| {
+            BalancerKind::ALL.map(|kind| Self {
+                name: format!("{subject}, behind {kind}"),
+                subject: subject.clone(),
+                front: Front::Snippets(kind),
+            })
+        };
+        let paddocks = args.paddocks(&[Mode::Sharing]).into_iter();
+        paddocks
+            .flat_map(behind_each)
+            .chain([Self::direct(args.baseline())])
+            .collect()
+    }
+
+    pub async fn start(&self, args: &Args) -> Result<Rig> {
+        let plan = Plan {
+            front: self.front,
+            ..args.plan(&self.subject, UNTIL_WOKEN, "")?
+        };
+        plan.start().await
+    }
+}
+
 pub async fn direct(args: &Args) -> Result<Readings> {
     let subjects = args.lineup(&[Mode::Sharing, Mode::Release]);
-    let ways = subjects.into_iter().map(|subject| Way {
-        name: subject.to_string(),
-        subject,
-        front: Front::Simplest,
-    });
-    measure(args, "From a tick to the job's assignment", ways.collect()).await
+    let ways = subjects.into_iter().map(Way::direct).collect();
+    measure(args, "From a tick to the job's assignment", ways).await
 }
 
 pub async fn balanced(args: &Args) -> Result<Readings> {
-    let mut ways = Vec::new();
-    for subject in args.paddocks(&[Mode::Sharing, Mode::Release]) {
-        ways.extend(BalancerKind::ALL.map(|kind| Way {
-            name: format!("{subject}, behind {kind}"),
-            subject: subject.clone(),
-            front: Front::Snippets(kind),
-        }));
-    }
-    measure(args, "Pick-up through the shipped snippets", ways).await
+    measure(
+        args,
+        "Pick-up through the shipped snippets",
+        Way::balanced(args),
+    )
+    .await
 }
 
 async fn measure(args: &Args, title: &str, ways: Vec<Way>) -> Result<Readings> {
-    let mut readings = Readings::new(format!("{title}, {}", args.speed), "Proxy and runner");
+    let title = format!("{title}, {}", args.speed);
+    let mut comparison = Comparison::new(args, title, "Proxy and runner");
     for runner_bin in [None]
         .into_iter()
         .chain(args.runner_bin.as_deref().map(Some))
     {
         let runner = runner_bin.map_or("simulated", |_| "gitlab-runner");
+        let mut rows = Vec::new();
         for way in &ways {
-            let waits = waits(args, way, runner_bin).await;
-            let waits = waits.with_context(|| way.name.clone())?;
-            let at = |percent| percentile(&waits, percent).unwrap_or_default();
-            let figures = [
-                ("Jobs", waits.len() as f64),
-                ("Median, ms", at(50.0)),
-                ("Slowest, ms", at(100.0)),
-            ];
-            readings.record(format!("{}; {runner}", way.name), &figures);
+            let name = format!("{}; {runner}", way.name);
+            rows.push(row(name, run_jobs(args, way, runner_bin)).await?);
         }
+        comparison.add(rows);
     }
-    Ok(readings)
+    Ok(comparison.finish())
 }
 
-/// How long each job was queued, in milliseconds. Fails unless every job runs to success.
-async fn waits(args: &Args, way: &Way, runner_bin: Option<&Path>) -> Result<Vec<f64>> {
-    let plan = Plan {
-        front: way.front,
-        ..args.plan(&way.subject, UNTIL_WOKEN, "")?
-    };
-    let rig = plan.start().await?;
+/// Fails unless every job runs to success.
+async fn run_jobs(args: &Args, way: &Way, runner_bin: Option<&Path>) -> Result<Measured> {
+    let rig = way.start(args).await?;
     let gitlab = rig.gitlab();
     let runners = runner_bin.map_or(args.scaled(SIMULATED_RUNNERS), |_| REAL_RUNNERS);
     let tokens = rig.register(runners, runners);
@@ -90,6 +111,7 @@ async fn waits(args: &Args, way: &Way, runner_bin: Option<&Path>) -> Result<Vec<
         .is_none()
         .then(|| rig.fleet(&tokens, Habits::default()));
     rig.wait_for_parked(runners).await?;
+    let before = rig.searches_once_current(runners).await?;
 
     // A real runner visits its entries in order, so the jobs must not.
     let mut tags: Vec<_> = (0..runners).map(Tag).collect();
@@ -107,8 +129,10 @@ async fn waits(args: &Args, way: &Way, runner_bin: Option<&Path>) -> Result<Vec<
     })
     .await?;
     ensure!(all_are(|state| state == JobState::Success), "a job failed");
-    let millis = |wait| args.speed.true_seconds(wait) * 1e3;
-    Ok(waits.into_iter().map(millis).collect())
+    Ok(Measured {
+        searches: rig.searches_once_current(runners).await? - before,
+        figures: pick_up(&waits, args.speed),
+    })
 }
 
 /// One process with an entry for each token, and a spare worker for each entry.

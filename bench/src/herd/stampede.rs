@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures_util::future::join_all;
 
 use super::args::{Args, Subject};
+use super::comparison::{Comparison, Measured, row};
 use crate::gitlab::Tag;
 use crate::measure::UNTIL_WOKEN;
 use crate::report::{Readings, number};
@@ -23,20 +24,20 @@ pub async fn run(args: &Args) -> Result<Readings> {
         args.jobs_concurrency,
         args.speed
     );
-    let mut readings = Readings::new(title, "Proxy");
-    for proxy in args.lineup(&[Mode::Sharing, Mode::Release]) {
-        let figures = stampede(args, &proxy).await;
-        readings.record(&proxy, &figures.with_context(|| proxy.to_string())?);
+    let mut rows = Vec::new();
+    for proxy in args.lineup(&[Mode::Sharing]) {
+        rows.push(row(&proxy, stampede(args, &proxy)).await?);
     }
-    Ok(readings)
+    Ok(Comparison::new(args, title, "Proxy").with(rows))
 }
 
-async fn stampede(args: &Args, proxy: &Subject) -> Result<[(&'static str, f64); 6]> {
+async fn stampede(args: &Args, proxy: &Subject) -> Result<Measured> {
     let Args { runners, speed, .. } = *args;
     let rig = args.plan(proxy, UNTIL_WOKEN, "")?.start().await?;
     let gitlab = rig.gitlab();
     let tags = runners.div_ceil(RUNNERS_PER_JOB);
     let fleet = rig.parked_fleet(&rig.register(runners, tags)).await?;
+    let searches_before = rig.searches_once_current(runners).await?;
 
     // The fleet's arrival was a stampede too, which is quickest while searches cost nothing.
     gitlab.set_query_latency(speed.scale(QUEUE_QUERY));
@@ -52,6 +53,7 @@ async fn stampede(args: &Args, proxy: &Subject) -> Result<[(&'static str, f64); 
     .await?;
     rig.wait_for_parked(runners).await?;
     let calm_after = woken_at.elapsed();
+    let searches = rig.searches_once_current(runners).await? - searches_before;
 
     let (after, tally, received) = (gitlab.stats(), fleet.tally(), fleet.receipts().len());
     let errors = tally.polls.failed() + tally.job_calls.failed();
@@ -72,12 +74,8 @@ async fn stampede(args: &Args, proxy: &Subject) -> Result<[(&'static str, f64); 
             "{received} of {tags} jobs reached a runner"
         );
     }
-    Ok([
+    let figures = vec![
         ("Most polls in GitLab at once", peak as f64),
-        (
-            "Polls that reached GitLab",
-            (after.polls - before.polls) as f64,
-        ),
         ("Errors", errors as f64),
         ("Jobs received", received as f64),
         (
@@ -85,5 +83,6 @@ async fn stampede(args: &Args, proxy: &Subject) -> Result<[(&'static str, f64); 
             speed.true_seconds(slowest.unwrap_or_default()),
         ),
         ("All parked again, s", speed.true_seconds(calm_after)),
-    ])
+    ];
+    Ok(Measured { searches, figures })
 }

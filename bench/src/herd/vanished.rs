@@ -4,55 +4,38 @@ use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
-use super::args::{Args, Subject};
+use super::args::Args;
+use super::comparison::{Comparison, Measured, row};
+use super::pickup::Way;
 use crate::gitlab::Tag;
-use crate::measure::UNTIL_WOKEN;
-use crate::process::BalancerKind;
 use crate::report::{Ledger, Readings};
-use crate::rig::{Front, Mode, Plan};
 
 const RUNNERS: usize = 100;
 
 pub async fn run(args: &Args) -> Result<Readings> {
-    let subjects = args.paddocks(&[Mode::Sharing, Mode::Release]);
-    let rows: Vec<_> = (subjects.iter())
-        .flat_map(|subject| BalancerKind::ALL.map(|kind| (subject, kind)))
-        .collect();
-    let ledgers = rows
-        .iter()
-        .map(|&(subject, kind)| vanish(args, subject, kind));
-    let ledgers = try_join_all(ledgers).await?;
-
-    let mut readings = Readings::new("Jobs for runners that vanished", "Proxy and balancer");
-    for ((subject, kind), ledger) in rows.into_iter().zip(ledgers) {
-        let name = format!("{subject}, behind {kind}");
-        ensure!(
-            ledger.assigned == 0,
-            "{name}: {} jobs went to runners that had vanished",
-            ledger.assigned
-        );
-        let figures = [
-            ("Jobs", ledger.queued as f64),
-            ("Stuck on such a runner", ledger.lost as f64),
-        ];
-        readings.record(name, &figures);
-    }
-    Ok(readings)
+    let ways = Way::balanced(args);
+    let rows = try_join_all(ways.iter().map(|way| row(&way.name, vanish(args, way)))).await?;
+    Ok(Comparison::new(args, "Jobs for runners that vanished", "Proxy and balancer").with(rows))
 }
 
-async fn vanish(args: &Args, subject: &Subject, kind: BalancerKind) -> Result<Ledger> {
-    let plan = Plan {
-        front: Front::Snippets(kind),
-        ..args.plan(subject, UNTIL_WOKEN, "")?
-    };
-    let rig = plan.start().await?;
-    let runners = args.scaled(RUNNERS);
+async fn vanish(args: &Args, way: &Way) -> Result<Measured> {
+    let (rig, runners) = (way.start(args).await?, args.scaled(RUNNERS));
     let fleet = rig.parked_fleet(&rig.register(runners, runners)).await?;
+    let before = rig.searches_once_current(runners).await?;
     fleet.vanish();
     for tag in (0..runners).map(Tag) {
         rig.gitlab().queue_job(tag).await;
     }
     rig.wait_for_parked(0).await?;
     sleep(args.speed.check_interval()).await;
-    Ok(Ledger::of(&rig.gitlab().jobs(), &fleet.receipts()))
+
+    let Ledger { queued, lost, .. } = Ledger::of(&rig.gitlab().jobs(), &fleet.receipts());
+    ensure!(lost == 0, "{lost} jobs went to runners that had vanished");
+    Ok(Measured {
+        searches: rig.gitlab().stats().queue_queries - before,
+        figures: vec![
+            ("Jobs", queued as f64),
+            ("Stuck on such a runner", lost as f64),
+        ],
+    })
 }

@@ -92,10 +92,15 @@ impl Client {
             .header(header::HOST, self.target.authority())
     }
 
-    pub async fn send(&mut self, request: Request<Body>) -> Result<Response<Bytes>, Failure> {
-        timeout(self.timeout, self.exchange(request))
-            .await
-            .unwrap_or(Err(Failure::Timeout))
+    pub async fn send(&mut self, mut request: Request<Body>) -> Result<Response<Bytes>, Failure> {
+        let trail = self.target.trail.clone();
+        let open = trail.as_ref().map(|trail| trail.begin(&mut request));
+        let result = timeout(self.timeout, self.exchange(request)).await;
+        let result = result.unwrap_or(Err(Failure::Timeout));
+        if let Some(open) = open {
+            open.end(&result);
+        }
+        result
     }
 
     /// Sends a request with no body, and says in any error what was asked of whom.

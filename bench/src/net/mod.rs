@@ -4,11 +4,13 @@ mod address;
 mod client;
 mod loopback;
 mod target;
+mod trail;
 
 pub use address::{Address, Port};
 pub use client::{Body, Client, Failure, full, get};
 pub use loopback::LoopbackGuard;
 pub use target::Target;
+pub use trail::{Mishap, Outcome, RequestId, Trail};
 
 use tokio::io::{AsyncRead, AsyncWrite};
 

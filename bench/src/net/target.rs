@@ -12,7 +12,7 @@ use rustls::pki_types::ServerName;
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
-use super::{Address, Io};
+use super::{Address, Io, Trail};
 
 /// Trusts the system's authorities, or those in `SSL_CERT_FILE`.
 static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
@@ -29,11 +29,12 @@ static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
 });
 
 /// A GitLab URL: `http[s]://HOST[:PORT][/ROOT]` or `unix:PATH`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Target {
     transport: Transport,
     authority: String,
     root: String,
+    pub(super) trail: Option<Arc<Trail>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +47,12 @@ impl Target {
     /// Puts every request under a relative URL root such as `/gitlab`.
     pub fn with_root(mut self, root: &str) -> Self {
         root.trim_end_matches('/').clone_into(&mut self.root);
+        self
+    }
+
+    /// Has every client number its requests, and record its mishaps in `trail`.
+    pub fn traced(mut self, trail: &Arc<Trail>) -> Self {
+        self.trail = Some(trail.clone());
         self
     }
 
@@ -97,6 +104,7 @@ impl From<SocketAddr> for Target {
             },
             authority: addr.to_string(),
             root: String::new(),
+            trail: None,
         }
     }
 }
@@ -109,6 +117,7 @@ impl From<Address> for Target {
                 transport: Transport::Unix(path),
                 authority: "localhost".to_owned(),
                 root: String::new(),
+                trail: None,
             },
         }
     }
@@ -145,6 +154,7 @@ impl FromStr for Target {
             transport,
             authority: authority.to_string(),
             root: String::new(),
+            trail: None,
         }
         .with_root(uri.path()))
     }
@@ -219,11 +229,9 @@ mod tests {
                 .filter_map(|_| rng.choice(parts))
                 .collect();
             if let Ok(target) = format!("http://{tail}").parse::<Target>() {
-                assert_eq!(
-                    target.to_string().parse::<Target>().unwrap(),
-                    target,
-                    "{tail}"
-                );
+                let again: Target = target.to_string().parse().unwrap();
+                let parts = |it: Target| (it.transport, it.authority, it.root);
+                assert_eq!(parts(again), parts(target), "{tail}");
                 accepted += 1;
             }
         }

@@ -3,16 +3,17 @@
 //! It keeps its connections to the pods alive, checks no health and retries nothing, so whatever
 //! a pod does to a request reaches the client.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::net::SocketAddr;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 
 use super::{Process, Program, haproxy, nginx, raise_descriptor_limit};
-use crate::net::Port;
+use crate::net::{Port, RequestId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -59,6 +60,14 @@ pub struct BalancerOptions {
     pub pods: Vec<SocketAddr>,
 }
 
+/// A traced request, as the balancer saw it.
+#[derive(Clone, Copy, Debug)]
+pub struct Passage {
+    pub pod: SocketAddr,
+    /// If the client hung up, this is when the balancer hung up on the pod.
+    pub ended_at: Instant,
+}
+
 pub struct Balancer {
     process: Process,
     port: Port,
@@ -98,6 +107,11 @@ impl Balancer {
 
     pub fn process(&self) -> &Process {
         &self.process
+    }
+
+    /// The traced requests that have ended. Only HAProxy records them.
+    pub fn passages(&self) -> HashMap<RequestId, Passage> {
+        haproxy::passages(&self.process.log(), &self.options.pods)
     }
 
     pub async fn add(&mut self, pod: SocketAddr) -> Result<()> {

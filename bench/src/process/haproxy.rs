@@ -1,15 +1,18 @@
 //! HAProxy as a [`Balancer`](super::Balancer), steered through its runtime API.
 
+use std::collections::HashMap;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
-use super::{BalancerOptions, Program, Routing};
+use super::{BalancerOptions, Passage, Program, Routing};
+use crate::net::RequestId;
 
 pub(super) fn prepare(
     dir: &Path,
@@ -26,6 +29,7 @@ pub(super) fn prepare(
     let servers: String = (options.pods.iter().enumerate())
         .map(|(index, pod)| format!("    server pod{index} {pod} disabled\n"))
         .collect();
+    let traced = RequestId::HEADER;
     // When a server dies, HAProxy answers 502 only to the first request of a client connection,
     // and hangs up on a later one. So every request is made a first one. Pods keep their keep-alive.
     let config = format!(
@@ -34,6 +38,7 @@ global
     nbthread 1
     maxconn {clients}
     stats socket unix@admin.sock level admin
+    log stdout format raw daemon
 
 defaults
     mode http
@@ -47,6 +52,10 @@ listen pods
     bind {addr}
     balance {balance}
     hash-type consistent
+    log global
+    log-format 'request %[var(txn.id)] %s %[date(0,us)]'
+    http-request set-var(txn.id) req.hdr({traced})
+    http-request set-log-level silent unless {{ req.hdr({traced}) -m found }}
     http-reuse always
     http-response set-header Connection close
 {servers}"
@@ -55,6 +64,22 @@ listen pods
     let mut command = Program::HAPROXY.command()?;
     command.current_dir(dir).args(["-db", "-f", "haproxy.cfg"]);
     Ok(command)
+}
+
+pub(super) fn passages(log: &str, pods: &[SocketAddr]) -> HashMap<RequestId, Passage> {
+    let (now, clock) = (Instant::now(), SystemTime::now());
+    let passage = |line: &str| {
+        let mut words = line.strip_prefix("request ")?.split(' ');
+        let id = RequestId(words.next()?.parse().ok()?);
+        let index: usize = words.next()?.strip_prefix("pod")?.parse().ok()?;
+        let ended = SystemTime::UNIX_EPOCH + Duration::from_micros(words.next()?.parse().ok()?);
+        let passage = Passage {
+            pod: *pods.get(index)?,
+            ended_at: now.checked_sub(clock.duration_since(ended).unwrap_or_default())?,
+        };
+        Some((id, passage))
+    };
+    log.lines().filter_map(passage).collect()
 }
 
 pub(super) async fn set_active(dir: &Path, pod: usize, active: bool) -> Result<()> {

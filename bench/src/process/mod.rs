@@ -13,7 +13,7 @@ mod sentinel;
 mod snippets;
 
 pub use self::redis::Redis;
-pub use balancer::{Balancer, BalancerKind, BalancerOptions, Routing};
+pub use balancer::{Balancer, BalancerKind, BalancerOptions, Passage, Routing};
 pub use child::Process;
 pub use limits::{raise_descriptor_limit, require_descriptors};
 pub use pod::{Launch, Pod};

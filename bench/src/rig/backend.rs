@@ -17,6 +17,8 @@ const READS_IN_FLIGHT: usize = 500;
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
     pub search_time: Duration,
+    pub replica_lag: Duration,
+    pub retry_time: Duration,
     pub pumas: usize,
     pub puma: PumaOptions,
     /// Runs the real program, with the threads of `puma`.
@@ -29,6 +31,8 @@ impl Default for Layout {
     fn default() -> Self {
         Self {
             search_time: Duration::ZERO,
+            replica_lag: Duration::ZERO,
+            retry_time: Duration::ZERO,
             pumas: 1,
             puma: PumaOptions::default(),
             real_puma: false,
@@ -60,6 +64,8 @@ impl Backend {
         };
         let options = gitlab::Options {
             query_latency: layout.search_time,
+            replica_lag: layout.replica_lag,
+            retry_latency: layout.retry_time,
             ..Default::default()
         };
         let gitlab = GitLab::new(Store::redis(&redis.url())?.with_single_channel(), options);

@@ -37,11 +37,13 @@ pub struct Plan {
     pub front: Front,
     pub layout: Layout,
     pub speed: Speed,
+    pub rate_limit: RateLimit,
 }
 
 impl Plan {
     /// One pod before one Puma.
     pub fn of(proxy: Proxy, speed: Speed) -> Self {
+        let limit = RateLimit::default();
         Self {
             proxy,
             pods: 1,
@@ -49,16 +51,16 @@ impl Plan {
             front: Front::Simplest,
             layout: Layout::default(),
             speed,
+            rate_limit: RateLimit {
+                window: speed.scale(limit.window),
+                ..limit
+            },
         }
     }
 
     pub async fn start(self) -> Result<Rig> {
         let backend = Backend::start(self.layout).await?;
-        let limit = RateLimit::default();
-        backend.gitlab.set_rate_limit(RateLimit {
-            window: self.speed.scale(limit.window),
-            ..limit
-        });
+        backend.gitlab.set_rate_limit(self.rate_limit);
         let pods = Pods::start(
             &backend.wiring,
             &self.proxy,
@@ -116,6 +118,20 @@ impl Rig {
             self.pods.census.parked().await == polls as u64
         })
         .await
+    }
+
+    /// GitLab's count of searches once all `managers` are up to date, so that none is still put off.
+    pub async fn searches_once_current(&self, managers: usize) -> Result<u64> {
+        let limit = self.speed.share_searches() + wait::PATIENCE * 4;
+        wait::within(limit, "every manager to be up to date", async || {
+            sleep(self.speed.check_interval() / 6).await;
+            let (tokens, told): (Vec<_>, Vec<_>) =
+                self.gitlab().last_updates_told().into_iter().unzip();
+            let current = self.backend.last_updates(&tokens).await;
+            tokens.len() == managers && current.into_iter().map(Some).eq(told)
+        })
+        .await?;
+        Ok(self.gitlab().stats().queue_queries)
     }
 
     /// Waits for the jobs to be assigned, and returns how long each was queued.

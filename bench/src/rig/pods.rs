@@ -1,6 +1,6 @@
 //! The pods, and what stands in front of them.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result};
@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use super::census::Census;
 use super::proxy::Proxy;
 use super::wiring::Wiring;
-use crate::net::{Port, Target};
-use crate::process::{Balancer, BalancerKind, BalancerOptions, Pod, Snippets};
+use crate::net::{Port, RequestId, Target};
+use crate::process::{Balancer, BalancerKind, BalancerOptions, Passage, Pod, Snippets};
 
 /// How runners reach the pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +82,14 @@ impl Pods {
 
     pub fn target(&self) -> Target {
         self.addr.into()
+    }
+
+    /// The traced requests that have passed the balancer.
+    pub fn passages(&self) -> HashMap<RequestId, Passage> {
+        self.balancer
+            .as_ref()
+            .map(Balancer::passages)
+            .unwrap_or_default()
     }
 
     /// Starts a pod, waits until it is ready, and gives it to the balancer.

@@ -1,5 +1,6 @@
 //! One step of a rollout, as Kubernetes takes it.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -8,6 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::backend::Backend;
 use super::pods::Pods;
+use super::proxy::Proxy;
 use crate::process::{Pod, Signal};
 use crate::report::{Ending, Replacement};
 
@@ -32,6 +34,19 @@ impl Terminating {
 }
 
 impl Pods {
+    /// Moves the balancer to as many pods of `proxy`. Returns the old ones, which run on.
+    pub async fn cut_over(&mut self, proxy: &Proxy) -> Result<VecDeque<Pod>> {
+        let old = std::mem::take(&mut self.serving);
+        for _ in &old {
+            self.add(proxy).await?;
+        }
+        for pod in &old {
+            self.withdraw(pod.addr()).await?;
+            self.census.remove(pod);
+        }
+        Ok(old)
+    }
+
     /// Returns once the balancer knows. `at` is the present, on the timeline.
     pub async fn terminate_oldest(
         &mut self,

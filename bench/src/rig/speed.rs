@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-#[derive(Clone, Copy, Debug, clap::Args)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::Args)]
 pub struct Speed {
     /// Divide every interval by this: the scenario's, the runners' and Paddock's
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=500))]
@@ -30,6 +30,10 @@ impl Speed {
         (real * self.speed).as_secs_f64()
     }
 
+    pub fn true_millis(self, real: Duration) -> f64 {
+        self.true_seconds(real) * 1e3
+    }
+
     pub fn poll_duration(self) -> Duration {
         self.seconds(50)
     }
@@ -48,7 +52,11 @@ impl Speed {
 
     /// Paddock's default intervals at this speed. Its timeouts stay, since Redis is no faster.
     pub fn paddock_config(self) -> String {
+        if self == Self::TRUE {
+            return String::new();
+        }
         let intervals = [
+            ("drain.delay", self.seconds(5)),
             ("poll.duration", self.poll_duration()),
             ("poll.outage_hold", self.seconds(10)),
             ("redis.linger", self.linger()),

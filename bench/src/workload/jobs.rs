@@ -19,7 +19,7 @@ use crate::wait::PATIENCE;
 /// How many runners one job wakes.
 const RUNNERS_PER_TAG: usize = 10;
 /// Added to two check intervals, the time that a job gets to reach a runner and finish.
-const SETTLE_MARGIN: Duration = Duration::from_secs(3);
+const SETTLE_MARGIN: Duration = Duration::from_secs(5);
 const SETTLE_RETRY: Duration = Duration::from_millis(200);
 
 /// Tag 0, the default, is left to real runners.

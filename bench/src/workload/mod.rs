@@ -188,12 +188,6 @@ impl Workload {
         &self.fleet
     }
 
-    /// Every request so far, polls included.
-    pub fn requests(&self) -> Counts {
-        let tally = self.fleet.tally();
-        tally.polls + &tally.job_calls + &*self.shared.api.lock()
-    }
-
     /// Adds jobs and API traffic for as long as `scenario` runs, lets them finish, and reports.
     ///
     /// `parked` counts the parked polls for the timeline, if anything can.

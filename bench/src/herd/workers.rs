@@ -1,0 +1,78 @@
+//! Runners with one worker and two entries, one of them on a busy shared token. A poll that is
+//! spared its search still occupies the worker, which the other entry's jobs have to wait for.
+
+use std::num::NonZeroUsize;
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use tokio::time::interval;
+
+use super::args::{Args, Subject};
+use super::comparison::{Comparison, Measured, pick_up, row};
+use super::steady::{SEARCH_TIME, feed};
+use crate::fleet::Habits;
+use crate::gitlab::Tag;
+use crate::report::Readings;
+use crate::rig::Mode;
+use crate::{Token, wait};
+
+/// As many again poll only the shared token.
+const RUNNERS: usize = 20;
+const ROUNDS: usize = 10;
+const ROUND_SECONDS: u64 = 13;
+const ENTRIES: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+
+pub async fn run(args: &Args) -> Result<Readings> {
+    let subjects = args.lineup(&[Mode::Sharing]);
+    let rows = subjects
+        .iter()
+        .map(|subject| row(subject, measure(args, subject)));
+    let title = format!(
+        "The own jobs of {} runners whose only worker also polls a busy token, {}",
+        args.scaled(RUNNERS),
+        args.speed
+    );
+    Ok(Comparison::new(args, title, "Proxy").with(try_join_all(rows).await?))
+}
+
+async fn measure(args: &Args, subject: &Subject) -> Result<Measured> {
+    let (runners, speed) = (args.scaled(RUNNERS), args.speed);
+    let mut plan = args.plan(subject, speed.poll_duration(), "")?;
+    plan.layout.search_time = speed.scale(SEARCH_TIME);
+    let rig = plan.start().await?;
+    let gitlab = rig.gitlab();
+    let tokens = rig.register(1 + runners, 1 + runners);
+    let (shared, own) = (&tokens[0], &tokens[1..]);
+    let entries: Vec<Token> = own
+        .iter()
+        .flat_map(|own| [shared.clone(), own.clone()])
+        .collect();
+    let habits = Habits {
+        entries: ENTRIES,
+        concurrent: 1,
+        ..Default::default()
+    };
+    let _fleets = [
+        rig.fleet(&entries, habits),
+        rig.fleet(&vec![shared.clone(); runners], Habits::default()),
+    ];
+    let have_polled = async || gitlab.last_updates_told().len() == 3 * runners;
+    wait::until("every entry's first poll", have_polled).await?;
+
+    let before = gitlab.stats().queue_queries;
+    let own_jobs = async {
+        let mut arrivals = interval(speed.seconds(ROUND_SECONDS) / runners as u32);
+        let mut jobs = Vec::new();
+        for tag in (1..=runners).map(Tag).cycle().take(ROUNDS * runners) {
+            arrivals.tick().await;
+            jobs.push(gitlab.queue_job(tag).await);
+        }
+        let searches = gitlab.stats().queue_queries - before;
+        let figures = pick_up(&rig.time_in_queue(&jobs).await?, speed);
+        Ok(Measured { searches, figures })
+    };
+    tokio::select! {
+        measured = own_jobs => measured,
+        never = feed(gitlab, speed) => match never {},
+    }
+}
