@@ -23,16 +23,16 @@ use crate::wait;
 use crate::workload::{Managers, Routes, Shape, Workload, register_runners};
 
 const SHAPE: Shape = Shape {
-    runners: 40,
+    runners: 1,
     jobs_per_second: 2,
     check_interval: Duration::from_secs(1),
     upload_duration: Duration::from_secs(1),
 };
-const MANAGERS_PER_TOKEN: usize = 5;
-const RUNNERS: usize = SHAPE.runners * MANAGERS_PER_TOKEN;
+/// They all have the same token, so every job ticks every one of them.
+const MANAGERS: usize = 200;
 const SECONDS: u64 = 8;
-/// Both ends of a runner's connection are in this process.
-const DESCRIPTORS_PER_RUNNER: u64 = 2;
+/// Both ends of a manager's connection are in this process.
+const DESCRIPTORS_PER_MANAGER: u64 = 2;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    require_descriptors(RUNNERS, DESCRIPTORS_PER_RUNNER)?;
+    require_descriptors(MANAGERS, DESCRIPTORS_PER_MANAGER)?;
     let store = MemoryStore::new();
     let gitlab = GitLab::new(Store::memory(store.clone()), gitlab::Options::default());
     register_runners(&gitlab, SHAPE.runners);
@@ -74,10 +74,11 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     let ctrl_c = interrupted()?;
     introduce(&gitlab, addr, admin, args.keep).await;
     let routes = Routes::all_through(addr.into(), puma.address().clone().into());
-    let workload = Workload::start_with(routes, SHAPE, Managers::per_token(MANAGERS_PER_TOKEN));
+    let workload = Workload::start_with(routes, SHAPE, Managers::per_token(MANAGERS));
+    let seconds = if args.keep { u64::MAX } else { SECONDS };
     let show = async {
         tokio::select! {
-            shown = narrate(&gitlab, admin, if args.keep { u64::MAX } else { SECONDS }) => shown,
+            shown = narrate(&gitlab, &workload, admin, seconds) => shown,
             () = ctrl_c => Ok(()),
         }
     };
@@ -85,7 +86,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         .observe(&ProgressBar::hidden(), async || None, show)
         .await?;
 
-    let signalled = Instant::now();
+    let (searches, signalled) = (gitlab.stats().queue_queries, Instant::now());
     let during_drain = release(&workload, admin, sigterm).await?;
     // A balancer would move the runners to another pod at this point.
     drop(workload);
@@ -95,7 +96,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         Seconds::from(signalled.elapsed())
     );
 
-    summarise(&observed, &during_drain);
+    summarise(&observed, &during_drain, searches);
     let clean = exit == Exit::Drained && observed.faults().is_empty() && during_drain.failed() == 0;
     Ok(if clean {
         ExitCode::SUCCESS
@@ -108,15 +109,14 @@ async fn introduce(gitlab: &GitLab, addr: SocketAddr, admin: SocketAddr, keep: b
     let token = Token::from("you");
     gitlab.register([token.clone()], Tag::default());
     let last_update = gitlab.last_update(&token).await;
-    let tokens = SHAPE.runners;
     let ending = if keep {
         "Ctrl-C drains it."
     } else {
         "Run with --keep to have time for that."
     };
     println!(
-        r#"Paddock is at http://{addr}, between {RUNNERS} simulated runners on {tokens} tokens and a simulated GitLab.
-It runs with --on-wake recall and --share-searches 1m.
+        r#"Paddock is at http://{addr}, between {MANAGERS} simulated runners on one token and a simulated GitLab.
+Each job ticks them all. Paddock recalls one at once, and the others share its search.
 Its metrics are at http://{admin}/metrics
 
 Be a runner. This poll parks, and gets 204 when a job is queued. Repeat it to take the job:
@@ -128,22 +128,24 @@ Queue that job:
     );
 }
 
-async fn narrate(gitlab: &GitLab, admin: SocketAddr, seconds: u64) -> Result<()> {
-    println!(
-        "  time  polls parked  polls woken  jobs queued  jobs picked up  searches  searches spared"
-    );
+async fn narrate(
+    gitlab: &GitLab,
+    workload: &Workload,
+    admin: SocketAddr,
+    seconds: u64,
+) -> Result<()> {
+    println!("  time  polls parked  polls recalled  jobs queued  jobs picked up  searches");
     let mut clock = interval(Duration::from_secs(1));
     for second in 0..=seconds {
         clock.tick().await;
-        let metrics = Metrics::scrape(admin).await?;
-        let (parked, woken) = (metrics.parked(), metrics.polls("seen-change"));
+        let parked = Metrics::scrape(admin).await?.parked();
+        let recalled = workload.fleet().tally().polls.status(307);
         let jobs = gitlab.jobs();
         let picked_up = jobs.iter().filter(|job| job.assigned_at.is_some()).count();
         println!(
-            "{second:>4} s  {parked:>12}  {woken:>11}  {:>11}  {picked_up:>14}  {:>8}  {:>15}",
+            "{second:>4} s  {parked:>12}  {recalled:>14}  {:>11}  {picked_up:>14}  {:>8}",
             jobs.len(),
             gitlab.stats().queue_queries,
-            metrics.sum("paddock_searches_spared_total", &[]),
         );
     }
     Ok(())
@@ -177,7 +179,7 @@ async fn release(
     Ok(ended())
 }
 
-fn summarise(observed: &Observed, during_drain: &Counts) {
+fn summarise(observed: &Observed, during_drain: &Counts, searches: u64) {
     let jobs = observed.jobs;
     println!("\nWhat the runners saw");
     println!("  polls before the drain  {}", observed.polls);
@@ -190,4 +192,9 @@ fn summarise(observed: &Observed, during_drain: &Counts) {
     if let Some(pick_up) = jobs.pick_up {
         println!("  median pick-up          {}", pick_up.p50);
     }
+    let first = searches.min(MANAGERS as u64);
+    println!("\nThe searches that GitLab made");
+    println!("  as the runners started  {first}");
+    println!("  afterwards              {}", searches - first);
+    println!("Each runner that was spared still searches about once a minute.");
 }

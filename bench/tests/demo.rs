@@ -22,6 +22,11 @@ async fn the_demo_needs_no_other_program_and_ends_by_itself() -> Result<()> {
         !jobs.starts_with("0 queued") && jobs.ends_with(" 0 lost"),
         "{jobs}"
     );
+    let polls = text_after(&demo, "polls before the drain  ").await?;
+    assert!(polls.contains("307: "), "no poll was recalled: {polls}");
+    // Unshared, a single job costs a search for each of the 200 runners.
+    let searches = text_after(&demo, "  afterwards              ").await?;
+    assert!(searches.parse::<u32>()? < 200, "{}", demo.log());
     Ok(())
 }
 
