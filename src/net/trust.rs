@@ -50,7 +50,10 @@ impl Trust {
         store.add_parsable_certificates(roots.iter().cloned());
         let chains = WebPkiServerVerifier::builder_with_provider(store.into(), provider())
             .build()
-            .map_err(|_| "found no usable root certificate; name a PEM file of them in ca_file")?;
+            .map_err(|_| {
+                "found no usable root certificate; name a PEM file of them in ca_file \
+                 (Workhorse's ca_certificate)"
+            })?;
         Ok(Self { chains, roots })
     }
 }

@@ -1,11 +1,11 @@
 //! Trying every way that may lead to Redis, so that a dead or wrong one hides no other.
 
-use std::{fmt, pin::pin, time::Duration};
+use std::{fmt, io, pin::pin, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     select,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tracing::warn;
 
@@ -13,6 +13,10 @@ use crate::{config::Address, net::names, telemetry::Throttle, watch::Fault};
 
 /// How long an attempt has to itself before the next one joins it (RFC 8305, section 5).
 const HEAD_START: Duration = Duration::from_millis(250);
+/// Some name servers, such as Consul, give a few of a name's addresses at a time. So one that is
+/// missing is asked for this often, for as long as the answers come within [`CONFIRMATION`].
+const MOST_LOOKUPS: usize = 8;
+const CONFIRMATION: Duration = Duration::from_secs(1);
 
 /// One address of a server's name. All connections of a link go to the same one.
 #[derive(Clone)]
@@ -39,9 +43,9 @@ impl Route {
         let complaints = Throttle::default();
         loop {
             sleep(interval).await;
-            match names::look_up(&self.name).await {
-                Ok(found) if found.contains(&self.address) => {}
-                Ok(found) => {
+            match self.elsewhere(|| names::look_up(&self.name)).await {
+                Ok(None) => {}
+                Ok(Some(found)) => {
                     return Fault::Moved {
                         name: self.name,
                         from: self.address,
@@ -56,6 +60,24 @@ impl Route {
                 }
             }
         }
+    }
+
+    /// Where the name leads now, unless that is still here.
+    async fn elsewhere<F>(&self, look_up: impl Fn() -> F) -> io::Result<Option<Vec<Address>>>
+    where
+        F: Future<Output = io::Result<Vec<Address>>>,
+    {
+        let (started, mut found) = (Instant::now(), Vec::new());
+        for _ in 0..MOST_LOOKUPS {
+            found = look_up().await?;
+            if found.contains(&self.address) {
+                return Ok(None);
+            }
+            if started.elapsed() >= CONFIRMATION {
+                break;
+            }
+        }
+        Ok(Some(found))
     }
 }
 
@@ -103,9 +125,42 @@ pub async fn first<T>(
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::Instant;
+    use std::cell::Cell;
 
     use super::*;
+
+    fn node(number: u16) -> Address {
+        Address::Tcp {
+            host: format!("192.0.2.{number}"),
+            port: 6379,
+        }
+    }
+
+    fn route_to(number: u16) -> Route {
+        Route {
+            name: node(number),
+            address: node(number),
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_name_that_gives_its_addresses_in_turns_has_not_moved() {
+        let turn = Cell::new(0);
+        let look_up = || async { Ok(vec![node(turn.replace(turn.get() + 1) % 4)]) };
+        assert_eq!(route_to(3).elsewhere(look_up).await.unwrap(), None);
+        assert!(route_to(9).elsewhere(look_up).await.unwrap().is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_lookup_is_believed_the_first_time() {
+        let (started, delay) = (Instant::now(), Duration::from_secs(5));
+        let look_up = || async {
+            sleep(delay).await;
+            Ok(vec![node(2)])
+        };
+        let found = route_to(1).elsewhere(look_up).await.unwrap();
+        assert_eq!((found, started.elapsed()), (Some(vec![node(2)]), delay));
+    }
 
     async fn attempt(seconds: u64, outcome: Result<u8, Fault>) -> Result<u8, Fault> {
         sleep(Duration::from_secs(seconds)).await;

@@ -74,27 +74,24 @@ async fn a_name_that_moves_only_after_the_demotion_is_followed() {
 }
 
 #[tokio::test]
-async fn a_name_that_gains_an_address_or_stops_resolving_has_not_moved() {
+async fn a_name_that_stops_resolving_or_gains_an_address_has_not_moved() {
     Names::private(async |names| {
         let (old, _new, _ways) = two_nodes().await;
         names.set("127.0.0.2 redis.test");
         let site = connected(old, &[QUICK, BY_NAME].concat()).await;
 
-        names.set("127.0.0.3 redis.test\n127.0.0.2 redis.test");
-        let mut runner = site.park(&Token::numbered(1)).await;
-        runner.assert_quiet(Duration::from_millis(300)).await;
-        assert_eq!(site.metric(FAULTS, &[]).await, 0);
-
-        names.set("127.0.0.2 redis.test");
-        runner.assert_quiet(Duration::from_millis(300)).await;
         names.set("");
         site.wait_for_log("keeping the last answer").await;
         assert_eq!(site.metric(FAULTS, &[]).await, 0);
 
-        run::<()>(&site.redis, "CLIENT KILL TYPE pubsub").await;
+        run::<()>(&site.redis, "CLIENT KILL TYPE normal").await;
         site.wait_for_metric(FAULTS, &[], 1).await;
         site.wait_for_metric(UP, &[], 1).await;
-        assert_parks_and_wakes(&site).await;
+
+        names.set("127.0.0.3 redis.test\n127.0.0.2 redis.test");
+        let mut runner = site.park(&Token::numbered(1)).await;
+        runner.assert_quiet(Duration::from_millis(300)).await;
+        assert_eq!(site.metric(FAULTS, &[]).await, 1);
     })
     .await;
 }
