@@ -179,3 +179,16 @@ fn help_version_and_mistakes_exit_as_they_do_in_workhorse() {
         assert!(String::from_utf8(output.stderr).unwrap().contains(mistake));
     }
 }
+
+#[tokio::test]
+async fn without_a_redis_table_it_advises_no_flag_that_it_would_refuse() {
+    let mut command = isolated(PADDOCK);
+    command
+        .args(["workhorse", "-authSocket=/none", "-listenAddr=127.0.0.1:0"])
+        .arg("-prometheusListenAddr=127.0.0.1:0");
+    let process = Process::spawn(command).unwrap();
+    let ready = || async { Some(process.log()).filter(|log| log.contains("ready")) };
+    let log = process.wait_for("readiness", ready).await.unwrap();
+    assert!(log.contains("-config gave no [redis] table"), "{log}");
+    assert!(!log.contains("--redis"), "{log}");
+}

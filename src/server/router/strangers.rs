@@ -21,7 +21,8 @@ impl Strangers {
             warn!(
                 %peer,
                 "a peer that is not in trusted_proxies forwards polls, so GitLab sees its address \
-                 for every runner behind it; if it is your balancer, add it to trusted_proxies",
+                 for every runner behind it; if it is your balancer, add it to trusted_proxies \
+                 (Workhorse's trusted_cidrs_for_x_forwarded_for)",
             );
         }
     }
