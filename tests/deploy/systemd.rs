@@ -40,14 +40,15 @@ fn directive(unit: &str, name: &str) -> String {
         .into()
 }
 
-/// Those of the first line that starts with `name`.
+/// Paddock's, on the first line that starts with `name`.
 fn arguments(name: &str, config: &Path) -> Vec<String> {
     let line = replaced(
         &directive("paddock.service", name),
         "/etc/paddock/paddock.toml",
         config.display(),
     );
-    line.split(' ').skip(1).map(Into::into).collect()
+    let (_, arguments) = line.split_once("/usr/local/bin/paddock ").unwrap();
+    arguments.split(' ').map(Into::into).collect()
 }
 
 struct Manager {

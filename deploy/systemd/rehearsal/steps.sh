@@ -72,7 +72,11 @@ echo 'misspelt = 1' >>/etc/paddock/paddock.toml
 refused "Job for paddock.service failed" systemctl reload paddock
 succeeds "the log says why" grep misspelt "$scratch/paddock.log"
 succeeds "the service runs on" systemctl is-active paddock
-cp "$scratch/good.toml" /etc/paddock/paddock.toml
+install -m 600 "$scratch/good.toml" /etc/paddock/paddock.toml
+refused "Job for paddock.service failed" systemctl reload paddock
+succeeds "the log says that only root can read the file" grep 'head.*Permission denied' "$scratch/paddock.log"
+chmod 644 /etc/paddock/paddock.toml
+succeeds "a mended file is reloaded" systemctl reload paddock
 under_load "a restart" systemctl restart paddock
 go_back() {
   systemctl stop paddock.socket
@@ -120,7 +124,7 @@ printf '%s\n' '[Service]' LoadCredential=redis-password:/etc/paddock/redis-passw
 systemctl daemon-reload
 succeeds "it starts with a password that only root can read" systemctl restart paddock
 eventually "it logs in to Redis" has_metric 'paddock_redis_up 1'
-systemctl reload paddock
+succeeds "the check before a reload can read that password" systemctl reload paddock
 eventually "it reloads" has_metric 'paddock_config_reloads_total\{result="ok"\} 1'
 succeeds "a reload leaves the password in place" paddock check --connect --config /etc/paddock/paddock.toml
 succeeds "it serves TLS with a key that its group can read" curl -sSk https://127.0.0.1:8282/
