@@ -1,5 +1,5 @@
-# One node with its control plane, and Traefik as the ingress controller. There is no kube-proxy
-# and no DNS: Traefik sends straight to pods, and pods are given addresses.
+# One node with its control plane, CoreDNS, and Traefik as the ingress controller. There is no
+# kube-proxy: Traefik sends straight to pods, and pods use only headless Services.
 
 api_url=https://$node_ip:6443
 authority=/run/certificates/apiserver.crt
@@ -10,6 +10,7 @@ start_cluster() {
   start_containerd
   start_control_plane
   start_kubelet
+  start_dns
   start_traefik
   quietly kubectl create namespace gitlab
   quietly kubectl label namespace gitlab pod-security.kubernetes.io/enforce=restricted
@@ -65,10 +66,12 @@ END
 }
 
 start_kubelet() {
-  cat >/run/kubelet.yaml <<'END'
+  cat >/run/kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
+clusterDNS: [$node_ip]
+clusterDomain: cluster.local
 # Only this network namespace can reach it.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
@@ -84,6 +87,19 @@ resolvConf: ""
 volumePluginDir: /var/lib/flex
 END
   start kubelet kubelet --config /run/kubelet.yaml --kubeconfig "$KUBECONFIG" --node-ip "$node_ip"
+}
+
+start_dns() {
+  cat >/run/Corefile <<END
+. {
+  bind $node_ip
+  errors
+  kubernetes cluster.local {
+    kubeconfig $KUBECONFIG node
+  }
+}
+END
+  start coredns coredns -conf /run/Corefile
 }
 
 # Neither provider retries, so every failure shows. The second reads ingress-nginx's canary

@@ -1,6 +1,5 @@
-# GitLab's side: a real Redis, the simulated Rails, and a pod in Workhorse's place. And the runners.
+# GitLab's side: a real Redis, the simulated Rails, and a pod in the webservice's place. And the runners.
 
-puma_url=http://$node_ip:8080
 redis_url=redis://$node_ip:6379
 
 # Runners to a token. With one, there would be no search to share.

@@ -1,5 +1,6 @@
 # What Paddock's chart expects of GitLab's. A plain Paddock stands in for Workhorse. It holds a poll
-# for only 10 s, so that a move of the route is soon complete.
+# for only 10 s, so that a move of the route is soon complete. Puma's port is a TCP relay to the
+# simulated Rails.
 apiVersion: v1
 kind: Pod
 metadata:
@@ -20,12 +21,16 @@ spec:
         - --upstream=http://10.88.0.1:8080
         - --redis=redis://:$(PASSWORD)@10.88.0.1:6379
         - --poll-duration=10s
+        - --on-wake=release
       env:
         - name: PASSWORD
           valueFrom: {secretKeyRef: {name: gitlab-redis-secret, key: secret}}
-      securityContext:
+      securityContext: &restricted
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL]}
+    - name: puma
+      image: relay:node
+      securityContext: *restricted
 ---
 apiVersion: v1
 kind: Service

@@ -32,6 +32,12 @@ import_images() {
   add_program /tmp/pause sleep
   import_image pause /tmp/pause '{"Entrypoint": ["/sleep", "infinity"], "User": "65535:65535"}'
 
+  add_program /tmp/relay haproxy
+  printf '%s\n' 'listen puma' 'bind :8080' 'timeout connect 3s' 'timeout client 10m' 'timeout server 10m' \
+    "server rails $node_ip:8080" >/tmp/relay/relay.cfg
+  chmod -R a+rX /tmp/relay
+  import_image relay /tmp/relay '{"Entrypoint": ["/haproxy", "-db", "-n", "2000", "-f", "/relay.cfg"], "User": "65535:65535"}'
+
   # The Dockerfile's own step and settings, so that the two images cannot drift apart.
   assembly=$(instruction 'RUN install')
   mkdir -p /tmp/src/target

@@ -8,7 +8,7 @@ on_workhorse='paddock == 0 && workhorse > 0'
 on_both='paddock * 4 > workhorse && workhorse * 4 > paddock'
 
 upgrade() {
-  quietly helm upgrade paddock $chart --reuse-values --set "$1"
+  quietly helm upgrade paddock $chart --reuse-values --set "$@"
 }
 
 settle() {
@@ -29,8 +29,8 @@ install_chart() {
   quietly kubectl create secret generic paddock-admin --from-literal "token=$(openssl rand -hex 16)"
   # With no metrics server, the autoscaler could not work. Small requests let any machine fit the pods.
   quietly helm install paddock $chart \
-    --set "image.tag=node,gitlab.pumaUrl=$puma_url,redis.url=$redis_url,trustedProxies={$node_ip}" \
-    --set poll.onWake=recall,poll.shareSearchesSeconds=300,adminTokenSecret=paddock-admin \
+    --set "image.tag=node,redis.url=$redis_url,trustedProxies={$node_ip}" \
+    --set adminTokenSecret=paddock-admin \
     --set route.kind=none,route.host=localhost \
     --set "replicas=$pods,autoscaling.enabled=false,resources.requests.cpu=10m"
   settle "$pods"
@@ -38,8 +38,11 @@ install_chart() {
 
 move_to_paddock() {
   report "installed, with no route" "$on_workhorse"
-  upgrade route.kind=ingress,route.weight=50
-  # Longer than Workhorse's stand-in holds a poll, so that what it holds came at this weight.
+  upgrade route.kind=ingress --set-string "route.runners={$(seq --separator , --format %08g 20)}"
+  # Longer than Workhorse's stand-in holds a poll, so that what it holds came by this route.
+  sleep 12
+  report "20 named runners" "paddock == 20 * managers && workhorse > 0"
+  upgrade route.runners=,route.weight=50
   sleep 12
   report "route at weight 50" "$on_both"
   upgrade route.weight=100,route.ingress.className=traefik
@@ -49,15 +52,27 @@ move_to_paddock() {
 look_inside() {
   await "a recalled poll" has_counted 'paddock_polls_total{outcome="recalled"}'
   await "a spared search" has_counted paddock_searches_spared_total
-  local limit every_pod
+  local limit
   limit=$(total $paddock_pods paddock_memory_limit_bytes)
   ((limit == pods * 512 << 20)) || fail "limits.memory is $((limit / pods)) bytes, and not the container's 512 MiB"
   quietly kubectl exec deployment/paddock -- paddock check --connect --config /etc/paddock/paddock.toml
   quietly kubectl exec deployment/paddock -- paddock runners
-  # The node has no DNS, so addresses stand in for the name paddock-pods.
-  mapfile -t every_pod < <(pods $paddock_pods '.[] | "--admin=\(.status.podIP):9292"')
-  kubectl exec deployment/paddock -- paddock runners "${every_pod[@]}" --token-file /etc/paddock/admin-token \
+  kubectl exec deployment/paddock -- paddock runners --admin paddock-pods:9292 --token-file /etc/paddock/admin-token \
     &>/run/out/runners.log || fail "$(</run/out/runners.log)"
+}
+
+have_reloaded() {
+  (($(total $paddock_pods 'paddock_config_reloads_total{result="ok"}') >= pods))
+}
+
+change_a_setting() {
+  local before started=$SECONDS
+  before=$(ready_pods)
+  upgrade settings.gate.concurrency=48
+  await "each pod to follow its file" have_reloaded
+  (($(total $paddock_pods gitlab_workhorse_queueing_limit) == 48 * pods)) || fail "the new setting is not in use"
+  [[ $(ready_pods) == "$before" ]] || fail "a setting that can be reloaded replaced a pod"
+  report "setting applied in $((SECONDS - started)) s" "$on_paddock"
 }
 
 replace_pods() {
@@ -93,7 +108,7 @@ try_wrong_puma() {
   upgrade "gitlab.pumaUrl=http://$node_ip:8089"
   await "the new pod's start-up probe to name the wrong address" has_failed_probes "$node_ip:8089"
   [[ $(ready_pods) == "$before" ]] || fail "a pod that cannot reach Puma became ready, or took an old one's place"
-  upgrade "gitlab.pumaUrl=$puma_url"
+  upgrade gitlab.pumaUrl=
   settle "$pods"
   report "wrong Puma: never ready" "$on_paddock"
 }
@@ -115,7 +130,8 @@ run_control() {
   echo $'\nControl: a shell as PID 1, and a grace period shorter than a poll'
   upgrade image.repository=paddock-in-shell,replicas=2,route.kind=ingress
   settle 2
-  start_load control
+  # With no job to wake them, the polls stay for longer than the grace period.
+  jobs_per_second=0 start_load control
   await "the polls to park" polls_are "$on_paddock"
   quietly kubectl delete pod "$(pods $paddock_pods '.[0].metadata.name')"
   end_load || true
@@ -127,7 +143,7 @@ run_control() {
 try_outages() {
   local before deadline
   kill "$redis"
-  upgrade replicas=3
+  upgrade "replicas=3,extraEnv[0].name=PADDOCK_REDIS,extraEnv[0].value=$redis_url"
   settle 3
   before=$(ready_pods)
   kill "$rails"
@@ -148,6 +164,7 @@ run_scenario() {
   move_to_paddock
   answered=$(total $workhorse_pod paddock_polls_total)
   look_inside
+  change_a_setting
   replace_pods
   try_wrong_puma
   bypassed=$(($(total $workhorse_pod paddock_polls_total) - answered))
