@@ -218,8 +218,11 @@ image.tag                     image.repository=paddock:v1
 condition                     enabled=false
 fullnameOverride              fullnameOverride=Paddock
 weight                        route.weight=101
+workSeconds                   drain.workSeconds=0
 digest                        image.digest=latest
 networkPolicy.from            networkPolicy.enabled=true
 matchLabels                   networkPolicy.from[0].matchLabels.app=nginx
 END
+refused "from 0 to 100" helm template paddock "$chart" --values "$required" --set-string route.weight=101
+refused weight helm template paddock "$chart" --values "$required" --set route.weight=10%
 succeeds "the way back needs no other value" helm template paddock "$chart" --set route.kind=none,route.weight=10,route.ingress.className=traefik

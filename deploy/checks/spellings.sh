@@ -30,6 +30,8 @@ sed '1s/^/\xef\xbb\xbf/; s/$/\r/' deploy/checks/values-options.yaml | same "a fi
 kept='del(.trustedProxies, .resources, .podSecurityContext, .spreadOver)'
 yq "$kept | .[] = null" "$chart/values.yaml" | same "an empty section has its defaults" default
 yq "$kept | (.. | select(kind != \"map\")) = null" "$chart/values.yaml" | same "so has an empty key" default
+yq 'del(.trustedProxies, .resources, .podSecurityContext, .settings) | (.. | select(tag == "!!int" or tag == "!!bool")) |= to_string' \
+  "$chart/values.yaml" | same "numbers and booleans in quotes" default
 same "a list as one string, a host in capitals, and an anchor" named <<'END'
 x-network: &network 10.244.0.0/16
 trustedProxies: *network

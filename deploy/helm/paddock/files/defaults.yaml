@@ -8,6 +8,7 @@ gitlab:
   relativeUrlRoot: ""
   checkAtStart: true
   workhorseTls: {}
+  internalGateway: false
 redis:
   url: ""
   password: {enabled: true, key: secret}
@@ -28,8 +29,8 @@ replicas: 2
 autoscaling: {enabled: true, maxReplicas: 10, cpuUtilization: 75, parkedPolls: 0}
 minReadySeconds: 5
 disruptionBudget: {maxUnavailable: 1}
-monitoring: {scrapeInterval: 15s}
+monitoring: {serviceMonitor: false, alerts: false, dashboard: false, gitlabPrometheus: false, scrapeInterval: 15s}
 ipv6: false
 service: {}
-serviceAccount: {}
-networkPolicy: {}
+serviceAccount: {create: false}
+networkPolicy: {enabled: false}

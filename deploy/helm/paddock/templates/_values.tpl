@@ -25,14 +25,22 @@ so each starts with this, and a second call changes nothing.
 {{- end -}}
 {{- end -}}
 
-{{/* Takes a map and its defaults. Helm's own merge would also replace a 0 or a false. */}}
+{{/*
+Takes a map and its defaults. Helm's own merge would also replace a 0 or a false. A number or a
+boolean in quotes, as tools that substitute text write them, gets its default's type.
+*/}}
 {{- define "paddock.fill" -}}
 {{- $map := first . -}}
 {{- range $key, $default := last . -}}
-{{- if kindIs "invalid" (index $map $key) -}}
+{{- $given := index $map $key -}}
+{{- if kindIs "invalid" $given -}}
 {{- $_ := set $map $key $default -}}
 {{- else if kindIs "map" $default -}}
-{{- include "paddock.fill" (list (index $map $key) $default) -}}
+{{- include "paddock.fill" (list $given $default) -}}
+{{- else if and (kindIs "string" $given) (kindIs "bool" $default) -}}
+{{- $_ := set $map $key (eq $given "true") -}}
+{{- else if and (kindIs "string" $given) (kindIs "float64" $default) (regexMatch "^[0-9]+$" $given) -}}
+{{- $_ := set $map $key (atoi $given) -}}
 {{- end -}}
 {{- end -}}
 {{- end -}}

@@ -1,8 +1,28 @@
-{{- /* Refusals that need a reason, or that span several values. The schema has the rest. */ -}}
+{{- /* Refusals that need a reason or a tidied value, or that span several. The schema has the rest. */ -}}
 {{- include "paddock.tidyValues" . }}
 
 {{- if eq (toString .Values.enabled) "false" }}
 {{- fail "enabled=false works only in a parent chart, whose Chart.yaml must give this dependency a condition, such as paddock.enabled" }}
+{{- end }}
+
+{{- $ranges := dict
+  "poll.durationSeconds" (list 0 240)
+  "poll.shareSearchesSeconds" (list 0 1800)
+  "drain.delaySeconds" (list 0 3600)
+  "drain.workSeconds" (list 1 82800)
+  "route.weight" (list 0 100)
+  "route.httproute.envoy.maxConnections" (list 1 2147483647)
+  "replicas" (list 1 2147483647)
+  "autoscaling.maxReplicas" (list 1 2147483647)
+  "autoscaling.cpuUtilization" (list 1 2147483647)
+  "autoscaling.parkedPolls" (list 0 2147483647)
+  "minReadySeconds" (list 0 500) }}
+{{- range $path, $range := $ranges }}
+{{- $value := $.Values }}
+{{- range splitList "." $path }}{{ $value = index $value . }}{{ end }}
+{{- if or (lt (int $value) (first $range)) (gt (int $value) (last $range)) }}
+{{- fail (printf "%s takes a number from %d to %d" $path (first $range) (last $range)) }}
+{{- end }}
 {{- end }}
 
 {{- with .Values.image }}
