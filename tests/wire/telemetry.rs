@@ -54,6 +54,21 @@ async fn metrics_keep_workhorses_names_and_take_no_label_from_a_client() {
 }
 
 #[tokio::test]
+async fn statuses_that_an_upstream_makes_up_share_a_series_past_a_limit() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    for status in 500..1000 {
+        client.send(get("/", &[])).await;
+        site.workhorse.next().await.answer(status, &[], "").await;
+        assert_eq!(client.read().await.status(), status);
+    }
+    let requests = "gitlab_workhorse_http_requests_total";
+    site.wait_for_metric(requests, &[], 500).await;
+    assert_eq!(site.metric(requests, &[("code", "500")]).await, 1);
+    assert!(site.metric(requests, &[("code", "0")]).await >= 100);
+}
+
+#[tokio::test]
 async fn promtool_objects_only_to_inherited_names() {
     let metrics = scrape_after_work(&Site::start().await).await;
     let mut promtool = Command::new("promtool")

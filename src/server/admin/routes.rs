@@ -10,7 +10,10 @@ use hyper::{
     body::Incoming,
     header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE},
 };
-use tokio::task::spawn_blocking;
+use tokio::{
+    sync::Mutex,
+    task::{JoinError, spawn_blocking},
+};
 use tower::{ServiceBuilder, util::BoxCloneSyncService};
 use tower_http::{set_header::SetResponseHeaderLayer, timeout::TimeoutLayer};
 
@@ -24,8 +27,29 @@ const JSON: &str = "application/json";
 type Page = Response<Full<Bytes>>;
 pub type Routes = BoxCloneSyncService<Request<Incoming>, Page, Infallible>;
 
+/// Makes one page at a time, on a thread that may block. That work goes on if its request is
+/// dropped, so requests wait here, where they can be.
+#[derive(Default)]
+struct Renderer(Arc<Mutex<()>>);
+
+impl Renderer {
+    async fn run<T: Send + 'static>(
+        &self,
+        render: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, JoinError> {
+        let turn = self.0.clone().lock_owned().await;
+        spawn_blocking(move || (render(), turn).0).await
+    }
+}
+
+#[derive(Default)]
+struct Renderers {
+    metrics: Renderer,
+    runners: Renderer,
+}
+
 pub fn routes(process: Process, runners: RunnersPage) -> Routes {
-    let runners = Arc::new(runners);
+    let (runners, renderers) = (Arc::new(runners), Arc::<Renderers>::default());
     let service = ServiceBuilder::new()
         .layer(SetResponseHeaderLayer::overriding(
             CACHE_CONTROL,
@@ -35,7 +59,9 @@ pub fn routes(process: Process, runners: RunnersPage) -> Routes {
             StatusCode::SERVICE_UNAVAILABLE,
             TIMEOUT,
         ))
-        .service_fn(move |request| route(request, process.clone(), runners.clone()));
+        .service_fn(move |request| {
+            route(request, process.clone(), runners.clone(), renderers.clone())
+        });
     BoxCloneSyncService::new(service)
 }
 
@@ -43,6 +69,7 @@ async fn route(
     request: Request<Incoming>,
     process: Process,
     runners: Arc<RunnersPage>,
+    renderers: Arc<Renderers>,
 ) -> Result<Page, Infallible> {
     let Process {
         lifecycle,
@@ -72,7 +99,11 @@ async fn route(
         ("/readiness", true) => answer(UNAVAILABLE, JSON, r#"{"checks":{},"ready":false}"#),
         // The process figures come from files, which may be slow to read.
         ("/metrics", _) => {
-            match spawn_blocking(move || metrics.render(&lifecycle, &budget)).await {
+            match renderers
+                .metrics
+                .run(move || metrics.render(&lifecycle, &budget))
+                .await
+            {
                 Ok(Ok(text)) => answer(OK, prometheus::TEXT_FORMAT, text),
                 _ => answer(
                     StatusCode::INTERNAL_SERVER_ERROR,
@@ -81,7 +112,7 @@ async fn route(
                 ),
             }
         }
-        ("/runners", _) => match spawn_blocking(move || runners.render(&head)).await {
+        ("/runners", _) => match renderers.runners.run(move || runners.render(&head)).await {
             Ok(Ok(json)) => answer(OK, JSON, json),
             Ok(Err(Denial { status, problem })) => {
                 let mut denial = answer(status, TEXT, problem);

@@ -20,6 +20,11 @@ const BYTES: &[f64] = &[
     67_108_864.0,
 ];
 
+/// Combinations of a route, a method and a status. An upstream can make up statuses, so later ones are
+/// counted under `OTHER_STATUS`.
+const MOST_SERIES: usize = 400;
+const OTHER_STATUS: u16 = 0;
+
 /// A route as Workhorse names it.
 pub struct RouteLabels {
     pub id: &'static str,
@@ -94,6 +99,9 @@ impl HttpMetrics {
         };
         if let Some(series) = self.series.read().get(&key) {
             return observe(series);
+        }
+        if status != OTHER_STATUS && self.series.read().len() >= MOST_SERIES {
+            return self.with_series(route, method, OTHER_STATUS, observe);
         }
         let labels = [
             &status.to_string(),
