@@ -1,6 +1,7 @@
 //! Names, and byte streams over TCP, Unix sockets and TLS, shared by listeners, upstreams and Redis.
 
 mod identity;
+mod metered;
 pub mod names;
 mod pem;
 mod provider;
@@ -12,6 +13,7 @@ mod wording;
 
 pub use self::{
     identity::Identity,
+    metered::Metered,
     provider::provider,
     renewable::Renewable,
     stream::{Socket, Stream},

@@ -18,6 +18,7 @@ use tokio::{
 };
 use tokio_rustls::TlsStream;
 
+use super::Metered;
 use crate::config::Address;
 
 /// Up to this size, copying the slices together for `send` costs less than `writev` does.
@@ -31,7 +32,7 @@ pub enum Socket {
 pub enum Stream {
     Plain(Socket),
     /// Boxed, so that plain connections do not pay for its size.
-    Tls(Box<TlsStream<Socket>>),
+    Tls(Box<TlsStream<Metered>>),
 }
 
 impl Socket {
@@ -84,6 +85,13 @@ impl Stream {
         }
     }
 
+    /// Call it when TLS has given a result, and so holds no large unfinished message.
+    pub fn caught_up(&mut self) {
+        if let Self::Tls(stream) = self {
+            stream.get_mut().0.reset();
+        }
+    }
+
     /// For setting options. `None` on a Unix socket.
     pub fn tcp(&self) -> Option<SockRef<'_>> {
         match self.socket() {
@@ -95,7 +103,7 @@ impl Stream {
     fn socket(&self) -> &Socket {
         match self {
             Self::Plain(socket) => socket,
-            Self::Tls(stream) => stream.get_ref().0,
+            Self::Tls(stream) => &stream.get_ref().0.socket,
         }
     }
 

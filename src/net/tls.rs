@@ -56,7 +56,9 @@ impl TlsClient {
             }
         };
         let connector = TlsConnector::from(self.config.current());
-        let stream = connector.connect(name, socket).await;
+        let stream = connector
+            .connect(name, super::Metered::new(socket, None))
+            .await;
         Ok(Stream::Tls(Box::new(
             stream.map_err(in_plain_words)?.into(),
         )))

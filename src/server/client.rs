@@ -2,17 +2,13 @@
 
 use std::sync::Arc;
 
-use hyper_util::rt::TokioIo;
-
 use super::{
     capacity::Capacity,
     router::{Peer, Router},
     traffic::Traffic,
     wire::{Monitored, Wire},
 };
-use crate::{
-    config::Timeouts, lifecycle::InFlight, memory::Charge, process::Process, telemetry::Throttle,
-};
+use crate::{config::Timeouts, lifecycle::InFlight, process::Process, telemetry::Throttle};
 
 pub struct Context {
     pub router: Router,
@@ -24,12 +20,8 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn monitor<'a>(
-        &'a self,
-        wire: &'a mut Wire,
-        traffic: &'a Traffic,
-    ) -> TokioIo<Monitored<'a>> {
-        TokioIo::new(wire.monitor(traffic, self.timeouts.stall, &self.process.metrics))
+    pub fn monitor<'a>(&'a self, wire: &'a mut Wire, traffic: &'a Traffic) -> Monitored<'a> {
+        wire.monitor(traffic, self.timeouts.stall, &self.process.metrics)
     }
 }
 
@@ -37,6 +29,5 @@ pub struct Client {
     pub wire: Wire,
     pub peer: Peer,
     pub context: Arc<Context>,
-    pub memory: Charge,
     pub _open: InFlight,
 }

@@ -40,10 +40,9 @@ pub fn spawn(
     let opening = Box::pin(async move {
         let (stream, peer) = handshake::perform(accepted, &setup, &context, is_refused).await?;
         Some(Box::new(Client {
-            wire: Wire::new(stream),
+            wire: Wire::new(stream, memory),
             peer,
             context,
-            memory,
             _open: open,
         }))
     });

@@ -79,7 +79,10 @@ async fn open(
             .or(peer);
     }
     let stream = match &setup.tls {
-        Some(tls) => tls.handshake(socket, context.timeouts.handshake).await,
+        Some(tls) => {
+            let memory = context.process.budget.nothing();
+            (tls.handshake(socket, context.timeouts.handshake, memory)).await
+        }
         None => Ok(Stream::Plain(socket)),
     };
     Some((

@@ -8,7 +8,8 @@ use tokio_rustls::TlsAcceptor;
 use super::signing::Signers;
 use crate::{
     config::ServerTls,
-    net::{Identity, Renewable, Socket, Stream, in_plain_words, provider},
+    memory::Charge,
+    net::{Identity, Metered, Renewable, Socket, Stream, in_plain_words, provider},
     telemetry::Metrics,
 };
 
@@ -54,7 +55,12 @@ impl TlsServer {
 
     /// `limit` is the caller's for the whole handshake. Half of it may pass in the queue, and
     /// after that the error is of the kind `ResourceBusy`.
-    pub async fn handshake(&self, socket: Socket, limit: Duration) -> io::Result<Stream> {
+    pub async fn handshake(
+        &self,
+        socket: Socket,
+        limit: Duration,
+        memory: Charge,
+    ) -> io::Result<Stream> {
         if socket.peek(&mut [0]).await? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
@@ -67,11 +73,12 @@ impl TlsServer {
         if socket.has_hung_up() {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
+        let socket = Metered::new(socket, Some(memory));
         let handshake = Box::new(self.served.current().acceptor.accept(socket));
         let stream = self.signers.run(turn, handshake).await;
-        Ok(Stream::Tls(Box::new(
-            stream.map_err(in_plain_words)?.into(),
-        )))
+        let mut stream = Stream::Tls(Box::new(stream.map_err(in_plain_words)?.into()));
+        stream.caught_up();
+        Ok(stream)
     }
 
     /// Runs until dropped.

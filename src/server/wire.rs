@@ -5,7 +5,7 @@ use std::{
     io::{self, IoSlice},
     mem::MaybeUninit,
     pin::Pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -17,6 +17,7 @@ use tokio::{
 
 use super::traffic::Traffic;
 use crate::{
+    memory::Charge,
     net::Stream,
     poll::Runner,
     telemetry::{Metrics, Refusal},
@@ -32,15 +33,39 @@ const LINGER: Duration = Duration::from_secs(5);
 pub struct Wire {
     pub stream: Stream,
     /// Holds no allocation while it is empty.
-    pub unread: Vec<u8>,
+    unread: Vec<u8>,
+    /// For the connection, and for `unread`.
+    memory: Charge,
 }
 
 impl Wire {
-    pub fn new(stream: Stream) -> Self {
+    pub fn new(stream: Stream, memory: Charge) -> Self {
         Self {
             stream,
             unread: Vec::new(),
+            memory,
         }
+    }
+
+    pub fn unread(&self) -> &[u8] {
+        &self.unread
+    }
+
+    /// What closing it would give back to the budget.
+    pub fn weight(&self) -> usize {
+        self.memory.bytes()
+    }
+
+    /// The same, once `unread` is used up. That counts twice, since the allocator is slow to reuse
+    /// the copies from which it grew.
+    pub fn bare_weight(&self) -> usize {
+        self.memory.bytes() - 2 * self.unread.capacity()
+    }
+
+    fn change_unread(&mut self, change: impl FnOnce(&mut Vec<u8>)) {
+        let bare = self.bare_weight();
+        change(&mut self.unread);
+        self.memory.resize(bare + 2 * self.unread.capacity());
     }
 
     /// Waits for more bytes, and holds no buffer meanwhile. False if the client has hung up.
@@ -49,18 +74,21 @@ impl Wire {
             let mut buffer = [MaybeUninit::uninit(); CARRY_OVER];
             let mut buffer = ReadBuf::uninit(&mut buffer);
             let read = ready!(Pin::new(&mut self.stream).poll_read(cx, &mut buffer));
-            self.unread.extend_from_slice(buffer.filled());
+            self.stream.caught_up();
+            self.change_unread(|unread| unread.extend_from_slice(buffer.filled()));
             Poll::Ready(read.is_ok() && !buffer.filled().is_empty())
         })
     }
 
     /// Puts back what hyper had read but not used. It is copied, or it would pin hyper's buffer.
     pub fn put_back(&mut self, bytes: &[u8]) {
-        self.unread.splice(..0, bytes.iter().copied());
-        // A request may be followed by a stray line break, which is not the start of the next.
-        if self.unread.iter().all(|byte| matches!(byte, b'\r' | b'\n')) {
-            self.unread = Vec::new();
-        }
+        self.change_unread(|unread| {
+            unread.splice(..0, bytes.iter().copied());
+            // A request may be followed by a stray line break, which is not the start of the next.
+            if unread.iter().all(|byte| matches!(byte, b'\r' | b'\n')) {
+                *unread = Vec::new();
+            }
+        });
     }
 
     /// Sets whether the end of the connection is a reset, however it comes, even by a crash.
@@ -80,7 +108,7 @@ impl Wire {
         let _ = timeout(limit, async {
             let mut is_open = matches!(timeout(quiet, self.stream.shutdown()).await, Ok(Ok(())));
             while is_open {
-                self.unread = Vec::new();
+                self.change_unread(|unread| *unread = Vec::new());
                 is_open = timeout(quiet, self.fill()).await == Ok(true);
             }
         })
@@ -100,6 +128,7 @@ impl Wire {
             metrics,
             stalled: None,
             reset_wanted: None,
+            ration: None,
             reads: ReadLimit::default(),
         }
     }
@@ -122,7 +151,7 @@ impl Runner for Wire {
     }
 }
 
-/// A wire in hyper's hands. Writes fail if the client takes nothing for too long, and a shutdown
+/// A wire in the hands of hyper or h2. Writes fail if the client takes nothing for too long, and a shutdown
 /// only flushes, since the owner decides when the connection ends.
 pub struct Monitored<'a> {
     wire: &'a mut Wire,
@@ -131,6 +160,7 @@ pub struct Monitored<'a> {
     metrics: &'a Metrics,
     stalled: Option<Pin<Box<Sleep>>>,
     reset_wanted: Option<&'a AtomicBool>,
+    ration: Option<&'a AtomicUsize>,
     reads: ReadLimit,
 }
 
@@ -139,6 +169,14 @@ impl<'a> Monitored<'a> {
     pub fn resetting_once(self, wanted: &'a AtomicBool) -> Self {
         Self {
             reset_wanted: Some(wanted),
+            ..self
+        }
+    }
+
+    /// Takes what it reads from `ration`, and yields to other tasks while that is empty.
+    pub fn rationed(self, ration: &'a AtomicUsize) -> Self {
+        Self {
+            ration: Some(ration),
             ..self
         }
     }
@@ -174,23 +212,33 @@ impl AsyncRead for Monitored<'_> {
         let Self {
             wire,
             traffic,
+            ration,
             reads,
             ..
         } = &mut *self;
-        let Wire { stream, unread } = &mut **wire;
-        if unread.is_empty() {
-            let space = buffer.remaining();
-            let read = reads.poll_read(stream, cx, buffer);
-            traffic.on_read(space - buffer.remaining());
-            if read.is_pending() {
-                traffic.on_read_pending(cx.waker(), || !stream.is_readable());
-            }
-            return read;
+        if ration.is_some_and(|ration| ration.load(Relaxed) == 0) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
-        let rest = unread.split_off(unread.len().min(buffer.remaining()));
-        buffer.put_slice(unread);
-        traffic.on_read(unread.len());
-        *unread = rest;
+        let space = buffer.remaining();
+        if wire.unread.is_empty() {
+            if reads.poll_read(&mut wire.stream, cx, buffer)?.is_pending() {
+                traffic.on_read_pending(cx.waker(), || !wire.stream.is_readable());
+                return Poll::Pending;
+            }
+            wire.stream.caught_up();
+        } else {
+            wire.change_unread(|unread| {
+                let rest = unread.split_off(unread.len().min(space));
+                buffer.put_slice(unread);
+                *unread = rest;
+            });
+        }
+        let read = space - buffer.remaining();
+        traffic.on_read(read);
+        if let Some(ration) = ration {
+            ration.store(ration.load(Relaxed).saturating_sub(read), Relaxed);
+        }
         Poll::Ready(Ok(()))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower::BoxError;
@@ -20,7 +20,7 @@ pub enum Outgoing {
     /// Empty once it is sent, or if there is no body.
     Whole(Bytes),
     Streamed {
-        body: Pin<Box<TimeoutBody<Incoming>>>,
+        body: Pin<Box<dyn Body<Data = Bytes, Error = BoxError> + Send + Sync>>,
         progress: Progress,
         chunks: OneChunk,
     },
@@ -55,7 +55,10 @@ impl Outgoing {
     pub const EMPTY: Self = Self::Whole(Bytes::new());
 
     /// Passes `body` on as it comes, and fails if the client sends nothing for `stall`.
-    pub fn stream(body: Incoming, stall: Duration) -> Self {
+    pub fn stream<B>(body: B, stall: Duration) -> Self
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Sync + 'static,
+    {
         if body.is_end_stream() {
             return Self::EMPTY;
         }

@@ -152,7 +152,7 @@ async fn a_connection_with_a_job_still_to_send_is_not_idle() {
 }
 
 #[tokio::test]
-async fn the_connections_window_has_room_for_every_stream_to_stall() {
+async fn the_connections_window_is_wide_enough_for_every_stream_to_stall() {
     let site = Site::start().await;
     let mut client = site.send(settings(&[])).await;
     let update = loop {
@@ -163,4 +163,40 @@ async fn the_connections_window_has_room_for_every_stream_to_stall() {
     };
     let window = u32::from_be_bytes(update.try_into().unwrap()) as usize + WINDOW;
     assert!(window >= 2048 * 512 * 1024, "{window}");
+}
+
+/// POST / with the authority "a", and more fields, on a stream that stays open.
+fn upload(stream: u32, fields: &[u8]) -> Vec<u8> {
+    let fields = [b"\x83\x86\x84\x01\x01a", fields].concat();
+    frame(HEADERS, 0x04, stream, &fields)
+}
+
+#[tokio::test]
+async fn an_upload_that_expects_100_gets_it_before_it_sends_its_body() {
+    let site = Site::start().await;
+    let expecting = upload(1, b"\x0f\x14\x0c100-continue");
+    let mut client = site.send([settings(&[]), expecting].concat()).await;
+    while Frame::read(&mut client).await.kind != HEADERS {}
+    client.send(frame(DATA, 0x01, 1, b"data")).await;
+    let request = site.workhorse.next().await.ok().await;
+    assert_eq!((request.header("expect"), request.text()), (None, "data"));
+    take(&mut client, "ok".len()).await;
+}
+
+#[tokio::test]
+async fn an_upload_in_tiny_frames_arrives_whole_with_its_trailer() {
+    let site = Site::start().await;
+    let body: Vec<u8> = (0..60_000).map(|index| (index % 251) as u8).collect();
+    let data = body.chunks(5).flat_map(|bytes| frame(DATA, 0, 1, bytes));
+    let request = [
+        settings(&[]),
+        upload(1, b"\0\x07trailer\x03sum"),
+        data.collect(),
+        frame(HEADERS, 0x05, 1, b"\0\x03sum\x011"),
+    ];
+    let _client = site.send(request.concat()).await;
+    let mut call = site.workhorse.next_head().await;
+    call.socket.read_body(&mut call.request).await;
+    assert!(call.request.body == body);
+    assert_eq!(call.request.trailers[0].value, "1");
 }

@@ -12,7 +12,7 @@ use paddock_bench::{
 use tokio::{io::AsyncWriteExt, join};
 
 use crate::support::{
-    Site, Socket,
+    Pki, Site, Socket,
     frames::{self, Frame},
     get, poll_request, post,
 };
@@ -34,6 +34,12 @@ async fn wait_until_full(site: &Site) {
         .await
         .unwrap();
     assert!(site.metric(USED, &[]).await < LIMIT);
+}
+
+async fn wait_for_an_eviction(site: &Site) {
+    let evicted = [("reason", "evicted")];
+    let has_evicted = async || site.metric("paddock_refusals_total", &evicted).await > 0;
+    wait::until("an eviction", has_evicted).await.unwrap();
 }
 
 #[tokio::test]
@@ -233,9 +239,7 @@ async fn idle_clients_make_way(count: usize, opening: &[u8]) {
         let client = clients.push_mut(site.connect().await);
         let _may_be_closed = client.io().write_all(opening).await;
     }
-    let evicted = [("reason", "evicted")];
-    let has_evicted = async || site.metric("paddock_refusals_total", &evicted).await > 0;
-    wait::until("an eviction", has_evicted).await.unwrap();
+    wait_for_an_eviction(&site).await;
     // A connection that is answered has been accepted after all those before it.
     site.pass(&mut site.connect().await, get("/", &[])).await;
 
@@ -276,6 +280,49 @@ async fn http2_polls_with_no_body_make_way_for_whole_ones() {
 }
 
 #[tokio::test]
+async fn http2_answers_that_nobody_takes_make_way_for_polls() {
+    // Each gets 400 with a body, for a target of `*`.
+    let ask =
+        |index: u32| frames::frame(frames::HEADERS, 0x05, 2 * index + 1, b"\x82\x86\x04\x01*");
+    let no_window = frames::settings(&[0, 4, 0, 0, 0, 0]);
+    let opening: Vec<u8> = no_window
+        .into_iter()
+        .chain((0..1000).flat_map(ask))
+        .collect();
+    idle_clients_make_way(4, &opening).await;
+}
+
+#[tokio::test]
+async fn unfinished_tls_messages_count_and_make_way() {
+    let pki = Pki::new();
+    let setup = Site::setup().config("limits.memory = '64MiB'\ntimeouts.handshake = '1h'");
+    let site = setup.tls(&pki.issue("server")).start().await;
+    // 48,000 bytes of a ClientHello that says it has 65,000.
+    let record = |start: &[u8]| [b"\x16\x03\x01\x3e\x80", start, &[0; 15_996]].concat();
+    let hello = [record(b"\x01\x00\xfd\xe8"), record(&[0; 4]).repeat(2)].concat();
+    let mut clients = Vec::new();
+    for _ in 0..600 {
+        let client = clients.push_mut(site.connect().await);
+        let _may_be_closed = client.io().write_all(&hello).await;
+    }
+    wait_for_an_eviction(&site).await;
+    let mut runner = Socket::new(pki.connect(site.pod.addr(), &[]).await);
+    runner.send(poll_request(&"stale".into())).await;
+    site.puma.next().await.job(7).await;
+    runner.read().await.assert_poll_answer(201);
+}
+
+#[tokio::test]
+async fn what_follows_a_parked_poll_counts() {
+    let (site, token) = (site("").await, Token::from("parked"));
+    let mut runner = site.park(&token).await;
+    let before = site.metric(USED, &[]).await;
+    runner.send("x".repeat(4000)).await;
+    let is_counted = async || site.metric(USED, &[]).await >= before + 4000;
+    wait::until("the bytes to count", is_counted).await.unwrap();
+}
+
+#[tokio::test]
 async fn http2_heads_that_never_end_are_refused_but_not_beside_a_parked_poll() {
     let endless = unfinished_http2_head(3);
     let (site, token) = (site("").await, Token::from("parked"));
@@ -290,9 +337,7 @@ async fn http2_heads_that_never_end_are_refused_but_not_beside_a_parked_poll() {
     for client in &mut clients {
         let _may_be_closed = client.io().write_all(&endless).await;
     }
-    let evicted = [("reason", "evicted")];
-    let has_evicted = async || site.metric("paddock_refusals_total", &evicted).await > 0;
-    wait::until("an eviction", has_evicted).await.unwrap();
+    wait_for_an_eviction(&site).await;
 
     let before = site.metric(USED, &[]).await;
     balancer.send(&endless).await;

@@ -26,10 +26,11 @@ use super::{
     listener::{Accepted, Listener, Setup},
     proxy_protocol,
 };
-use crate::{config::Timeouts, net::Stream};
+use crate::net::Stream;
 
 /// Past this the oldest connection is closed, so that silent ones cannot lock a probe out.
 const MOST_CONNECTIONS: usize = 24;
+const HEADER_BYTES: usize = 32 * 1024;
 
 pub async fn serve(listener: Listener, routes: Routes, context: Arc<Context>) {
     let mut tasks = JoinSet::new();
@@ -55,23 +56,23 @@ pub async fn serve(listener: Listener, routes: Routes, context: Arc<Context>) {
 async fn open(
     accepted: Accepted,
     setup: &Setup,
-    timeouts: &Timeouts,
+    context: &Context,
 ) -> io::Result<(Stream, AdminPeer)> {
-    let Accepted { mut socket, peer } = accepted;
+    let (Accepted { mut socket, peer }, timeouts) = (accepted, &context.timeouts);
     let peer = match timeout(timeouts.idle, proxy_protocol::skip(&mut socket)).await?? {
         true => AdminPeer::Balancer,
         false => AdminPeer::Direct(peer),
     };
-    let limit = timeouts.handshake;
+    let (limit, memory) = (timeouts.handshake, context.process.budget.nothing());
     let stream = match &setup.tls {
         None => Stream::Plain(socket),
-        Some(tls) => timeout(limit, tls.handshake(socket, limit)).await??,
+        Some(tls) => timeout(limit, tls.handshake(socket, limit, memory)).await??,
     };
     Ok((stream, peer))
 }
 
 async fn serve_one(accepted: Accepted, setup: Arc<Setup>, routes: Routes, context: Arc<Context>) {
-    let Ok((stream, peer)) = open(accepted, &setup, &context.timeouts).await else {
+    let Ok((stream, peer)) = open(accepted, &setup, &context).await else {
         return;
     };
     let routes = routes.map_request(move |mut request: Request<Incoming>| {
@@ -80,6 +81,7 @@ async fn serve_one(accepted: Accepted, setup: Arc<Setup>, routes: Routes, contex
     });
     let _ = http1::Builder::new()
         .timer(TokioTimer::new())
+        .max_header_size(HEADER_BYTES)
         .header_read_timeout(context.timeouts.idle)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes))
         .await;

@@ -30,7 +30,7 @@ use crate::{
     server::{
         client::Client,
         malformed,
-        router::{Arrival, Routed, Tunnel},
+        router::{Arrival, RequestBody, Routed, Tunnel},
         traffic::Traffic,
     },
     telemetry::Refusal,
@@ -85,7 +85,7 @@ pub async fn serve(client: &mut Client, wait: &mut Wait) -> Handoff {
         }
         (Release::Ended(Err(error)), _) if error.is_parse() => {
             server.refuse(Refusal::Malformed);
-            malformed::report(&error, &client.wire.unread, &client.context.complaints);
+            malformed::report(&error, client.wire.unread(), &client.context.complaints);
         }
         // A response that broke off must not look complete, as it might after a clean close.
         (Release::Ended(Err(_)), _) => return Handoff::Closed,
@@ -106,6 +106,7 @@ async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Releas
         slots.has_served.store(true, Relaxed);
         let is_chunked = request.headers().contains_key(TRANSFER_ENCODING);
         let is_http10 = request.version() == Version::HTTP_10;
+        let request = request.map(RequestBody::Http1);
         let mut response = match context.router.route(request, peer).await {
             Routed::Response(response) => response,
             // Only hyper knows if it had a length too, after which the connection must close
@@ -133,7 +134,7 @@ async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Releas
         Ok(response)
     });
 
-    let io = context.monitor(wire, traffic).into_inner();
+    let io = context.monitor(wire, traffic);
     let io = TokioIo::new(io.resetting_once(&slots.ends_at_close));
     let mut hyper = write::builder()
         .timer(QuietTimer {

@@ -67,16 +67,15 @@ pub enum Next {
 }
 
 pub async fn wait(client: &mut Client, wait: &mut Wait) -> Next {
-    wait.is_inside_head = !client.wire.unread.is_empty();
+    wait.is_inside_head = !client.wire.unread().is_empty();
     loop {
         let Client {
             wire,
             context,
             peer,
-            memory,
             ..
         } = client;
-        let has_begun = !wire.unread.is_empty();
+        let has_begun = !wire.unread().is_empty();
         if has_begun {
             wait.head_since.get_or_insert_with(Instant::now);
         }
@@ -85,16 +84,14 @@ pub async fn wait(client: &mut Client, wait: &mut Wait) -> Next {
             None => (wait.since + context.timeouts.idle, Refusal::IdleTimeout),
         };
         // Headers that never end must not pile up either.
-        let mut head = context.process.budget.nothing();
-        if wire.unread.capacity() <= ORDINARY_HEAD {
-            head.add(wire.unread.capacity());
-        } else if !head.try_add(Ceiling::Parking, wire.unread.capacity()) {
+        if wire.unread().len() > ORDINARY_HEAD && !context.process.budget.fits(Ceiling::Parking, 0)
+        {
             context.process.metrics.server.refuse(Refusal::Memory);
             let problem = "the headers are large, and memory is scarce";
             Box::pin(refuse(client, StatusCode::SERVICE_UNAVAILABLE, problem)).await;
             return Next::Closed;
         }
-        let held = memory.bytes() + head.bytes();
+        let held = wire.weight();
         // A client that always has one more byte to send must not outrun the timeout or the drain.
         let may_read = !has_begun
             || (Instant::now() < deadline
@@ -121,13 +118,13 @@ pub async fn wait(client: &mut Client, wait: &mut Wait) -> Next {
                 break;
             }
         }
-        match &wire.unread {
+        match wire.unread() {
             bytes if wait.is_first && bytes.starts_with(HTTP2_PREFACE) => return Next::Http2,
             bytes if wait.is_first && HTTP2_PREFACE.starts_with(bytes) => {}
             _ => return Next::Request,
         }
     }
-    if !client.wire.unread.is_empty() {
+    if !client.wire.unread().is_empty() {
         Box::pin(refuse(
             client,
             StatusCode::REQUEST_TIMEOUT,

@@ -54,7 +54,7 @@ async fn until_poll(client: &mut Client, is_first: bool) -> Result<Arrival, Endi
     } else {
         Wait::for_next_request()
     };
-    let mut is_pipelined = !is_first && !client.wire.unread.is_empty();
+    let mut is_pipelined = !is_first && !client.wire.unread().is_empty();
     loop {
         if !mem::take(&mut is_pipelined) {
             match idle::wait(client, &mut wait).await {

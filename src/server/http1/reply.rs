@@ -57,7 +57,7 @@ pub async fn send(
     let wire = &mut client.wire;
     match (written, record) {
         (Ok(()), _) if framing.keeps_alive => return ControlFlow::Continue(()),
-        (Ok(()), _) if !wire.unread.is_empty() => Box::pin(wire.close()).await,
+        (Ok(()), _) if !wire.unread().is_empty() => Box::pin(wire.close()).await,
         // The wire was being read until now, so nothing is left in it to cause a reset.
         (Ok(()), _) if matches!(wire.stream, Stream::Tls(_)) => {
             let _ = wire.stream.shutdown().now_or_never();

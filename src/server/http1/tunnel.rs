@@ -25,7 +25,7 @@ pub async fn serve(
     let _open = Held::new(&context.process.metrics.server.tunnels);
     let (mut from_upstream, mut to_upstream) = split(TokioIo::new(upstream));
     let traffic = Traffic::default();
-    let (mut from_client, mut to_client) = split(context.monitor(wire, &traffic).into_inner());
+    let (mut from_client, mut to_client) = split(context.monitor(wire, &traffic));
     // WebSocket has no use for a half-closed connection, so either side's end is the end.
     select! {
         () = relay(&mut from_client, &mut to_upstream, &mut record.read_bytes) => {}

@@ -88,10 +88,7 @@ pub fn evicted(wire: &mut Wire) {
 /// For the two answers that hold nothing of a client's. They are nearly all, and all of a drain.
 async fn by_hand(client: &mut Client, text: &[u8]) -> io::Result<()> {
     let traffic = Traffic::default();
-    let mut wire = client
-        .context
-        .monitor(&mut client.wire, &traffic)
-        .into_inner();
+    let mut wire = client.context.monitor(&mut client.wire, &traffic);
     AsyncWriteExt::write_all(&mut wire, text).await?;
     wire.flush().await
 }
@@ -112,10 +109,7 @@ pub async fn through_hyper(
     let response = Mutex::new(response);
     let service = service_fn(|_| ready(Ok::<_, Infallible>(std::mem::take(&mut *response.lock()))));
 
-    let wire = client
-        .context
-        .monitor(&mut client.wire, traffic)
-        .into_inner();
+    let wire = client.context.monitor(&mut client.wire, traffic);
     let io = TokioIo::new(join(stand_in.as_bytes(), wire));
     // The end of the stand-in reads as a half-close.
     select! {

@@ -1,25 +1,31 @@
 //! An HTTP/2 connection. Its polls wait in their streams.
+//!
+//! It uses h2 directly, since hyper ties a stream's window to the reading of its frames, and has
+//! no timeout for a stream and no `100 Continue`.
 
-mod stall;
+mod send;
 mod weight;
 
 use std::{
-    convert::Infallible,
-    error::Error,
     future::poll_fn,
     pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
+    task::Poll,
     time::Duration,
 };
 
 use futures_util::FutureExt;
-use hyper::{
-    Method, Request, Response, body::Incoming, server::conn::http2::Builder, service::service_fn,
+use h2::{
+    Reason, RecvStream,
+    server::{Builder, SendResponse},
 };
-use hyper_util::rt::TokioTimer;
+use hyper::{
+    Method, Request, Response, StatusCode,
+    header::{CONTENT_LENGTH, EXPECT},
+};
 use tokio::{
     select,
     sync::{Notify, watch},
@@ -27,16 +33,14 @@ use tokio::{
 };
 use tracing::warn;
 
-use self::{
-    stall::{Sending, Watchdog},
-    weight::{STREAM_BYTES, Weight},
-};
+use self::weight::{STREAM_BYTES, Turn, Weight};
 use super::{
     client::{Client, Context},
-    router::{Peer, ResponseBody, Routed, STREAM_WINDOW},
-    traffic::Traffic,
+    router::{Peer, RequestBody, ResponseBody, Routed, STREAM_WINDOW},
+    traffic::{Chunk, Traffic},
+    wire::Monitored,
 };
-use crate::{lifecycle::Phase, memory::Idler, telemetry::Refusal};
+use crate::{lifecycle::Phase, memory::Idler, telemetry::Refusal, upstream::headers};
 
 const MOST_STREAMS: u32 = 2048;
 /// Streams that the client has reset before they were taken up, and streams that were malformed.
@@ -46,9 +50,16 @@ const MOST_MALFORMED: usize = 16_384;
 /// Enough for every stream, so that stalled uploads never block the polls beside them. The memory
 /// budget counts each upload's own window.
 const CONNECTION_WINDOW: u32 = MOST_STREAMS * STREAM_WINDOW;
-/// After the last response was handed to hyper, how long a peer may pause before it is dropped.
+/// h2 reads all that it can before it hands anything over, and a byte may decode to a hundred. So
+/// the streams get their turn after this much.
+const TURN_BYTES: usize = 32 * 1024;
+/// What tiny DATA frames may take in h2 before their streams have had that turn.
+const TINY_FRAME_BYTES: usize = 4 * 1024 * 1024;
+/// After the last response was handed to h2, how long a peer may pause before it is dropped.
 const QUIET: Duration = Duration::from_secs(5);
 const QUIET_STEP: Duration = Duration::from_millis(250);
+
+type Connection<'a> = h2::server::Connection<Monitored<'a>, Chunk>;
 
 /// What the streams of one connection share.
 struct Streams {
@@ -58,10 +69,19 @@ struct Streams {
     /// Each open stream holds a receiver.
     open: watch::Sender<()>,
     started: Notify,
-    /// A head has ended since hyper was last polled.
-    has_new_stream: AtomicBool,
     /// HTTP/2's counterpart of answering with `Connection: close`.
     retire: Notify,
+    /// How much h2 may still read in this turn.
+    ration: AtomicUsize,
+    /// What an eviction would free.
+    held: AtomicUsize,
+    /// Since it was last asked.
+    has_written: AtomicBool,
+}
+
+enum Retirement {
+    Graceful,
+    Evicted,
 }
 
 enum Closing {
@@ -84,126 +104,169 @@ async fn drive(client: &mut Client) -> Closing {
         wire,
         peer,
         context,
-        memory,
         ..
     } = client;
     let Some(mut weight) = Weight::charge(context) else {
         return Closing::Dropped;
     };
+    let own = wire.bare_weight();
     let streams = Arc::new(Streams {
         context: context.clone(),
         peer: *peer,
         traffic: Arc::default(),
         open: watch::Sender::new(()),
         started: Notify::new(),
-        has_new_stream: AtomicBool::default(),
         retire: Notify::new(),
+        has_written: AtomicBool::default(),
+        ration: TURN_BYTES.into(),
+        held: (own + weight.bytes()).into(),
     });
-    let mut hyper = pin!(
-        Builder::new(Watchdog(context.clone()))
-            .timer(TokioTimer::new())
-            .max_concurrent_streams(MOST_STREAMS)
-            .max_pending_accept_reset_streams(MOST_UNSEEN_RESETS)
-            .max_local_error_reset_streams(MOST_MALFORMED)
-            .max_header_list_size(context.header_bytes)
-            .initial_stream_window_size(STREAM_WINDOW)
-            .initial_connection_window_size(CONNECTION_WINDOW)
-            .serve_connection(
-                context.monitor(wire, &streams.traffic),
-                service_fn(|request| streams.clone().serve(request))
-            )
-    );
-    let end = |result| streams.ending(result);
+    let io = context.monitor(wire, &streams.traffic);
+    let handshake = Builder::new()
+        .max_concurrent_streams(MOST_STREAMS)
+        .max_pending_accept_reset_streams(MOST_UNSEEN_RESETS)
+        .max_local_error_reset_streams(Some(MOST_MALFORMED))
+        .max_header_list_size(context.header_bytes)
+        .data_frame_budget(TINY_FRAME_BYTES)
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .handshake(io.rationed(&streams.ration));
 
-    let held = AtomicUsize::new(0);
-    let serving = poll_fn(|cx| {
-        let served = hyper.as_mut().poll(cx);
-        let has_new_stream = streams.has_new_stream.swap(false, Relaxed);
-        weight.count(streams.traffic.take_read(), has_new_stream);
-        held.store(memory.bytes() + weight.bytes(), Relaxed);
-        served
-    });
-    let is_evicted = select! {
+    let mut retirement = pin!(streams.retirement());
+    let mut connection = select! {
         biased;
-        result = serving => return end(result),
-        is_evicted = streams.idle_too_long(&held) => is_evicted,
-        () = streams.retire.notified() => false,
-        () = context.process.lifecycle.reached(Phase::Closing) => false,
+        shaken = handshake => match shaken {
+            Ok(connection) => connection,
+            Err(_) => return Closing::Dropped,
+        },
+        _ = &mut retirement => return Closing::Dropped,
     };
-    hyper.as_mut().graceful_shutdown();
-    if is_evicted {
-        let _goaway = hyper.now_or_never();
+    let retirement = select! {
+        biased;
+        closing = streams.accept(&mut connection, &mut weight, own) => return closing,
+        retirement = retirement => retirement,
+    };
+    connection.graceful_shutdown();
+    let finishing = streams.accept(&mut connection, &mut weight, own);
+    if let Retirement::Evicted = retirement {
+        let _goaway = finishing.now_or_never();
         return Closing::Dropped;
     }
     select! {
-        result = hyper => end(result),
-        // hyper would wait for ever on a peer that never acknowledges the GOAWAY.
+        closing = finishing => closing,
+        // h2 would wait for ever on a peer that never acknowledges the GOAWAY.
         () = streams.silence() => Closing::Dropped,
         () = streams.traffic.given_up(&context.process.lifecycle) => Closing::Dropped,
     }
 }
 
 impl Streams {
-    fn serve(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-    ) -> impl Future<Output = Result<Response<Sending>, Infallible>> {
-        let open = self.open.subscribe();
+    /// Drives the connection to its end, and gives each stream a task.
+    fn accept(
+        self: &Arc<Self>,
+        connection: &mut Connection<'_>,
+        weight: &mut Weight,
+        own: usize,
+    ) -> impl Future<Output = Closing> {
+        let mut unseen_resets = 0;
+        poll_fn(move |cx| {
+            self.ration.store(TURN_BYTES, Relaxed);
+            let mut new_streams = 0;
+            while let Poll::Ready(accepted) = pin!(connection.accept()).poll(cx) {
+                let (request, mut respond) = match accepted {
+                    Some(Ok(stream)) => stream,
+                    Some(Err(error)) => return Poll::Ready(self.failed(&error)),
+                    None => return Poll::Ready(Closing::Finished),
+                };
+                new_streams += 1;
+                match respond.poll_reset(cx) {
+                    Poll::Pending => self.spawn(request, respond),
+                    Poll::Ready(_) => unseen_resets += 1,
+                }
+            }
+            if unseen_resets > MOST_UNSEEN_RESETS {
+                connection.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
+                let _goaway = connection.poll_closed(cx);
+                return Poll::Ready(self.failed(&Reason::ENHANCE_YOUR_CALM.into()));
+            } else if self.ration.load(Relaxed) > 0 {
+                // All that the client has sent is read, so its burst is over.
+                unseen_resets = 0;
+            }
+            let has_moved = self.traffic.has_moved();
+            self.has_written.fetch_or(has_moved, Relaxed);
+            if !weight.count(Turn {
+                read: self.traffic.take_read(),
+                new_streams,
+                is_blocked: self.traffic.is_unflushed() && !has_moved,
+            }) {
+                self.context.process.metrics.server.refuse(Refusal::Memory);
+                return Poll::Ready(Closing::Dropped);
+            }
+            self.held.store(own + weight.bytes(), Relaxed);
+            Poll::Pending
+        })
+    }
+
+    fn spawn(self: &Arc<Self>, request: Request<RecvStream>, mut respond: SendResponse<Chunk>) {
+        let (streams, open) = (self.clone(), self.open.subscribe());
         self.started.notify_waiters();
-        self.has_new_stream.store(true, Relaxed);
         let mut memory = self.context.process.budget.nothing();
         memory.add(STREAM_BYTES);
-        // Boxed, so that the stream of a parked poll does not stay as large as these are.
-        let request = Box::new(request);
+        if headers::lists(request.headers(), EXPECT, "100-continue") {
+            let mut go_on = Response::new(());
+            *go_on.status_mut() = StatusCode::CONTINUE;
+            let _ = respond.send_informational(go_on);
+        }
         let is_head = request.method() == Method::HEAD;
-        async move {
-            let _memory = memory;
-            let router = &self.context.router;
-            let arrival = match Box::pin(router.route(*{ request }, &self.peer)).await {
-                Routed::Response(mut response) | Routed::Upgrade(mut response, _) => {
-                    // hyper does this only for HTTP/1.
-                    if is_head {
-                        ResponseBody::strip(&mut response);
-                    }
-                    return Ok(self.finish(response, open));
+        let length = request.headers().get(CONTENT_LENGTH);
+        let length = length.and_then(|length| length.to_str().ok()?.parse().ok());
+        // Boxed, so that the stream of a parked poll does not stay as large as these are.
+        let request = Box::new(request.map(|stream| RequestBody::Http2 { stream, length }));
+        tokio::spawn(async move {
+            let _open = open;
+            let sending = select! {
+                biased;
+                _ = poll_fn(|cx| respond.poll_reset(cx)) => return,
+                response = streams.answer(request) => {
+                    Box::pin(send::response(respond, response, is_head, &streams.context))
                 }
-                Routed::Poll(arrival) => arrival,
             };
-            let response = router.serve_in_place(arrival, &self.traffic).await;
-            Ok(self.finish(response, open))
-        }
+            drop(memory);
+            if streams.context.process.lifecycle.is_draining() || streams.peer.is_refused {
+                streams.retire.notify_one();
+            }
+            sending.await;
+        });
     }
 
-    fn finish(
-        &self,
-        response: Response<ResponseBody>,
-        open: watch::Receiver<()>,
-    ) -> Response<Sending> {
-        if self.context.process.lifecycle.is_draining() || self.peer.is_refused {
-            self.retire.notify_one();
-        }
-        response.map(|body| Sending::new(body, open))
-    }
-
-    fn ending(&self, result: hyper::Result<()>) -> Closing {
-        let Err(error) = result else {
-            return Closing::Finished;
+    async fn answer(&self, request: Box<Request<RequestBody>>) -> Response<ResponseBody> {
+        let router = &self.context.router;
+        let arrival = match Box::pin(router.route(*{ request }, &self.peer)).await {
+            Routed::Response(response) | Routed::Upgrade(response, _) => return response,
+            Routed::Poll(arrival) => arrival,
         };
-        let cause = error
-            .source()
-            .and_then(|cause| cause.downcast_ref::<h2::Error>());
-        let is_flood = |cause: &&h2::Error| cause.reason() == Some(h2::Reason::ENHANCE_YOUR_CALM);
-        if let Some(cause) = cause.filter(is_flood) {
-            self.context
-                .process
-                .metrics
-                .server
-                .refuse(Refusal::StreamResets);
+        router.serve_in_place(arrival, &self.traffic).await
+    }
+
+    fn failed(&self, error: &h2::Error) -> Closing {
+        if error.reason() == Some(Reason::ENHANCE_YOUR_CALM) {
+            let server = &self.context.process.metrics.server;
+            server.refuse(Refusal::StreamResets);
             if let Some(suppressed) = self.context.complaints.admit("stream resets") {
-                warn!(error = %cause, suppressed, "closed an HTTP/2 connection for its flood of resets");
+                warn!(%error, suppressed, "closed an HTTP/2 connection for its flood of resets or tiny frames");
             }
         }
         Closing::Dropped
+    }
+
+    /// Resolves when the connection should take no more streams.
+    async fn retirement(&self) -> Retirement {
+        select! {
+            biased;
+            retirement = self.idle_too_long() => retirement,
+            () = self.retire.notified() => Retirement::Graceful,
+            () = self.context.process.lifecycle.reached(Phase::Closing) => Retirement::Graceful,
+        }
     }
 
     /// Resolves when no stream has been open, and nothing written or waiting to be, for [`QUIET`].
@@ -211,14 +274,15 @@ impl Streams {
         let mut since = Instant::now();
         while since.elapsed() < QUIET {
             sleep(QUIET_STEP).await;
-            if self.traffic.has_moved() || self.traffic.is_unflushed() || !self.open.is_closed() {
+            let has_written = self.has_written.swap(false, Relaxed);
+            if has_written || self.traffic.is_unflushed() || !self.open.is_closed() {
                 since = Instant::now();
             }
         }
     }
 
-    /// Resolves when the connection has had no stream for too long, and says if it was evicted.
-    async fn idle_too_long(&self, held: &AtomicUsize) -> bool {
+    /// Resolves when the connection has had no stream for too long, or is evicted.
+    async fn idle_too_long(&self) -> Retirement {
         loop {
             self.open.closed().await;
             // The end of a response may be waiting for the socket to take it.
@@ -231,10 +295,10 @@ impl Streams {
             select! {
                 biased;
                 () = self.started.notified() => {}
-                () = self.context.process.evicted(Idler::Connection, Instant::now(), || held.load(Relaxed)), if !self.peer.is_refused => return true,
+                () = self.context.process.evicted(Idler::Connection, Instant::now(), || self.held.load(Relaxed)), if !self.peer.is_refused => return Retirement::Evicted,
                 () = sleep(self.context.timeouts.idle) => {
                     self.context.process.metrics.server.refuse(Refusal::IdleTimeout);
-                    return false;
+                    return Retirement::Graceful;
                 }
             }
         }

@@ -8,16 +8,32 @@ use crate::{
 
 /// A stream's state in h2, and its task.
 pub const STREAM_BYTES: usize = 4 * 1024;
+/// A short answer that waits for its client, with the most that the access log keeps of a request.
+pub const ANSWER_BYTES: usize = 16 * 1024;
 /// The buffers for reading and writing frames, and both tables of header compression.
 const CONNECTION_BYTES: usize = 40 * 1024;
 /// So much of a head is in `CONNECTION_BYTES`.
 const ORDINARY_HEAD: usize = 4096;
+/// What h2 keeps of a stream until it has written the answer.
+const UNWRITTEN_BYTES: usize = 1024;
+/// A client that opens so many streams while it takes no byte is not reading its answers.
+const DEAF_AFTER: usize = 256;
 
 pub struct Weight {
     memory: Charge,
     /// h2 does not tell of a head until it has ended. It cannot be longer than this.
     head_bytes: usize,
     largest_head: usize,
+    /// The streams that were opened since the client last took a byte of what waits for it.
+    unwritten: usize,
+}
+
+/// What h2 did when it was last polled.
+pub struct Turn {
+    pub read: usize,
+    pub new_streams: usize,
+    /// It had something to write, and the socket took nothing.
+    pub is_blocked: bool,
 }
 
 impl Weight {
@@ -31,6 +47,7 @@ impl Weight {
             memory,
             head_bytes: 0,
             largest_head: context.header_bytes as usize,
+            unwritten: 0,
         })
     }
 
@@ -38,13 +55,26 @@ impl Weight {
         self.memory.bytes()
     }
 
-    /// Takes what hyper has read in one turn, and whether a head ended in that. A head cannot be
-    /// refused before its end without closing a connection on which polls may be parked.
-    pub fn count(&mut self, read: usize, has_new_stream: bool) {
-        let earlier = if has_new_stream { 0 } else { self.head_bytes };
-        self.head_bytes = (earlier + read).min(self.largest_head);
+    /// False if the connection must close, as its client piles up answers that do not fit. Nothing
+    /// else is refused here, since polls may be parked on it.
+    pub fn count(&mut self, turn: Turn) -> bool {
+        let earlier = if turn.new_streams > 0 {
+            0
+        } else {
+            self.head_bytes
+        };
+        self.head_bytes = (earlier + turn.read).min(self.largest_head);
+        self.unwritten = match turn.is_blocked {
+            true => self.unwritten + turn.new_streams,
+            false => 0,
+        };
         // A field is held both as it came and decoded.
         let head = 2 * self.head_bytes.saturating_sub(ORDINARY_HEAD);
-        self.memory.resize(CONNECTION_BYTES + head);
+        let bytes = CONNECTION_BYTES + head + self.unwritten * UNWRITTEN_BYTES;
+        if self.unwritten >= DEAF_AFTER {
+            return self.memory.try_resize(Ceiling::Parking, bytes);
+        }
+        self.memory.resize(bytes);
+        true
     }
 }

@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use hyper::{
     Response, StatusCode,
-    body::{Body, Incoming},
     header::{CONNECTION, HeaderValue},
     http::request,
 };
@@ -15,6 +14,7 @@ use tokio::{
 };
 
 use super::{
+    request_body::RequestBody,
     response::{ResponseBody, empty, refusal},
     routed::{Arrival, Framing, Routed},
 };
@@ -54,7 +54,7 @@ impl Intake {
     pub async fn read(
         &self,
         head: request::Parts,
-        body: Incoming,
+        body: RequestBody,
         envelope: Envelope,
         mut record: Box<Record>,
     ) -> Routed {
@@ -84,7 +84,7 @@ impl Intake {
         };
         let response = select! {
             biased;
-            body = poll::read_body(body) => match body {
+            body = body.into_poll() => match body {
                 Ok(_) if envelope.is_refused => return turn_away(no_job(), Outcome::Refused, record),
                 Ok(body) => {
                     record.read_bytes = body.len() as u64;
@@ -120,7 +120,7 @@ impl Intake {
     }
 
     /// A body of unknown length is taken to be ordinary, but charged as the largest.
-    fn charge(&self, head_bytes: usize, body: &Incoming, envelope: &Envelope) -> Option<Charge> {
+    fn charge(&self, head_bytes: usize, body: &RequestBody, envelope: &Envelope) -> Option<Charge> {
         let (budget, length) = (&self.process.budget, body.size_hint());
         let size = |length: u64| head_bytes + length.min(poll::LARGEST_BODY as u64) as usize;
         let ceiling = match size(length.lower()) {

@@ -4,6 +4,7 @@ mod hops;
 mod intake;
 mod origin;
 mod proxy;
+mod request_body;
 mod response;
 mod route;
 mod routed;
@@ -13,7 +14,7 @@ mod target;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use hyper::{Request, Response, StatusCode, Version, body::Incoming};
+use hyper::{Request, Response, StatusCode, Version};
 
 #[cfg(any(test, fuzzing))]
 pub use self::origin::fuzz as fuzz_forwarded_addresses;
@@ -27,6 +28,7 @@ use self::{
 pub use self::{
     origin::Peer,
     proxy::STREAM_WINDOW,
+    request_body::RequestBody,
     response::{ResponseBody, refusal},
     routed::{Arrival, Framing, Routed, Tunnel},
 };
@@ -107,7 +109,7 @@ impl Router {
         self.policy.load().trust.clone()
     }
 
-    pub async fn route(&self, request: Request<Incoming>, peer: &Peer) -> Routed {
+    pub async fn route(&self, request: Request<RequestBody>, peer: &Peer) -> Routed {
         let (mut head, body) = request.into_parts();
         let checked = target::normalize(&mut head);
         let route = Route::of(&head.method, head.uri.path(), &self.root);

@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Duration};
 
 use hyper::{
     Request, StatusCode,
-    body::{Body, Incoming},
+    body::{Body, SizeHint},
     http::request,
 };
 
 use super::{
+    request_body::RequestBody,
     response::{Allowance, ResponseBody, Transfer, refusal},
     routed::{Routed, Tunnel},
 };
@@ -17,7 +18,7 @@ use crate::{
     process::Process,
     server::capacity::Capacity,
     telemetry::{Record, Refusal},
-    upstream::{Error, Outgoing, Pool, TRANSFER_BYTES, headers},
+    upstream::{Error, Pool, TRANSFER_BYTES, headers},
 };
 
 /// How much of its body an HTTP/2 request may send ahead. Less would slow uploads from afar.
@@ -26,10 +27,8 @@ pub const STREAM_WINDOW: u32 = 512 * 1024;
 const CALL_BYTES: usize = 80 * 1024;
 const SMALL_BODY: u64 = 16 * 1024;
 
-fn is_small(body: &impl Body) -> bool {
-    body.size_hint()
-        .upper()
-        .is_some_and(|length| length <= SMALL_BODY)
+fn is_small(size: SizeHint) -> bool {
+    size.upper().is_some_and(|length| length <= SMALL_BODY)
 }
 
 pub struct Proxy {
@@ -76,7 +75,7 @@ impl Proxy {
     pub async fn forward(
         &self,
         mut head: request::Parts,
-        body: Incoming,
+        body: RequestBody,
         is_stream: bool,
         mut record: Box<Record>,
         pool: &Pool,
@@ -87,18 +86,18 @@ impl Proxy {
             .size_hint()
             .upper()
             .map_or(window, |length| length.min(window));
-        let (is_call, is_repeatable) = (is_small(&body), head.method.is_safe());
+        let (is_call, is_repeatable) = (is_small(body.size_hint()), head.method.is_safe());
         let bytes = match is_call {
             true => CALL_BYTES,
             false => TRANSFER_BYTES + ahead as usize,
         };
         let bytes = bytes + 2 * headers::weight(&head);
+        headers::frame(&mut head.headers, body.size_hint().exact());
+        let body = body.into_upload(*stall);
         let mut allowance = match self.allow(bytes, is_call).await {
             Ok(allowance) => allowance,
             Err(reason) => return self.refuse(reason, record),
         };
-        headers::frame(&mut head.headers, body.size_hint().exact());
-        let body = Outgoing::stream(body, *stall);
         let upload = body.progress();
         let error = match pool.forward(Request::from_parts(head, body), *stall).await {
             Ok(mut response) if response.status() == StatusCode::SWITCHING_PROTOCOLS => {
@@ -118,7 +117,7 @@ impl Proxy {
             Ok(response) => {
                 let growth = TRANSFER_BYTES - CALL_BYTES;
                 if is_call
-                    && !is_small(response.body())
+                    && !is_small(response.body().size_hint())
                     && !allowance.memory.try_add(Ceiling::Parking, growth)
                 {
                     if is_repeatable {

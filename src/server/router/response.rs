@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use hyper::{
     Response, StatusCode,
     body::{Body, Frame, SizeHint},
-    header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LOCATION, RETRY_AFTER},
+    header::{CONTENT_TYPE, HeaderValue, LOCATION, RETRY_AFTER},
 };
 use tokio::sync::OwnedSemaphorePermit;
 use tower::BoxError;
@@ -113,12 +113,9 @@ impl ResponseBody {
         response
     }
 
-    /// Makes `response` an answer to HEAD: it states the length of its body, and has none.
-    pub fn strip(response: &mut Response<Self>) {
-        let length = std::mem::take(&mut response.body_mut().whole).len();
-        if length > 0 {
-            response.headers_mut().insert(CONTENT_LENGTH, length.into());
-        }
+    /// Whether it is a job or a transfer, which have their own charges and must not be cut.
+    pub fn is_counted(&self) -> bool {
+        self.job.is_some() || self.transfer.is_some()
     }
 
     fn wrap<B>(

@@ -1,0 +1,93 @@
+//! Writing one response to its stream, a chunk at a time.
+
+use std::{future::poll_fn, time::SystemTime};
+
+use h2::{Reason, SendStream, server::SendResponse};
+use http_body_util::BodyExt;
+use httpdate::HttpDate;
+use hyper::{
+    Response,
+    body::Body,
+    header::{CONNECTION, CONTENT_LENGTH, DATE, HeaderValue},
+};
+use tokio::{
+    select,
+    time::{Instant, sleep},
+};
+
+use super::weight::ANSWER_BYTES;
+use crate::{
+    memory::Idler,
+    server::{client::Context, router::ResponseBody, traffic::Chunk},
+    telemetry::Refusal,
+};
+
+/// Returns once the last chunk is written or given up. Until then the stream can time out, and its
+/// connection is not taken for idle.
+pub async fn response(
+    mut respond: SendResponse<Chunk>,
+    response: Response<ResponseBody>,
+    is_head: bool,
+    context: &Context,
+) {
+    let (mut head, body) = response.into_parts();
+    // RFC 9113, section 8.2.2. Only Paddock's own answers still have it.
+    head.headers.remove(CONNECTION);
+    if !head.headers.contains_key(DATE) {
+        let now = HeaderValue::try_from(HttpDate::from(SystemTime::now()).to_string());
+        head.headers.extend(now.map(|now| (DATE, now)));
+    }
+    if let Some(length @ 1..) = body.size_hint().exact() {
+        head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
+    }
+    let has_body = !is_head && !body.is_end_stream();
+    if let Ok(mut stream) = respond.send_response(Response::from_parts(head, ()), !has_body)
+        && has_body
+        && let Err(reason) = write_body(&mut stream, body, context).await
+    {
+        stream.send_reset(reason);
+    }
+}
+
+async fn write_body(
+    stream: &mut SendStream<Chunk>,
+    mut body: ResponseBody,
+    context: &Context,
+) -> Result<(), Reason> {
+    let (process, is_evictable) = (&context.process, !body.is_counted());
+    let mut memory = process.budget.nothing();
+    memory.add(if is_evictable { ANSWER_BYTES } else { 0 });
+    let broken = |_| Reason::INTERNAL_ERROR;
+    loop {
+        let frame = select! {
+            biased;
+            _ = poll_fn(|cx| stream.poll_reset(cx)) => return Ok(()),
+            frame = body.frame() => frame.transpose().map_err(|_| Reason::INTERNAL_ERROR)?,
+        };
+        let mut chunk = match frame.map(|frame| frame.into_data()) {
+            Some(Ok(chunk)) => chunk,
+            Some(Err(frame)) => {
+                let trailers = frame.into_trailers().unwrap_or_default();
+                return stream.send_trailers(trailers).map_err(broken);
+            }
+            None => return stream.send_data(Chunk::default(), true).map_err(broken),
+        };
+        let (written, is_last) = (chunk.receipt(), body.is_end_stream());
+        stream.send_data(chunk, is_last).map_err(broken)?;
+        // A client stalls one stream by keeping its window shut, which blocks no write.
+        select! {
+            biased;
+            _ = written => {}
+            () = process.evicted(Idler::Stream, Instant::now(), || ANSWER_BYTES), if is_evictable => {
+                return Err(Reason::CANCEL);
+            }
+            () = sleep(context.timeouts.stall) => {
+                process.metrics.server.refuse(Refusal::StallTimeout);
+                return Err(Reason::CANCEL);
+            }
+        }
+        if is_last {
+            return Ok(());
+        }
+    }
+}
