@@ -1,5 +1,5 @@
-//! The clients that have yet to send a whole request. They are the first to go, oldest first,
-//! when memory or descriptors run short.
+//! The clients that have yet to send a whole request, or to take a short answer. They are the first
+//! to go, oldest first, when memory or descriptors run short.
 
 use std::{
     collections::BTreeMap,
@@ -20,14 +20,16 @@ const FLOOD: usize = 32;
 #[derive(Clone, Copy)]
 pub enum Idler {
     Connection,
-    /// Of HTTP/2. It has memory to give back, but no descriptor.
-    Stream,
+    /// An HTTP/2 stream, or an answer that is not taken. It goes for memory, never for a descriptor.
+    Request,
 }
 
 #[derive(Default)]
 pub struct Idle {
     /// What they hold, with those that are evicted and not yet gone.
     bytes: AtomicUsize,
+    /// What those hold that are evicted and not yet gone. It changes under the table's lock.
+    leaving: AtomicUsize,
     table: Mutex<Table>,
 }
 
@@ -36,8 +38,6 @@ struct Table {
     /// One for each kind of [`Idler`].
     by_age: [BTreeMap<Age, Entry>; 2],
     tickets: u64,
-    /// What those hold that are evicted and not yet gone.
-    leaving: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +54,10 @@ struct Entry {
 impl Idle {
     pub(super) fn bytes(&self) -> usize {
         self.bytes.load(Relaxed)
+    }
+
+    pub(super) fn leaving(&self) -> usize {
+        self.leaving.load(Relaxed)
     }
 
     /// Resolves if a client that has been idle `since` then must go. `held` says how much of the
@@ -77,13 +81,29 @@ impl Idle {
 
     /// Evicts the longest-idle connection, if there is one.
     pub fn evict_connection(&self) -> bool {
-        self.table.lock().evict(Idler::Connection)
+        self.evict(&mut self.table.lock(), Idler::Connection)
     }
 
     /// Evicts until those that are leaving hold the `surplus`.
     pub(super) fn evict_bytes(&self, surplus: impl Fn() -> usize) {
         let mut table = self.table.lock();
-        while table.leaving < surplus() && table.oldest().is_some_and(|idler| table.evict(idler)) {}
+        while self.leaving() < surplus()
+            && let Some(idler) = table.oldest()
+            && self.evict(&mut table, idler)
+        {}
+    }
+
+    fn evict(&self, table: &mut Table, idler: Idler) -> bool {
+        let by_age = &mut table.by_age[idler as usize];
+        let is_flood = by_age.len() > FLOOD;
+        let oldest = by_age.first_entry();
+        let oldest = oldest.filter(|oldest| is_flood || oldest.key().since.elapsed() >= TOO_YOUNG);
+        let Some(Entry { bytes, waker }) = oldest.map(|oldest| oldest.remove()) else {
+            return false;
+        };
+        self.leaving.fetch_add(bytes, Relaxed);
+        waker.wake();
+        true
     }
 
     fn list(&self, idler: Idler, since: Instant, bytes: usize, waker: &Waker) -> Listing<'_> {
@@ -105,22 +125,9 @@ impl Idle {
 impl Table {
     fn oldest(&self) -> Option<Idler> {
         let first = |idler| Some((*self.by_age[idler as usize].keys().next()?, idler));
-        let firsts = [Idler::Connection, Idler::Stream].map(first);
+        let firsts = [Idler::Connection, Idler::Request].map(first);
         let oldest = firsts.into_iter().flatten().min_by_key(|(age, _)| *age);
         oldest.map(|(_, idler)| idler)
-    }
-
-    fn evict(&mut self, idler: Idler) -> bool {
-        let by_age = &mut self.by_age[idler as usize];
-        let is_flood = by_age.len() > FLOOD;
-        let oldest = by_age.first_entry();
-        let oldest = oldest.filter(|oldest| is_flood || oldest.key().since.elapsed() >= TOO_YOUNG);
-        let Some(Entry { bytes, waker }) = oldest.map(|oldest| oldest.remove()) else {
-            return false;
-        };
-        self.leaving += bytes;
-        waker.wake();
-        true
     }
 }
 
@@ -151,7 +158,7 @@ impl Drop for Listing<'_> {
         let mut table = self.idle.table.lock();
         let entry = table.by_age[self.idler as usize].remove(&self.age);
         if entry.is_none() {
-            table.leaving -= self.bytes;
+            self.idle.leaving.fetch_sub(self.bytes, Relaxed);
         }
         self.idle.bytes.fetch_sub(self.bytes, Relaxed);
     }
@@ -168,7 +175,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_descriptor_comes_from_the_longest_idle_connection_once_it_is_old_enough() {
         let (idle, now) = (Idle::default(), Instant::now());
-        let mut stream = pin!(idle.evicted(Idler::Stream, now, || 1));
+        let mut stream = pin!(idle.evicted(Idler::Request, now, || 1));
         let mut newer = pin!(idle.evicted(Idler::Connection, now + TOO_YOUNG, || 1));
         let mut older = pin!(idle.evicted(Idler::Connection, now, || 1));
         assert!(poll!(&mut stream).is_pending());

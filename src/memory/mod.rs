@@ -91,7 +91,12 @@ impl Budget {
     }
 
     fn allowed(&self, ceiling: Ceiling) -> usize {
-        self.bytes_at(ceiling).saturating_add(self.idle.bytes())
+        // In a burst the evicted are slow to go, and until they have, their memory is not free.
+        let is_behind = self.idle.leaving() > self.limit() / 32;
+        match ceiling {
+            Ceiling::Parking if is_behind => self.bytes_at(ceiling),
+            _ => self.bytes_at(ceiling).saturating_add(self.idle.bytes()),
+        }
     }
 
     fn evict_surplus(&self) {
@@ -203,15 +208,19 @@ mod tests {
     async fn idle_clients_cause_no_refusal_and_only_as_many_go_as_must() {
         let (budget, since) = (Budget::new(Some(100)), Instant::now());
         let _held = budget.charge(Ceiling::Serving, 60).unwrap();
-        let mut older = pin!(budget.idle.evicted(Idler::Stream, since, || 30));
+        let mut older = pin!(budget.idle.evicted(Idler::Request, since, || 30));
         let mut newer = pin!(budget.idle.evicted(Idler::Connection, since, || 30));
         assert!(poll!(&mut older).is_pending() && poll!(&mut newer).is_pending());
         sleep(Duration::from_secs(1)).await;
 
         let mut parked = budget.charge(Ceiling::Parking, 15).unwrap();
         assert!(poll!(&mut older).is_pending());
-        assert!(parked.try_add(Ceiling::Parking, 1) && parked.try_add(Ceiling::Parking, 29));
-        assert!(!budget.fits(Ceiling::Parking, 21));
+        assert!(parked.try_add(Ceiling::Parking, 1));
+        assert!(
+            !budget.fits(Ceiling::Parking, 1),
+            "the evicted one is still there"
+        );
+        assert!(parked.try_add(Ceiling::Serving, 29) && !budget.fits(Ceiling::Serving, 31));
         assert!(poll!(older).is_ready() && poll!(newer).is_pending());
     }
 

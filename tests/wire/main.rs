@@ -19,6 +19,7 @@ mod limits;
 mod listeners;
 mod lookups;
 mod memory;
+mod memory_limit;
 mod pacing;
 mod parking;
 mod pools;

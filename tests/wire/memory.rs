@@ -9,7 +9,7 @@ use paddock_bench::{
     process::raise_descriptor_limit,
     runner_tokens, wait,
 };
-use tokio::{io::AsyncWriteExt, join};
+use tokio::{io::AsyncWriteExt, join, net::TcpSocket};
 
 use crate::support::{
     Pki, Site, Socket,
@@ -40,23 +40,6 @@ async fn wait_for_an_eviction(site: &Site) {
     let evicted = [("reason", "evicted")];
     let has_evicted = async || site.metric("paddock_refusals_total", &evicted).await > 0;
     wait::until("an eviction", has_evicted).await.unwrap();
-}
-
-#[tokio::test]
-async fn the_limit_is_the_setting_or_else_what_the_process_may_have() {
-    let name = "paddock_memory_limit_bytes";
-    assert_eq!(site("").await.metric(name, &[]).await, LIMIT);
-    let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap();
-    let machine: u64 = meminfo.split_whitespace().nth(1).unwrap().parse().unwrap();
-    assert!((LIMIT..=machine * 1024).contains(&Site::start().await.metric(name, &[]).await));
-
-    for value in ["512", "'512'", "'1MiB'", "'lots'"] {
-        let refusal = paddock::Config::from_toml(&format!("limits.memory = {value}")).unwrap_err();
-        assert!(
-            refusal.to_string().contains(r#"like "512MiB""#),
-            "{refusal}"
-        );
-    }
 }
 
 #[tokio::test]
@@ -242,6 +225,11 @@ async fn idle_clients_make_way(count: usize, opening: &[u8]) {
     wait_for_an_eviction(&site).await;
     // A connection that is answered has been accepted after all those before it.
     site.pass(&mut site.connect().await, get("/", &[])).await;
+    let refusals = async || site.metric("paddock_refusals_total", &[]).await;
+    let has_settled = async || refusals().await == refusals().await;
+    wait::until("the evictions to end", has_settled)
+        .await
+        .unwrap();
 
     let mut parked = Vec::new();
     for token in runner_tokens(20) {
@@ -290,6 +278,36 @@ async fn http2_answers_that_nobody_takes_make_way_for_polls() {
         .chain((0..1000).flat_map(ask))
         .collect();
     idle_clients_make_way(4, &opening).await;
+}
+
+#[tokio::test]
+async fn a_client_that_sends_requests_and_takes_no_answer_counts() {
+    let site = site("").await;
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(16 * 1024).unwrap();
+    let mut client = Socket::new(socket.connect(site.pod.addr()).await.unwrap());
+    // Each gets 400.
+    client.send(get("*", &[]).repeat(1200)).await;
+    let is_counted = async || site.metric(USED, &[]).await > 96 * 1024;
+    wait::until("its answers to count", is_counted)
+        .await
+        .unwrap();
+    for _ in 0..1200 {
+        assert_eq!(client.read().await.status(), 400);
+    }
+}
+
+#[tokio::test]
+async fn a_full_pod_resets_an_http2_stream_with_many_fields() {
+    const REFUSED_STREAM: [u8; 4] = [0, 0, 0, 7];
+    let site = site("").await;
+    let _downloads = fill_with_downloads(&site).await;
+    // 0x90 is `accept-encoding: gzip, deflate`.
+    let fields = [frames::poll_fields(), vec![0x90; 1000]].concat();
+    let head = frames::frame(frames::HEADERS, 0x04, 1, &fields);
+    let mut client = site.send([frames::settings(&[]), head].concat()).await;
+    let reason = next_payload(&mut client, frames::RST_STREAM, 1).await;
+    assert_eq!(reason, REFUSED_STREAM);
 }
 
 #[tokio::test]

@@ -192,6 +192,12 @@ async fn a_blocked_log_pipe_stalls_neither_requests_nor_the_exit() {
         .await
         .unwrap();
 
+    let counted = scrape()
+        .await
+        .unwrap()
+        .sum("paddock_memory_used_bytes", &[]);
+    assert!(counted > f64::from(1 << 20), "{counted}");
+
     let pid = Pid::from_raw(paddock.id().unwrap() as i32).unwrap();
     kill_process(pid, Signal::TERM).unwrap();
     assert!(soon("the exit", paddock.wait()).await.unwrap().success());

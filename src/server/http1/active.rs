@@ -12,14 +12,17 @@ use std::{
     time::Duration,
 };
 
+use http_body_util::BodyExt;
 use hyper::{
-    Request, Version,
+    Request, Response, Version,
     body::{Body, Incoming},
     header::{CONNECTION, HeaderValue, TRANSFER_ENCODING},
     service::service_fn,
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::time::Instant;
+use tower::BoxError;
 
 use super::{
     idle::Wait,
@@ -27,14 +30,19 @@ use super::{
     tunnel, write,
 };
 use crate::{
+    memory::Idler,
+    process::Process,
     server::{
         client::Client,
         malformed,
-        router::{Arrival, RequestBody, Routed, Tunnel},
+        router::{Arrival, RequestBody, ResponseBody, Routed, Tunnel},
         traffic::Traffic,
     },
     telemetry::Refusal,
 };
+
+/// What hyper may hold for a client that sends requests and takes no answers.
+const BACKED_UP_BYTES: usize = 96 * 1024;
 
 pub enum Handoff {
     Idle,
@@ -47,6 +55,7 @@ pub enum Handoff {
 enum Release {
     Poll(Arrival),
     Quiet,
+    Evicted,
     Ended(hyper::Result<()>),
 }
 
@@ -56,8 +65,32 @@ struct Slots {
     poll: Mutex<Option<Arrival>>,
     tunnel: Mutex<Option<Box<Tunnel>>>,
     has_served: AtomicBool,
+    /// Cloned by a response for as long as it has a charge of its own.
+    counted: Arc<()>,
     /// The response has no length and cannot be chunked, so only a reset can show it to be cut.
     ends_at_close: AtomicBool,
+}
+
+impl Slots {
+    fn follow(
+        &self,
+        response: Response<ResponseBody>,
+    ) -> Response<impl Body<Data = <ResponseBody as Body>::Data, Error = BoxError> + use<>> {
+        let counted = response.body().is_counted().then(|| self.counted.clone());
+        response.map(|body| {
+            body.map_err(move |error| {
+                let _until_dropped = &counted;
+                error
+            })
+        })
+    }
+}
+
+/// Charges for a connection whose answers have backed up, and resolves if it is evicted.
+async fn backed_up(process: &Process) {
+    let mut memory = process.budget.nothing();
+    memory.add(BACKED_UP_BYTES);
+    (process.evicted(Idler::Request, Instant::now(), || BACKED_UP_BYTES)).await;
 }
 
 pub async fn serve(client: &mut Client, wait: &mut Wait) -> Handoff {
@@ -78,6 +111,7 @@ pub async fn serve(client: &mut Client, wait: &mut Wait) -> Handoff {
     match (release, slots.tunnel.into_inner()) {
         (Release::Poll(arrival), _) => return Handoff::Poll(arrival),
         (Release::Quiet, _) => return Handoff::Idle,
+        (Release::Evicted, _) => return Handoff::Closed,
         (Release::Ended(Ok(())), Some(tunnel)) => tunnel::serve(client, *tunnel).await,
         (Release::Ended(Ok(())), None) => {}
         (Release::Ended(Err(error)), _) if error.is_parse_too_large() => {
@@ -120,7 +154,7 @@ async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Releas
             }
             Routed::Upgrade(response, tunnel) => {
                 *slots.tunnel.lock() = Some(tunnel);
-                return Ok::<_, Infallible>(response);
+                return Ok::<_, Infallible>(slots.follow(response));
             }
         };
         if is_http10 && response.body().size_hint().exact().is_none() {
@@ -131,7 +165,7 @@ async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Releas
                 .headers_mut()
                 .insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        Ok(response)
+        Ok(slots.follow(response))
     });
 
     let io = context.monitor(wire, traffic);
@@ -144,15 +178,20 @@ async fn drive(client: &mut Client, slots: &Slots, patience: Duration) -> Releas
         .header_read_timeout(patience)
         .max_header_size(context.header_bytes as usize)
         .serve_connection(io, service);
+    let mut eviction = None;
     let release = poll_fn(|cx| match Pin::new(&mut hyper).poll(cx) {
         Poll::Ready(Err(error)) if error.is_timeout() => Poll::Ready(Release::Quiet),
         Poll::Ready(result) => Poll::Ready(Release::Ended(result)),
-        // Whatever hyper has buffered is lost when it is taken apart.
-        Poll::Pending if traffic.is_unflushed() => Poll::Pending,
-        Poll::Pending => match slots.poll.lock().take() {
-            Some(arrival) => Poll::Ready(Release::Poll(arrival)),
-            None => Poll::Pending,
-        },
+        Poll::Pending if traffic.is_unflushed() && Arc::strong_count(&slots.counted) == 1 => {
+            let eviction = eviction.get_or_insert_with(|| Box::pin(backed_up(&context.process)));
+            eviction.as_mut().poll(cx).map(|()| Release::Evicted)
+        }
+        Poll::Pending => {
+            eviction = None;
+            // Whatever hyper has buffered is lost when it is taken apart.
+            let arrival = slots.poll.lock().take_if(|_| !traffic.is_unflushed());
+            arrival.map_or(Poll::Pending, |arrival| Poll::Ready(Release::Poll(arrival)))
+        }
     })
     .await;
     let read_ahead = hyper.into_parts().read_buf;

@@ -33,7 +33,7 @@ use tokio::{
 };
 use tracing::warn;
 
-use self::weight::{STREAM_BYTES, Turn, Weight};
+use self::weight::{Turn, Weight, charge_stream};
 use super::{
     client::{Client, Context},
     router::{Peer, RequestBody, ResponseBody, Routed, STREAM_WINDOW},
@@ -47,6 +47,8 @@ const MOST_STREAMS: u32 = 2048;
 /// A balancer has many of the first after a pause, and collects the second from all its clients.
 const MOST_UNSEEN_RESETS: usize = 2 * MOST_STREAMS as usize;
 const MOST_MALFORMED: usize = 16_384;
+/// Streams that Paddock has reset, whose late frames h2 passes over in silence.
+const REMEMBERED_RESETS: usize = 128;
 /// Enough for every stream, so that stalled uploads never block the polls beside them. The memory
 /// budget counts each upload's own window.
 const CONNECTION_WINDOW: u32 = MOST_STREAMS * STREAM_WINDOW;
@@ -126,6 +128,7 @@ async fn drive(client: &mut Client) -> Closing {
         .max_concurrent_streams(MOST_STREAMS)
         .max_pending_accept_reset_streams(MOST_UNSEEN_RESETS)
         .max_local_error_reset_streams(Some(MOST_MALFORMED))
+        .max_concurrent_reset_streams(REMEMBERED_RESETS)
         .max_header_list_size(context.header_bytes)
         .data_frame_budget(TINY_FRAME_BYTES)
         .initial_window_size(STREAM_WINDOW)
@@ -178,11 +181,11 @@ impl Streams {
                     Some(Err(error)) => return Poll::Ready(self.failed(&error)),
                     None => return Poll::Ready(Closing::Finished),
                 };
-                new_streams += 1;
                 match respond.poll_reset(cx) {
-                    Poll::Pending => self.spawn(request, respond),
+                    Poll::Pending => self.spawn(request, respond, new_streams),
                     Poll::Ready(_) => unseen_resets += 1,
                 }
+                new_streams += 1;
             }
             if unseen_resets > MOST_UNSEEN_RESETS {
                 connection.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
@@ -207,11 +210,19 @@ impl Streams {
         })
     }
 
-    fn spawn(self: &Arc<Self>, request: Request<RecvStream>, mut respond: SendResponse<Chunk>) {
+    fn spawn(
+        self: &Arc<Self>,
+        request: Request<RecvStream>,
+        mut respond: SendResponse<Chunk>,
+        earlier: usize,
+    ) {
+        let process = &self.context.process;
+        let Some(memory) = charge_stream(&process.budget, request.headers().len(), earlier) else {
+            process.metrics.server.refuse(Refusal::Memory);
+            return respond.send_reset(Reason::REFUSED_STREAM);
+        };
         let (streams, open) = (self.clone(), self.open.subscribe());
         self.started.notify_waiters();
-        let mut memory = self.context.process.budget.nothing();
-        memory.add(STREAM_BYTES);
         if headers::lists(request.headers(), EXPECT, "100-continue") {
             let mut go_on = Response::new(());
             *go_on.status_mut() = StatusCode::CONTINUE;

@@ -78,7 +78,7 @@ async fn write_body(
         select! {
             biased;
             _ = written => {}
-            () = process.evicted(Idler::Stream, Instant::now(), || ANSWER_BYTES), if is_evictable => {
+            () = process.evicted(Idler::Request, Instant::now(), || ANSWER_BYTES), if is_evictable => {
                 return Err(Reason::CANCEL);
             }
             () = sleep(context.timeouts.stall) => {

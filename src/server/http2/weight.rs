@@ -1,13 +1,15 @@
 //! What an HTTP/2 connection counts for in the memory budget, beside its requests.
 
+use std::sync::Arc;
+
 use crate::{
-    memory::{Ceiling, Charge},
+    memory::{Budget, Ceiling, Charge},
     server::client::Context,
     telemetry::Refusal,
 };
 
 /// A stream's state in h2, and its task.
-pub const STREAM_BYTES: usize = 4 * 1024;
+const STREAM_BYTES: usize = 4 * 1024;
 /// A short answer that waits for its client, with the most that the access log keeps of a request.
 pub const ANSWER_BYTES: usize = 16 * 1024;
 /// The buffers for reading and writing frames, and both tables of header compression.
@@ -18,6 +20,24 @@ const ORDINARY_HEAD: usize = 4096;
 const UNWRITTEN_BYTES: usize = 1024;
 /// A client that opens so many streams while it takes no byte is not reading its answers.
 const DEAF_AFTER: usize = 256;
+
+/// `STREAM_BYTES` covers so many fields, and each further one takes about this much.
+const ORDINARY_FIELDS: usize = 32;
+const FIELD_BYTES: usize = 128;
+/// No more polls than this fit in what is read in one turn.
+const ORDINARY_TURN: usize = 32;
+
+/// For a stream with so many `fields`, and so many `earlier` ones in its turn. An ordinary one is
+/// never refused here, so that a poll gets a proper answer even from a full pod.
+pub fn charge_stream(budget: &Arc<Budget>, fields: usize, earlier: usize) -> Option<Charge> {
+    let bytes = STREAM_BYTES + FIELD_BYTES * fields.saturating_sub(ORDINARY_FIELDS);
+    if fields > ORDINARY_FIELDS || earlier >= ORDINARY_TURN {
+        return budget.charge(Ceiling::Parking, bytes);
+    }
+    let mut memory = budget.nothing();
+    memory.add(bytes);
+    Some(memory)
+}
 
 pub struct Weight {
     memory: Charge,

@@ -79,7 +79,7 @@ impl Intake {
         };
         let held = memory.bytes();
         let idler = match envelope.is_stream {
-            true => Idler::Stream,
+            true => Idler::Request,
             false => Idler::Connection,
         };
         let response = select! {
