@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use paddock_bench::{Token, fleet::poll_body, process::Signal};
-use tokio::io::AsyncWriteExt;
+use tokio::{io::AsyncWriteExt, time::timeout};
 
 use crate::support::{
     Site, Socket,
@@ -199,4 +199,46 @@ async fn an_upload_in_tiny_frames_arrives_whole_with_its_trailer() {
     call.socket.read_body(&mut call.request).await;
     assert!(call.request.body == body);
     assert_eq!(call.request.trailers[0].value, "1");
+}
+
+#[tokio::test]
+async fn an_upload_that_is_reset_or_left_does_not_look_whole_upstream() {
+    let site = Site::start().await;
+    let begun = [settings(&[]), upload(1, &[]), frame(DATA, 0, 1, b"x")].concat();
+    let no_error = frame(frames::RST_STREAM, 0, 1, &[0; 4]);
+    for reset in [Some(cancel(1)), Some(no_error), None] {
+        let mut client = site.send(&begun).await;
+        let mut call = site.workhorse.next_head().await;
+        assert_eq!(call.socket.read_exactly(6).await, b"1\r\nx\r\n");
+        match reset {
+            Some(reset) => client.send(reset).await,
+            None => drop(client),
+        }
+        call.socket.assert_closed().await;
+    }
+}
+
+#[tokio::test]
+async fn an_upload_gets_no_more_window_than_its_upstream_takes() {
+    let site = Site::start().await;
+    let acknowledgement = frame(4, 0x01, 0, &[]);
+    let opening = [settings(&[]), acknowledgement, upload(1, &[])];
+    let mut client = site.send(opening.concat()).await;
+    let _deaf = site.workhorse.next_head().await;
+    let (mut window, mut sent) = (512 * 1024, 0);
+    loop {
+        while window >= 16_384 {
+            client.send(frame(DATA, 0, 1, &[0; 16_384])).await;
+            (window, sent) = (window - 16_384, sent + 16_384);
+        }
+        // The kernel's buffers account for some tens of MiB.
+        assert!(sent < 128 << 20);
+        match timeout(Duration::from_millis(500), Frame::read(&mut client)).await {
+            Ok(update) if (update.kind, update.stream) == (WINDOW_UPDATE, 1) => {
+                window += u32::from_be_bytes(update.payload.try_into().unwrap());
+            }
+            Ok(other) => assert!(other.kind != GOAWAY && other.stream == 0),
+            Err(_) => break,
+        }
+    }
 }

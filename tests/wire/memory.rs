@@ -19,6 +19,8 @@ use crate::support::{
 
 const LIMIT: u64 = 64 << 20;
 const USED: &str = "paddock_memory_used_bytes";
+/// In HPACK's static table.
+const NO_CONTENT: u8 = 0x89;
 
 async fn site(config: &str) -> Site {
     let config = format!("limits.memory = '64MiB'\n{config}");
@@ -120,8 +122,6 @@ async fn next_payload(socket: &mut Socket, kind: u8, stream: u32) -> Vec<u8> {
 
 #[tokio::test]
 async fn a_full_pod_refuses_a_large_http2_request_and_serves_the_next_on_its_connection() {
-    /// In HPACK's static table.
-    const NO_CONTENT: u8 = 0x89;
     let site = site("").await;
     let _downloads = fill_with_downloads(&site).await;
     let end = frames::frame(frames::CONTINUATION, 0x04, 1, &[]);
@@ -298,16 +298,21 @@ async fn a_client_that_sends_requests_and_takes_no_answer_counts() {
 }
 
 #[tokio::test]
-async fn a_full_pod_resets_an_http2_stream_with_many_fields() {
-    const REFUSED_STREAM: [u8; 4] = [0, 0, 0, 7];
+async fn a_full_pod_refuses_a_poll_with_many_fields_and_serves_one_at_the_end_of_a_burst() {
     let site = site("").await;
     let _downloads = fill_with_downloads(&site).await;
     // 0x90 is `accept-encoding: gzip, deflate`.
     let fields = [frames::poll_fields(), vec![0x90; 1000]].concat();
     let head = frames::frame(frames::HEADERS, 0x04, 1, &fields);
     let mut client = site.send([frames::settings(&[]), head].concat()).await;
-    let reason = next_payload(&mut client, frames::RST_STREAM, 1).await;
-    assert_eq!(reason, REFUSED_STREAM);
+    let answer = next_payload(&mut client, frames::HEADERS, 1).await;
+    assert_eq!(answer[0], NO_CONTENT);
+
+    let mut burst: Vec<_> = (1..100).flat_map(|n| frames::get(2 * n + 1)).collect();
+    burst.extend(frames::poll(201, &poll_body(&Token::numbered(1), None)));
+    client.send(burst).await;
+    site.puma.next().await.job(7).await;
+    while !(Frame::read(&mut client).await.payload).starts_with(br#"{"id":7,"#) {}
 }
 
 #[tokio::test]

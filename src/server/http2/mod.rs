@@ -219,7 +219,8 @@ impl Streams {
         let process = &self.context.process;
         let Some(memory) = charge_stream(&process.budget, request.headers().len(), earlier) else {
             process.metrics.server.refuse(Refusal::Memory);
-            return respond.send_reset(Reason::REFUSED_STREAM);
+            let _ = respond.send_response(self.context.router.too_full_for(&request), true);
+            return;
         };
         let (streams, open) = (self.clone(), self.open.subscribe());
         self.started.notify_waiters();

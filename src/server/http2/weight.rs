@@ -24,18 +24,19 @@ const DEAF_AFTER: usize = 256;
 /// `STREAM_BYTES` covers so many fields, and each further one takes about this much.
 const ORDINARY_FIELDS: usize = 32;
 const FIELD_BYTES: usize = 128;
-/// No more polls than this fit in what is read in one turn.
+/// So many ordinary streams of one turn always get a task, and so a line in the access log.
 const ORDINARY_TURN: usize = 32;
 
-/// For a stream with so many `fields`, and so many `earlier` ones in its turn. An ordinary one is
-/// never refused here, so that a poll gets a proper answer even from a full pod.
+/// For a stream with so many `fields`, and so many `earlier` ones in its turn.
 pub fn charge_stream(budget: &Arc<Budget>, fields: usize, earlier: usize) -> Option<Charge> {
-    let bytes = STREAM_BYTES + FIELD_BYTES * fields.saturating_sub(ORDINARY_FIELDS);
-    if fields > ORDINARY_FIELDS || earlier >= ORDINARY_TURN {
-        return budget.charge(Ceiling::Parking, bytes);
+    if let Some(further @ 1..) = fields.checked_sub(ORDINARY_FIELDS) {
+        return budget.charge(Ceiling::Parking, STREAM_BYTES + FIELD_BYTES * further);
+    }
+    if earlier >= ORDINARY_TURN {
+        return budget.charge(Ceiling::Serving, STREAM_BYTES);
     }
     let mut memory = budget.nothing();
-    memory.add(bytes);
+    memory.add(STREAM_BYTES);
     Some(memory)
 }
 

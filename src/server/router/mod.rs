@@ -168,6 +168,16 @@ impl Router {
         Routed::local(refusal(status, problem), record)
     }
 
+    /// The whole answer to a request for which there is not even the memory to route it.
+    pub fn too_full_for<B>(&self, request: &Request<B>) -> Response<()> {
+        let route = Route::of(request.method(), request.uri().path(), &self.root);
+        let response = match route.is_poll() {
+            true => response::for_poll(response::empty(StatusCode::NO_CONTENT)),
+            false => refusal(StatusCode::SERVICE_UNAVAILABLE, ""),
+        };
+        response.map(drop)
+    }
+
     /// Serves a poll inside hyper, which drops this future if the runner leaves.
     pub async fn serve_in_place(
         &self,

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use bytes::Bytes;
 use futures_util::stream;
-use h2::RecvStream;
+use h2::{Reason, RecvStream};
 use http_body_util::StreamBody;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::{select, sync::mpsc};
@@ -15,6 +15,9 @@ use crate::{
 };
 
 const BLOCK: usize = 32 * 1024;
+
+/// `None` at the end of a whole body.
+type Next = Option<Result<Frame<Bytes>, h2::Error>>;
 
 pub enum RequestBody {
     Http1(Incoming),
@@ -62,7 +65,11 @@ impl RequestBody {
             Self::Http2 { stream, .. } => {
                 let (sender, mut frames) = mpsc::channel(1);
                 tokio::spawn(gather(stream, sender));
-                let frames = stream::poll_fn(move |cx| frames.poll_recv(cx));
+                // A body whose task was dropped must not look whole.
+                let cut = || Some(Err(Reason::CANCEL.into()));
+                let frames = stream::poll_fn(move |cx| {
+                    frames.poll_recv(cx).map(|next| next.unwrap_or_else(cut))
+                });
                 Outgoing::stream(StreamBody::new(frames), stall)
             }
         }
@@ -71,7 +78,7 @@ impl RequestBody {
 
 /// Copies frames into blocks as they come, and opens the window only as blocks are taken. Left in
 /// h2, a frame of one byte takes hundreds, and may pin the 16 KiB in which it was read.
-async fn gather(mut stream: RecvStream, frames: mpsc::Sender<Result<Frame<Bytes>, h2::Error>>) {
+async fn gather(mut stream: RecvStream, frames: mpsc::Sender<Next>) {
     let (mut blocks, mut is_open) = (VecDeque::new(), true);
     let end = loop {
         select! {
@@ -87,13 +94,12 @@ async fn gather(mut stream: RecvStream, frames: mpsc::Sender<Result<Frame<Bytes>
                     break stream.trailers().await;
                 };
                 let _ = stream.flow_control().release_capacity(block.len());
-                permit.send(Ok(Frame::data(block.into())));
+                permit.send(Some(Ok(Frame::data(block.into()))));
             }
         }
     };
-    if let Some(end) = end.transpose() {
-        let _ = frames.send(end.map(Frame::trailers)).await;
-    }
+    let end = end.map(|trailers| trailers.map(Frame::trailers));
+    let _ = frames.send(end.transpose()).await;
 }
 
 fn append(blocks: &mut VecDeque<Vec<u8>>, mut data: &[u8]) {

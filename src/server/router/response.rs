@@ -49,6 +49,12 @@ pub fn empty(status: StatusCode) -> Response<Bytes> {
     response
 }
 
+pub fn for_poll(mut response: Response<Bytes>) -> Response<Bytes> {
+    let yes = HeaderValue::from_static("yes");
+    response.headers_mut().insert(POLLING_HEADER, yes);
+    response
+}
+
 #[derive(Default)]
 pub struct ResponseBody {
     whole: Bytes,
@@ -84,10 +90,8 @@ impl ResponseBody {
     }
 
     /// For a poll that is refused before it is served.
-    pub fn of_poll(mut response: Response<Bytes>, record: Box<Record>) -> Response<Self> {
-        let yes = HeaderValue::from_static("yes");
-        response.headers_mut().insert(POLLING_HEADER, yes);
-        Self::whole(response, Some(record))
+    pub fn of_poll(response: Response<Bytes>, record: Box<Record>) -> Response<Self> {
+        Self::whole(for_poll(response), Some(record))
     }
 
     pub fn of_answer(
