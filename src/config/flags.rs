@@ -47,11 +47,11 @@ pub struct Flags {
     #[arg(value_parser = parse_duration)]
     poll_duration: Option<Duration>,
 
-    /// What a woken poll does [default: release]
+    /// How a tick answers a parked poll: recall (307) or release (204, with no shared searches) [default: recall]
     #[arg(long, env = "PADDOCK_ON_WAKE", value_name = "ACTION")]
     on_wake: Option<OnWake>,
 
-    /// How long a manager may rely on the searches of others with its token; needs --on-wake recall [default: 0s, off]
+    /// How long a manager may rely on the searches of others with its token; 0s for not at all [default: 1m]
     #[arg(long, env = "PADDOCK_SHARE_SEARCHES", value_name = "DURATION")]
     #[arg(value_parser = parse_duration)]
     share_searches: Option<Duration>,

@@ -76,21 +76,22 @@ mod tests {
     }
 
     #[test]
-    fn files_of_the_first_release_open_whole_and_keep_their_answers() {
+    fn files_of_the_first_release_open_whole() {
         let released = include_str!("../../tests/data/released/paddock.toml");
         let every_key = released.lines().map(|line| match line.strip_prefix("# ") {
             Some(setting) if is_setting(setting) => setting,
             _ => line,
         });
         Config::parse(&every_key.collect::<Vec<_>>().join("\n")).unwrap();
-        for text in [
-            released,
-            include_str!("../../tests/data/released/omnibus.toml"),
-        ] {
+        Config::from_toml(include_str!("../../tests/data/released/omnibus.toml")).unwrap();
+    }
+
+    #[test]
+    fn recall_and_shared_searches_are_on_unless_a_file_says_otherwise() {
+        for text in ["", EXAMPLE, include_str!("../../config/omnibus.toml")] {
             let poll = Config::from_toml(text).unwrap().poll;
-            assert!(
-                poll.on_wake == crate::config::OnWake::Release && poll.share_searches.is_zero()
-            );
+            assert_eq!(poll.on_wake, crate::config::OnWake::Recall);
+            assert_eq!(poll.share_searches.as_secs(), 60);
         }
     }
 

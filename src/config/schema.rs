@@ -4,6 +4,7 @@ use std::{
     net::{Ipv4Addr, SocketAddrV4},
     num::NonZeroUsize,
     path::PathBuf,
+    str::FromStr,
     time::Duration,
 };
 
@@ -155,23 +156,41 @@ impl Default for PollSettings {
     fn default() -> Self {
         Self {
             duration: Duration::from_secs(50),
-            on_wake: OnWake::Release,
+            on_wake: OnWake::Recall,
             outage_hold: Duration::from_secs(10),
-            share_searches: Duration::ZERO,
+            share_searches: Duration::from_mins(1),
             hand_back: true,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "String")]
 pub enum OnWake {
-    /// Answer 204, so that the runner asks again
+    /// Answer 204, so that the runner asks again at its next check; searches are then not shared
     Release,
     /// Answer 307, so that the runner asks again at once
     Recall,
-    /// Forward the parked poll to GitLab
-    Dispatch,
+}
+
+impl FromStr for OnWake {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "recall" => Ok(Self::Recall),
+            "release" => Ok(Self::Release),
+            _ => Err("use recall (the default, which also replaces dispatch) or release"),
+        }
+    }
+}
+
+impl TryFrom<String> for OnWake {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use humantime::format_duration;
 
 use super::{
-    Address, Config, ConfigError, ListenAddr, ListenerSettings, OnWake, PollSettings, RedisSettings,
+    Address, Config, ConfigError, ListenAddr, ListenerSettings, PollSettings, RedisSettings,
 };
 
 const HEADER_BYTES: RangeInclusive<u32> = 1024..=256 * 1024;
@@ -76,25 +76,10 @@ impl Config {
 }
 
 fn validate_sharing(poll: &PollSettings) -> Result<(), ConfigError> {
-    const SETTING: &str = "poll.share_searches (--share-searches)";
-    if poll.share_searches.is_zero() {
-        return Ok(());
-    }
-    require(
-        poll.on_wake == OnWake::Recall,
-        SETTING,
-        "a poll that waits for another's search must be called back at once; add --on-wake recall \
-         (poll.on_wake = \"recall\"), or set this to 0s",
-    )?;
     require(
         poll.share_searches <= LONGEST_SHARING,
-        SETTING,
-        "must be 30m or less, or GitLab could take a spared manager for offline; 5m suits most",
-    )?;
-    require(
-        !poll.duration.is_zero(),
-        SETTING,
-        "needs polls to park; set poll.duration (--poll-duration) above 0s, or this to 0s",
+        "poll.share_searches (--share-searches)",
+        "must be 30m or less, or GitLab could take a spared manager for offline; 1m suits most",
     )
 }
 

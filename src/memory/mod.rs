@@ -52,11 +52,6 @@ impl Budget {
         })
     }
 
-    #[cfg(test)]
-    pub fn unlimited() -> Arc<Self> {
-        Self::new(Some(u64::MAX))
-    }
-
     pub fn limit(&self) -> usize {
         self.limit.load(Relaxed)
     }

@@ -1,7 +1,7 @@
 //! What a poll is told.
 
 use super::{forward::FromGitLab, recall::Recall};
-use crate::upstream;
+use crate::{telemetry::CLIENT_LEFT, upstream};
 
 pub enum Answer {
     /// Paddock's own 204, which never carries `X-GitLab-Last-Update`: a runner that learned of a
@@ -11,15 +11,18 @@ pub enum Answer {
     Recall(Recall),
     GitLab(Box<FromGitLab>),
     Failed(Box<upstream::Error>),
-    /// The runner has hung up.
+    /// The caller has hung up.
     Nobody,
 }
 
 impl Answer {
-    pub(super) fn body_length(&self) -> usize {
+    pub(super) fn status(&self) -> u16 {
         match self {
-            Self::GitLab(answer) => answer.response.body().len(),
-            _ => 0,
+            Self::NoJob => 204,
+            Self::Recall(_) => 307,
+            Self::GitLab(answer) => answer.response.status().as_u16(),
+            Self::Failed(error) => error.status().as_u16(),
+            Self::Nobody => CLIENT_LEFT,
         }
     }
 

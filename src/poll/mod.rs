@@ -1,26 +1,27 @@
 //! The life of a poll: it may park, it may be forwarded, and it gets exactly one answer.
 //!
-//! [`service`] tells that story from top to bottom. It asks the [`table`] what to do, and then
-//! either waits in a [`room`] or goes through the [`gate`] to [`forward`].
+//! [`service`] tells that story from top to bottom. It decides nothing: it does what the
+//! [`scheduler`] says, which the [`driver`] gives a clock, a lock and a link to Redis.
 
 mod answer;
+mod caller;
+mod claim;
+mod driver;
 mod forward;
-mod gate;
-mod pace;
 mod recall;
 mod request;
-mod room;
-mod runner;
+mod scheduler;
 mod service;
-mod table;
 
 pub use self::{
     answer::Answer,
-    forward::Job,
+    caller::Caller,
+    driver::{Driver, Supervisor},
+    forward::Assignment,
     recall::Recall,
     request::{BodyError, LARGEST_BODY, POLLING_HEADER, Poll, PollSource, read_body},
-    runner::Runner,
+    scheduler::Link,
     service::Polls,
 };
 #[cfg(any(test, fuzzing))]
-pub use self::{forward::fuzz_job, request::fuzz as fuzz_body};
+pub use self::{claim::fuzz as fuzz_body, forward::fuzz_job};

@@ -4,8 +4,6 @@
 
 use hyper::{header::USER_AGENT, http::request};
 
-use crate::config::UrlRoot;
-
 const PARAMETER: &str = "recall=";
 /// Go follows nine redirects. A runner waits 10 minutes for each answer and 60 for the chain.
 const LONGEST_CHAIN: u8 = 5;
@@ -15,10 +13,10 @@ const LONGEST_CHAIN: u8 = 5;
 pub struct Recall(u8);
 
 impl Recall {
-    /// Owes nothing to the request, so that no client can steer it to another host.
-    pub fn location(self, root: &UrlRoot) -> String {
-        let root = root.as_str();
-        format!("{root}/api/v4/jobs/request?{PARAMETER}{}", self.0)
+    /// Relative to the request, so that it keeps any prefix that a proxy has stripped, and no
+    /// client can steer it to another host.
+    pub fn location(self) -> String {
+        format!("?{PARAMETER}{}", self.0)
     }
 }
 
@@ -68,12 +66,16 @@ mod tests {
 
     #[test]
     fn a_chain_ends_after_five_recalls() {
-        let root = "gitlab".to_owned().try_into().unwrap();
-        let next =
-            |target: &String| Some(recalls("gitlab-runner 19", target).next()?.location(&root));
-        let chain: Vec<_> = successors(next(&"/".into()), next).collect();
+        let next = |query: &String| {
+            Some(
+                recalls("gitlab-runner 19", &format!("/{query}"))
+                    .next()?
+                    .location(),
+            )
+        };
+        let chain: Vec<_> = successors(next(&String::new()), next).collect();
         assert_eq!(chain.len(), 5);
-        assert_eq!(chain[4], "/gitlab/api/v4/jobs/request?recall=5");
+        assert_eq!(chain[4], "?recall=5");
     }
 
     #[test]

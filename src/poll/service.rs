@@ -1,112 +1,65 @@
 //! A poll's way from its arrival to its answer.
 //!
-//! Until a poll is written upstream, a drain or its runner's departure ends it at any point.
+//! Until a poll is written upstream, a drain or its caller's departure ends it at any point.
 //! After that, neither does.
 
-use std::{
-    ops::ControlFlow,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{ops::ControlFlow, sync::Arc};
 
 use arc_swap::ArcSwap;
-use tokio::{select, time::sleep};
+use tokio::select;
 
 use super::{
     answer::Answer,
+    caller::Caller,
+    driver::{Driver, Ticket},
     forward::{Forwarder, NoAnswer},
-    pace::Pacer,
-    recall::Recall,
-    request::{Claim, Poll},
-    room::{Applicant, Parking, Placement, Search, WaitingRoom, Wake},
-    runner::{Runner, unless_interrupted},
-    table,
+    request::Poll,
+    scheduler::{Arrival, Verdict, Waking},
 };
 use crate::{
-    config::{Config, OnWake, PollSettings},
-    lifecycle::Phase,
+    config::Config,
     memory::{Ceiling, Charge},
     process::Process,
-    telemetry::{Outcome, Reason, Record, Refusal, WorkhorseStatus},
+    telemetry::{Label, Outcome, Reason, Record, WorkhorseStatus},
     upstream::Pools,
-    watch::{Change, Watcher},
 };
 
-/// When Redis is given up, the parked polls are released over this long, not all at once.
-const OUTAGE_SPREAD: Duration = Duration::from_secs(3);
-/// A parked poll's records in its room and in the registry.
-const PARKED_BYTES: usize = 1280;
+/// A parked poll's records in the scheduler, and its task.
+const PARKED_BYTES: usize = 768;
 /// The state of a poll whose answer is held, and that answer's head.
-const PACED_BYTES: usize = 4096;
+const HELD_BYTES: usize = 4096;
 
 pub struct Polls {
-    settings: ArcSwap<PollSettings>,
-    /// `None` without a Redis.
-    room: Option<WaitingRoom>,
+    driver: Arc<Driver>,
     forwarder: Forwarder,
-    pacer: Pacer,
-    places_taken: AtomicUsize,
-    most_places: usize,
     process: Process,
 }
 
-/// All that a parked poll keeps outside its room.
-struct Parked<'a> {
-    parking: Parking<'a>,
-    recall: Option<Recall>,
-    /// The request is most of what a parked poll would weigh, and only a dispatch needs it.
-    kept: Option<Box<Poll>>,
-    _place: Option<Place<'a>>,
+/// All that is kept of a parked poll, since its request would be most of what it weighs.
+struct Parked {
+    ticket: Arc<Ticket>,
     _memory: Charge,
 }
+
+type Step = ControlFlow<Answer, Parked>;
 
 impl Polls {
     pub fn new(
         config: &Config,
-        watcher: Option<Arc<Watcher>>,
+        driver: Arc<Driver>,
         pools: Arc<ArcSwap<Pools>>,
         process: &Process,
     ) -> Self {
-        let metrics = &process.metrics;
         Self {
-            settings: ArcSwap::from_pointee(config.poll),
-            room: watcher.map(|watcher| WaitingRoom::new(&config.poll, watcher, metrics.clone())),
+            driver,
             forwarder: Forwarder::new(config, pools, process),
-            pacer: Pacer::default(),
-            places_taken: AtomicUsize::new(0),
-            most_places: config.limits.parked_polls,
             process: process.clone(),
         }
     }
 
-    /// Polls that are parked keep their deadlines, and follow the new settings when they wake.
     pub fn reconfigure(&self, config: &Config) {
-        self.settings.store(config.poll.into());
+        self.driver.reconfigure(config);
         self.forwarder.reconfigure(config);
-        if let Some(room) = &self.room {
-            room.reconfigure(&config.poll);
-        }
-    }
-
-    /// Returns the number of polls that the change woke.
-    pub fn on_change(&self, change: &Change) -> usize {
-        self.room.as_ref().map_or(0, |room| room.on_change(change))
-    }
-
-    /// Wakes parked polls at their deadlines. Runs until dropped.
-    pub async fn keep_time(self: Arc<Self>) {
-        if let Some(room) = &self.room {
-            room.keep_time().await;
-        }
-    }
-
-    /// Apart from the clock, so that the drain works even if that has failed.
-    pub async fn release_at_drain(self: Arc<Self>) {
-        self.process.lifecycle.reached(Phase::Draining).await;
-        self.room.as_ref().inspect(|room| room.drain());
     }
 
     /// This future is what a parked poll costs, so whatever is large and brief in it is boxed.
@@ -114,252 +67,141 @@ impl Polls {
         &self,
         poll: Box<Poll>,
         record: &mut Record,
-        runner: &mut impl Runner,
+        caller: &mut impl Caller,
     ) -> Answer {
-        let mut parked = match Box::pin(self.arrive(poll, record, runner)).await {
+        let parked = match Box::pin(self.arrive(poll, record, caller)).await {
             ControlFlow::Break(answer) => return answer,
             ControlFlow::Continue(parked) => parked,
         };
-        let wake = select! {
+        let verdict = select! {
             biased;
-            () = runner.departure() => None,
-            wake = parked.parking.woken() => Some(wake),
+            () = caller.departure() => Verdict::Release(Outcome::RunnerLeft),
+            verdict = parked.ticket.verdict() => verdict,
         };
-        Box::pin(self.wake(parked, wake, record, runner)).await
+        self.answer(verdict, &parked.ticket, record)
     }
 
     /// Answers the poll, at once or from GitLab, or else parks it.
-    async fn arrive(
-        &self,
-        poll: Box<Poll>,
-        record: &mut Record,
-        runner: &mut impl Runner,
-    ) -> ControlFlow<Answer, Box<Parked<'_>>> {
-        let (parking, place) = match self.admit(&poll, runner).await {
-            (Placement::Parked(parking), place) => (parking, place),
-            (Placement::Answer(outcome), _) => {
-                return ControlFlow::Break(self.release(outcome, record));
-            }
-            (Placement::Forward(reason, search), _) => {
-                let forwarding = self.forward(poll, reason, search, record, runner);
-                return ControlFlow::Break(Box::pin(forwarding).await);
-            }
+    async fn arrive(&self, poll: Box<Poll>, record: &mut Record, caller: &mut impl Caller) -> Step {
+        let Process {
+            budget, metrics, ..
+        } = &self.process;
+        let ticket = self.driver.on_arrival(Arrival {
+            claim: &poll.claim,
+            name: poll.name,
+            client: poll.client,
+            recalls: poll.recalls,
+            may_park: budget.fits(Ceiling::Parking, 0),
+        });
+        record.poll.name = poll.name.unwrap_or_default();
+
+        let verdict = next_verdict(&ticket, caller).await;
+        let Verdict::Queue(reason) = verdict else {
+            return self.park_or_answer(verdict, ticket, record);
         };
-        record.parked();
+        metrics.poll.statuses.count(reason.into());
+        record.poll.reason = Some(reason);
+        let why = reason.label();
+        record.explain(format_args!("taking the poll to the gate: {why}"));
+        let verdict = next_verdict(&ticket, caller).await;
+        let Verdict::Forward { waited } = verdict else {
+            return self.park_or_answer(verdict, ticket, record);
+        };
+        let waits = &metrics.poll.gate.waiting_seconds;
+        waits.observe(waited.as_secs_f64());
+        Box::pin(self.forward(poll, reason, ticket, record, caller)).await
+    }
+
+    fn park_or_answer(&self, verdict: Verdict, ticket: Arc<Ticket>, record: &mut Record) -> Step {
+        if verdict != Verdict::Park {
+            return ControlFlow::Break(self.answer(verdict, &ticket, record));
+        }
+        record.explain(format_args!("parked the poll"));
         let mut memory = self.process.budget.nothing();
         memory.add(PARKED_BYTES + record.weight());
-        ControlFlow::Continue(Box::new(Parked {
-            parking,
-            recall: poll.recalls.next(),
-            kept: (self.on_wake() == OnWake::Dispatch).then_some(poll),
-            _place: place,
+        ControlFlow::Continue(Parked {
+            ticket,
             _memory: memory,
-        }))
+        })
     }
 
-    /// Answers a poll that has left its room. `wake` is `None` if its runner hung up.
-    async fn wake(
-        &self,
-        mut parked: Box<Parked<'_>>,
-        wake: Option<Wake>,
-        record: &mut Record,
-        runner: &mut impl Runner,
-    ) -> Answer {
-        if wake == Some(Wake::Lost) {
-            let left = self
-                .settings
-                .load()
-                .duration
-                .saturating_sub(record.elapsed());
-            let spread = sleep(OUTAGE_SPREAD.mul_f32(fastrand::f32()).min(left));
-            let waited = unless_interrupted(&self.process.lifecycle, runner, spread).await;
-            return self.release(waited.err().unwrap_or(Outcome::RedisLost), record);
+    /// Answers a poll that does not reach GitLab.
+    fn answer(&self, verdict: Verdict, ticket: &Ticket, record: &mut Record) -> Answer {
+        use {Answer::NoJob, WorkhorseStatus::*};
+        let (outcome, status, answer) = match verdict {
+            Verdict::Release(Outcome::RunnerLeft) => (Outcome::RunnerLeft, None, Answer::Nobody),
+            Verdict::Release(outcome @ Outcome::Expired) => (outcome, Some(Timeout), NoJob),
+            Verdict::Release(outcome @ Outcome::RedisLost) => (outcome, Some(WatchError), NoJob),
+            Verdict::Release(outcome) => (outcome, Some(NoChange), NoJob),
+            Verdict::Wake(waking) if !self.process.lifecycle.is_draining() => match waking {
+                Waking::Recall(to) => (Outcome::Recalled, Some(SeenChange), Answer::Recall(to)),
+                Waking::Changed => (Outcome::Woken, Some(SeenChange), NoJob),
+                Waking::Repeated => (Outcome::Woken, Some(NoChange), NoJob),
+            },
+            _ => (Outcome::Drained, Some(NoChange), NoJob),
+        };
+        // A poll that was queued has its status from then.
+        if let Some(status) = status.filter(|_| record.poll.reason.is_none()) {
+            self.process.metrics.poll.statuses.count(status);
         }
-        let (recall, kept) = (parked.recall, parked.kept.take());
-        drop(parked);
-        record.explain(format_args!(
-            "left the waiting room: {}",
-            wake.map_or("its runner hung up", Wake::explanation)
-        ));
-
-        let status = match wake {
-            Some(Wake::Changed(learned)) => {
-                let latency = learned.elapsed().as_secs_f64();
-                self.process.metrics.poll.wake_seconds.observe(latency);
-                WorkhorseStatus::SeenChange
-            }
-            Some(Wake::Repeated) => WorkhorseStatus::NoChange,
-            Some(Wake::Expired) => return self.release(Outcome::Expired, record),
-            Some(Wake::Draining | Wake::Lost) => return self.release(Outcome::Drained, record),
-            None => return self.release(Outcome::RunnerLeft, record),
-        };
-        let (outcome, answer) = match (self.on_wake(), recall, kept) {
-            _ if self.process.lifecycle.is_draining() => {
-                return self.release(Outcome::Drained, record);
-            }
-            (OnWake::Dispatch, _, Some(poll)) if status == WorkhorseStatus::SeenChange => {
-                let dispatch = self.forward(poll, Reason::Dispatched, None, record, runner);
-                return Box::pin(dispatch).await;
-            }
-            (OnWake::Recall, Some(recall), _) => (Outcome::Recalled, Answer::Recall(recall)),
-            _ => (Outcome::Woken, Answer::NoJob),
-        };
-        self.process.metrics.poll.statuses.count(status);
-        record.ended(outcome);
-        answer
-    }
-
-    fn on_wake(&self) -> OnWake {
-        self.settings.load().on_wake
-    }
-
-    /// Learns what the table of answers needs to know, and has the room apply it.
-    async fn admit(
-        &self,
-        poll: &Poll,
-        runner: &mut impl Runner,
-    ) -> (Placement<'_>, Option<Place<'_>>) {
-        let forward = |reason| (Placement::Forward(reason, None), None);
-        let may_park = !self.settings.load().duration.is_zero();
-        let (room, token, seen) = match (self.room.as_ref().filter(|_| may_park), &poll.claim) {
-            _ if self.process.lifecycle.is_draining() => {
-                return (Placement::Answer(Outcome::Drained), None);
-            }
-            (_, Claim::Incomplete { reason, .. }) => return forward(*reason),
-            (None, _) => return forward(Reason::NotParking),
-            (Some(room), Claim::Complete { token, seen }) => (room, token, seen),
-        };
-        let mut watch = match room.watcher().watch(token) {
-            Ok(watch) => watch,
-            Err(miss) => return forward(table::reason(miss)),
-        };
-        let mut miss = None;
-        loop {
-            let place = self.take_place();
-            let applicant = Applicant {
-                token,
-                seen,
-                recalls: poll.recalls,
-                miss,
-                has_space: place.is_some(),
-            };
-            watch = match room.admit(applicant, watch) {
-                Ok(placement @ Placement::Parked(_)) => return (placement, place),
-                Ok(placement) => return (placement, None),
-                Err(watch) => watch,
-            };
-            drop(place);
-            miss = match unless_interrupted(&self.process.lifecycle, runner, watch.check(seen))
-                .await
-            {
-                Ok(checked) => checked.err(),
-                Err(outcome) => return (Placement::Answer(outcome), None),
-            };
-        }
+        end(outcome, answer, ticket, record)
     }
 
     async fn forward(
         &self,
         poll: Box<Poll>,
         reason: Reason,
-        mut search: Option<Search<'_>>,
+        ticket: Arc<Ticket>,
         record: &mut Record,
-        runner: &mut impl Runner,
-    ) -> Answer {
-        self.process.metrics.poll.statuses.count(reason.into());
-        record.forwarded(reason);
+        caller: &mut impl Caller,
+    ) -> Step {
         let forwarding = self
             .forwarder
-            .forward(&poll, reason, search.as_ref(), record, runner);
-        let (mut outcome, answer) = match forwarding.await {
-            Ok(answer) => {
-                if let Some(search) = &mut search {
-                    search.result = answer.search_result();
-                }
-                let outcome = match reason {
-                    Reason::Dispatched => Outcome::Dispatched,
-                    _ => Outcome::Forwarded,
-                };
-                (outcome, Answer::GitLab(answer))
-            }
+            .forward(&poll, reason, &ticket, record, caller);
+        let answer = match forwarding.await {
+            Ok(answer) => Answer::GitLab(answer),
             Err(NoAnswer::Failed(error)) => {
                 record.explain(format_args!("{error}"));
-                (Outcome::UpstreamError, Answer::Failed(error.into()))
+                let answer = Answer::Failed(error.into());
+                return ControlFlow::Break(end(Outcome::UpstreamError, answer, &ticket, record));
             }
-            Err(NoAnswer::Stopped(outcome)) => return ended(outcome, record),
+            Err(NoAnswer::Stopped(outcome)) => {
+                return self.park_or_answer(Verdict::Release(outcome), ticket, record);
+            }
         };
-        let token = poll.claim.token().cloned();
-        drop((search, poll));
-
-        if let Some(pause) = self
-            .pacer
-            .pause_after(&answer, reason, &self.settings.load())
-        {
-            let Some(_place) = self.take_place() else {
-                self.count_full();
-                record.ended(outcome);
-                return answer;
-            };
-            let mut memory = self.process.budget.nothing();
-            memory.add(PACED_BYTES + record.weight() + answer.body_length());
-            record.explain(format_args!(
-                "holding the answer for up to {:?}",
-                pause.length
-            ));
-            let watcher = self.room.as_ref().map(WaitingRoom::watcher);
-            let paused = self.pacer.sit_out(pause, watcher.zip(token.as_ref()));
-            outcome = match unless_interrupted(&self.process.lifecycle, runner, paused).await {
-                Err(Outcome::RunnerLeft) => return ended(Outcome::RunnerLeft, record),
-                _ if outcome == Outcome::UpstreamError => outcome,
-                _ => Outcome::Paced,
-            };
-        }
-        record.ended(outcome);
-        answer
-    }
-
-    /// Ends a poll that was not forwarded.
-    fn release(&self, outcome: Outcome, record: &mut Record) -> Answer {
-        if outcome == Outcome::ParkingFull {
-            self.count_full();
-        }
-        if let Some(status) = WorkhorseStatus::of_release(outcome) {
-            self.process.metrics.poll.statuses.count(status);
-        }
-        ended(outcome, record)
-    }
-
-    /// Counts the limit that left no place.
-    fn count_full(&self) {
-        let is_full = self.places_taken.load(Relaxed) >= self.most_places;
-        let limit = if is_full {
-            Refusal::ParkedPolls
-        } else {
-            Refusal::Memory
+        drop(poll);
+        let outcome = match ticket.verdict().await {
+            // GitLab has only confirmed what the poll says.
+            Verdict::Park if reason == Reason::SelfCheck => {
+                return self.park_or_answer(Verdict::Park, ticket, record);
+            }
+            Verdict::Park => {
+                record.explain(format_args!("holding the answer while Redis is away"));
+                let mut memory = self.process.budget.nothing();
+                memory.add(HELD_BYTES + record.weight());
+                match next_verdict(&ticket, caller).await {
+                    left @ Verdict::Release(Outcome::RunnerLeft) => {
+                        return self.park_or_answer(left, ticket, record);
+                    }
+                    _ => Outcome::Paced,
+                }
+            }
+            _ => Outcome::Forwarded,
         };
-        self.process.metrics.server.refuse(limit);
-    }
-
-    /// A place among the polls that are parked or paced, if the limits leave one.
-    fn take_place(&self) -> Option<Place<'_>> {
-        let has_place = self.places_taken.fetch_add(1, Relaxed) < self.most_places;
-        let place = Place(&self.places_taken);
-        (has_place && self.process.budget.fits(Ceiling::Parking, 0)).then_some(place)
+        ControlFlow::Break(end(outcome, answer, &ticket, record))
     }
 }
 
-fn ended(outcome: Outcome, record: &mut Record) -> Answer {
-    record.ended(outcome);
-    match outcome {
-        Outcome::RunnerLeft => Answer::Nobody,
-        _ => Answer::NoJob,
+async fn next_verdict(ticket: &Ticket, caller: &mut impl Caller) -> Verdict {
+    select! {
+        biased;
+        () = caller.departure() => Verdict::Release(Outcome::RunnerLeft),
+        verdict = ticket.verdict() => verdict,
     }
 }
 
-struct Place<'a>(&'a AtomicUsize);
-
-impl Drop for Place<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
+fn end(outcome: Outcome, answer: Answer, ticket: &Ticket, record: &mut Record) -> Answer {
+    record.poll_ended(outcome);
+    ticket.note_end(outcome, answer.status());
+    answer
 }

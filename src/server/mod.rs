@@ -4,8 +4,10 @@ mod accept;
 mod admin;
 mod background;
 mod capacity;
+mod chunk;
 mod client;
 mod connection;
+mod delivery;
 mod descriptors;
 mod drain;
 mod handshake;
@@ -48,10 +50,10 @@ use crate::{
     config::{Config, ConfigError},
     lifecycle::Work,
     memory::Budget,
-    poll::Polls,
+    poll::{Driver, Link, Polls, Supervisor},
     process::Process,
-    telemetry::{Directory, Throttle, log},
-    watch::{MemoryStore, Redis, Supervisor, Watcher},
+    telemetry::{Throttle, log},
+    watch::{MemoryStore, Redis},
 };
 
 /// How long start-up waits for Redis, so that the first polls can park.
@@ -143,31 +145,18 @@ impl Server {
             .clone()
             .map(|redis| Store::Redis(redis.into()));
         let store = self.store.map(Store::Memory).or(redis);
-        let watcher = store
-            .is_some()
-            .then(|| Arc::new(Watcher::new(process.metrics.clone())));
+        let link = store.as_ref().map_or(Link::Unused, |_| Link::Down);
+        let driver = Driver::new(&config, link, &process);
         let pools = Arc::new(ArcSwap::from_pointee(prepared.pools));
-        let polls = Arc::new(Polls::new(
-            &config,
-            watcher.clone(),
-            pools.clone(),
-            &process,
-        ));
-        let (capacity, directory) = (Arc::new(self.capacity), Directory::new(&process.budget));
+        let polls = Polls::new(&config, driver.clone(), pools.clone(), &process);
+        let capacity = Arc::new(self.capacity);
         let connection_limit = capacity.connections();
         process
             .metrics
             .server
             .connection_limit
             .set(connection_limit as i64);
-        let router = Router::new(
-            &config,
-            polls.clone(),
-            pools.clone(),
-            capacity.clone(),
-            directory.clone(),
-            &process,
-        );
+        let router = Router::new(&config, polls, pools.clone(), capacity.clone(), &process);
         let context = Arc::new(Context {
             router,
             capacity,
@@ -180,7 +169,7 @@ impl Server {
         // Without their addresses the pools could only refuse. Whether Redis comes up in its
         // moment makes no difference.
         let mut background = Background::default();
-        let watching = watch(store.zip(watcher), &config, &polls, &mut background);
+        let watching = watch(store, &config, &driver, &mut background);
         let first_pools = pools.load_full();
         let mut stops = pin!(stops.chain(stream::pending()).peekable());
         select! {
@@ -188,8 +177,11 @@ impl Server {
             _ = stops.as_mut().peek() => {}
         }
         drop(first_pools);
-        background.spawn("the waiting room's clock", polls.clone().keep_time());
-        background.spawn("the release of parked polls", polls.release_at_drain());
+        background.spawn("the scheduler's clock", driver.clone().keep_time());
+        background.spawn(
+            "the release of parked polls",
+            driver.clone().release_at_drain(),
+        );
         if config.limits.memory.is_none() {
             let following = process.budget.clone().follow_cgroup();
             background.spawn("the reader of the memory limit", following);
@@ -199,7 +191,7 @@ impl Server {
         let routes = admin::routes(
             process.clone(),
             admin::RunnersPage {
-                directory,
+                driver,
                 token_file,
                 complaints: Throttle::default(),
             },
@@ -242,19 +234,17 @@ impl Server {
     }
 }
 
-/// Starts telling `polls` of changes, and waits a moment for the first attempt to connect.
+/// Starts the link to the store, and waits a moment for the first attempt to connect.
 async fn watch(
-    source: Option<(Store, Arc<Watcher>)>,
+    store: Option<Store>,
     config: &Config,
-    polls: &Arc<Polls>,
+    driver: &Arc<Driver>,
     background: &mut Background,
 ) {
-    let Some((store, watcher)) = source else {
+    let Some(store) = store else {
         return;
     };
-    let polls = polls.clone();
-    let on_change = Box::new(move |change| polls.on_change(&change));
-    let supervisor = Supervisor::new(watcher, config.redis.clone(), on_change);
+    let supervisor = Supervisor::new(driver.clone(), config.redis.clone());
     let (tried, has_tried) = oneshot::channel();
     background.spawn("the link to Redis", async move {
         match store {

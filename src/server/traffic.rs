@@ -1,7 +1,4 @@
 //! What can be seen of a connection while hyper holds it.
-//!
-//! This is the one place where a job becomes *delivered*, on every protocol: hyper has taken the
-//! last byte of its [`Chunk`], and a flush has since brought that byte to the socket.
 
 use std::{
     sync::{
@@ -14,19 +11,11 @@ use std::{
     time::Duration,
 };
 
-use bytes::{Buf, Bytes};
 use futures_util::task::AtomicWaker;
-use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, oneshot},
-    task::yield_now,
-    time::{sleep, timeout},
-};
+use tokio::{sync::Notify, task::yield_now, time::timeout};
 
-use crate::{
-    lifecycle::{Lifecycle, Phase},
-    poll::{Job, Runner},
-};
+use super::delivery::Deliveries;
+use crate::poll::Caller;
 
 /// How long a poll waits for its connection to be read. A busy one may never be read to its end.
 const CATCH_UP: Duration = Duration::from_millis(100);
@@ -36,10 +25,7 @@ pub struct Traffic {
     is_unflushed: AtomicBool,
     has_moved: AtomicBool,
     read: AtomicUsize,
-    /// Jobs that hyper has taken whole, and that the next flush delivers.
-    taken: Mutex<Vec<Job>>,
-    /// Jobs that it has yet to take whole.
-    unsent_jobs: AtomicUsize,
+    pub deliveries: Arc<Deliveries>,
     reader: AtomicWaker,
     is_catch_up_wanted: AtomicBool,
     caught_up: Notify,
@@ -75,7 +61,7 @@ impl Traffic {
 
     pub fn on_flushed(&self) {
         self.is_unflushed.store(false, Relaxed);
-        self.taken.lock().drain(..).for_each(Job::delivered);
+        self.deliveries.on_flushed();
     }
 
     /// hyper has dealt with all that it read, and waits for more. `is_silent` asks the kernel.
@@ -84,19 +70,6 @@ impl Traffic {
         if self.is_catch_up_wanted.load(SeqCst) && is_silent() {
             self.is_catch_up_wanted.store(false, SeqCst);
             self.caught_up.notify_waiters();
-        }
-    }
-
-    /// Resolves when the connection must be dropped, so that a job on it can be handed back.
-    pub async fn given_up(&self, lifecycle: &Lifecycle) {
-        lifecycle.reached(Phase::GivingUp).await;
-        // A job that has only just come gets a moment.
-        loop {
-            let had_job = self.unsent_jobs.load(Relaxed) > 0;
-            sleep(CATCH_UP).await;
-            if had_job && self.unsent_jobs.load(Relaxed) > 0 {
-                return;
-            }
         }
     }
 
@@ -111,8 +84,8 @@ impl Traffic {
     }
 }
 
-/// A runner whose poll waits inside hyper, which drops the poll's future if the runner leaves.
-impl Runner for &Traffic {
+/// For a poll that waits inside hyper, which drops the poll's future if its caller leaves.
+impl Caller for &Traffic {
     fn departure(&mut self) -> impl Future<Output = ()> {
         std::future::pending()
     }
@@ -120,80 +93,5 @@ impl Runner for &Traffic {
     async fn has_left(&self) -> bool {
         self.catch_up().await;
         false
-    }
-}
-
-/// A job on its way to a connection's socket.
-pub struct OutgoingJob {
-    job: Option<Job>,
-    traffic: Arc<Traffic>,
-}
-
-impl OutgoingJob {
-    pub fn new(job: Job, traffic: &Arc<Traffic>) -> Box<Self> {
-        traffic.unsent_jobs.fetch_add(1, Relaxed);
-        Box::new(Self {
-            job: Some(job),
-            traffic: traffic.clone(),
-        })
-    }
-
-    fn taken(&mut self) {
-        if let Some(mut job) = self.job.take() {
-            job.may_arrive();
-            self.traffic.taken.lock().push(job);
-        }
-    }
-}
-
-impl Drop for OutgoingJob {
-    fn drop(&mut self) {
-        self.traffic.unsent_jobs.fetch_sub(1, Relaxed);
-    }
-}
-
-/// A piece of a response's body.
-#[derive(Default)]
-pub struct Chunk {
-    bytes: Bytes,
-    /// The job of which this is the last piece.
-    pub job: Option<Box<OutgoingJob>>,
-    /// Dropped when hyper is done with the chunk.
-    receipt: Option<oneshot::Sender<()>>,
-}
-
-impl Chunk {
-    pub fn new(bytes: Bytes) -> Self {
-        Self {
-            bytes,
-            ..Self::default()
-        }
-    }
-
-    /// Resolves, with an error, once hyper has written the chunk or given it up.
-    pub fn receipt(&mut self) -> oneshot::Receiver<()> {
-        let (receipt, received) = oneshot::channel();
-        self.receipt = Some(receipt);
-        received
-    }
-}
-
-impl Buf for Chunk {
-    fn remaining(&self) -> usize {
-        self.bytes.remaining()
-    }
-
-    fn chunk(&self) -> &[u8] {
-        &self.bytes
-    }
-
-    fn advance(&mut self, count: usize) {
-        self.bytes.advance(count);
-        if self.bytes.is_empty() {
-            if let Some(mut job) = self.job.take() {
-                job.taken();
-            }
-            self.receipt = None;
-        }
     }
 }

@@ -19,7 +19,7 @@ use super::traffic::Traffic;
 use crate::{
     memory::Charge,
     net::Stream,
-    poll::Runner,
+    poll::Caller,
     telemetry::{Metrics, Refusal},
     upstream::ReadLimit,
 };
@@ -134,7 +134,7 @@ impl Wire {
     }
 }
 
-impl Runner for Wire {
+impl Caller for Wire {
     /// A half-close counts. It takes reading to find out: a peek cannot tell a pipelined request
     /// from TLS's `close_notify`.
     async fn departure(&mut self) {

@@ -7,15 +7,19 @@ pub mod log;
 mod mask;
 mod metrics;
 mod outcome;
+mod poll_record;
+mod request_fields;
 pub mod runners;
 mod sink;
 mod throttle;
 
 pub use self::{
-    access::{Record, RequestFields},
+    access::{CLIENT_LEFT, Record},
+    label::Label,
     mask::mask_logins,
     metrics::{DialMetrics, Held, Metrics, PoolMetrics, Refusal, RouteLabels},
     outcome::{JobState, Outcome, Reason, WorkhorseStatus},
-    runners::{Directory, ManagerRef, RunnerName},
+    request_fields::RequestFields,
+    runners::RunnerName,
     throttle::Throttle,
 };

@@ -6,7 +6,6 @@ labels! {
     /// How a poll ended.
     pub enum Outcome {
         Forwarded = "forwarded",
-        Dispatched = "dispatched",
         Paced = "paced",
         Woken = "woken",
         Recalled = "recalled",
@@ -30,9 +29,12 @@ labels! {
         /// There is no Redis, or the poll duration is zero.
         NotParking = "not-parking",
         RedisAway = "redis-away",
+        /// GitLab and Redis disagree, so nothing parks.
+        RedisLeft = "redis-left",
+        /// It would have parked, and tests whether they agree.
+        SelfCheck = "self-check",
         KeyAbsent = "key-absent",
         KeyChanged = "key-changed",
-        Dispatched = "dispatched",
     }
 }
 
@@ -50,26 +52,14 @@ labels! {
     }
 }
 
-impl WorkhorseStatus {
-    /// For a poll that was neither woken nor forwarded.
-    pub fn of_release(outcome: Outcome) -> Option<Self> {
-        match outcome {
-            Outcome::Expired => Some(Self::Timeout),
-            Outcome::RedisLost => Some(Self::WatchError),
-            Outcome::RunnerLeft => None,
-            _ => Some(Self::NoChange),
-        }
-    }
-}
-
 impl From<Reason> for WorkhorseStatus {
     fn from(reason: Reason) -> Self {
         match reason {
             Reason::NotJson => Self::BodyParseError,
             Reason::MissingValues => Self::MissingValues,
-            Reason::NotParking | Reason::RedisAway => Self::WatchError,
+            Reason::NotParking | Reason::RedisAway | Reason::RedisLeft => Self::WatchError,
+            Reason::SelfCheck => Self::NoChange,
             Reason::KeyAbsent | Reason::KeyChanged => Self::AlreadyChanged,
-            Reason::Dispatched => Self::SeenChange,
         }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::{connection::Sender, endpoint::Assignment, headers, health::Event};
+use super::{connection::Sender, endpoint::Load, headers, health::Event};
 
 /// Once it is read, its connection returns to the pool.
 pub struct Download {
@@ -16,22 +16,22 @@ pub struct Download {
     /// `None` if the connection cannot be used again.
     sender: Option<Sender>,
     has_ended: bool,
-    assignment: Assignment,
+    load: Load,
 }
 
 impl Download {
-    pub(super) fn new(body: Incoming, sender: Option<Sender>, assignment: Assignment) -> Self {
+    pub(super) fn new(body: Incoming, sender: Option<Sender>, load: Load) -> Self {
         Self {
             body,
             sender,
             has_ended: false,
-            assignment,
+            load,
         }
     }
 
     pub(super) fn break_off(&mut self) {
         self.sender = None;
-        self.assignment.endpoint.record(Event::Broke);
+        self.load.endpoint.record(Event::Broke);
     }
 }
 
@@ -71,7 +71,7 @@ impl Drop for Download {
         if (self.has_ended || self.body.is_end_stream())
             && let Some(sender) = self.sender.take()
         {
-            self.assignment.endpoint.put_idle(sender);
+            self.load.endpoint.put_idle(sender);
         }
     }
 }

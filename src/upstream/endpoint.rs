@@ -195,12 +195,12 @@ impl Endpoint {
 }
 
 /// One request that an endpoint was chosen for. It counts in the load until it is dropped.
-pub struct Assignment {
+pub struct Load {
     pub endpoint: Arc<Endpoint>,
     is_waiting: bool,
 }
 
-impl Assignment {
+impl Load {
     pub fn new(endpoint: Arc<Endpoint>) -> Self {
         endpoint.load.fetch_add(1, Relaxed);
         Self {
@@ -223,7 +223,7 @@ impl Assignment {
     }
 }
 
-impl Drop for Assignment {
+impl Drop for Load {
     fn drop(&mut self) {
         self.end_wait();
         self.endpoint.load.fetch_sub(1, Relaxed);

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 const PASSED_OVER: Duration = Duration::from_secs(5);
 /// How long requests may wait with no answer to any of them, before the endpoint is silent.
 const SILENCE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 const CLOSES_OF_A_DRAIN: u32 = 5;
 /// The weight of one answer in the share of errors. A broken exchange weighs twice as much.
 const WEIGHT: f32 = 1.0 / 8.0;
@@ -21,12 +22,14 @@ pub enum Health {
     /// It has stopped keeping connections alive, as a draining server does. Leaving it now
     /// avoids the race with the closing of its listener, which no retry can mend for a POST.
     Draining,
+    /// It has refused a connection. Trying costs little, since the request can then move on.
+    Refusing,
+    /// It takes requests and has answered none for a while. It may only be slow.
+    Silent,
     /// Most of its recent answers were errors.
     Failing,
-    /// It refuses connections or fails its check.
+    /// It fails its check.
     Down,
-    /// It takes requests and answers none. Last, since a request that it takes cannot move on.
-    Silent,
 }
 
 impl Health {
@@ -59,26 +62,40 @@ pub struct History {
     closes: Option<u32>,
     draining_until: Option<Instant>,
     failing_until: Option<Instant>,
-    down_until: Option<Instant>,
+    refusing_until: Option<Instant>,
     unanswered: usize,
     /// The last answer, or the moment from which a request has been waiting if that is later.
     quiet_since: Option<Instant>,
+    /// When it was last given a request.
+    asked: Option<Instant>,
 }
 
 impl History {
     pub fn health(&self, now: Instant) -> Health {
         let lasts = |until: Option<Instant>| until.is_some_and(|until| now < until);
-        if self.unanswered > 0 && !lasts(self.quiet_since.map(|since| since + SILENCE)) {
-            Health::Silent
-        } else if self.has_failed_check || lasts(self.down_until) {
+        if self.has_failed_check {
             Health::Down
+        } else if lasts(self.refusing_until) {
+            Health::Refusing
         } else if lasts(self.failing_until) {
             Health::Failing
+        } else if self.is_silent(now) {
+            Health::Silent
         } else if lasts(self.draining_until) {
             Health::Draining
         } else {
             Health::Good
         }
+    }
+
+    /// A silent endpoint gets one more request each time that its silence has doubled.
+    fn is_silent(&self, now: Instant) -> bool {
+        let Some((quiet_since, asked)) = self.quiet_since.zip(self.asked) else {
+            return false;
+        };
+        let pause = (asked - quiet_since).clamp(SILENCE, LONGEST_PAUSE);
+        let next_try = asked.max(quiet_since + SILENCE) + pause;
+        self.unanswered > 0 && (quiet_since + SILENCE..next_try).contains(&now)
     }
 
     pub fn record(&mut self, event: Event, now: Instant) {
@@ -88,7 +105,7 @@ impl History {
                 keeps_alive,
             } => {
                 self.quiet_since = Some(now);
-                self.down_until = None;
+                self.refusing_until = None;
                 self.closes = if keeps_alive {
                     Some(0)
                 } else {
@@ -103,7 +120,7 @@ impl History {
                 }
             }
             Event::Broke => self.count_error(2.0 * WEIGHT, now),
-            Event::Refused => self.down_until = Some(now + PASSED_OVER),
+            Event::Refused => self.refusing_until = Some(now + PASSED_OVER),
             Event::Checked { passed } => self.has_failed_check = !passed,
         }
     }
@@ -121,6 +138,7 @@ impl History {
             self.quiet_since = Some(now);
         }
         self.unanswered += 1;
+        self.asked = Some(now);
     }
 
     pub fn end_wait(&mut self) {
@@ -142,9 +160,10 @@ pub struct Rank {
 /// put at most two thirds of a pool out of use: no endpoint gets over three times its share.
 pub fn choose<T>(candidates: impl Iterator<Item = (Rank, T)>) -> Option<T> {
     let (mut best, mut best_failing) = (None, None);
-    let (mut usable, mut failing) = (0_usize, 0);
+    let (mut usable, mut silent, mut failing) = (0_usize, 0, 0);
     for (rank, candidate) in candidates {
         usable += usize::from(rank.health.is_usable());
+        silent += usize::from(rank.health == Health::Silent);
         let leader = if rank.health == Health::Failing {
             failing += 1;
             &mut best_failing
@@ -154,6 +173,10 @@ pub fn choose<T>(candidates: impl Iterator<Item = (Rank, T)>) -> Option<T> {
         if leader.as_ref().is_none_or(|(leading, _)| rank < *leading) {
             *leader = Some((rank, candidate));
         }
+    }
+    // With nothing better, one that is only slow goes before those that fail.
+    if usable == 0 && silent > 0 {
+        return best.map(|(_, candidate)| candidate);
     }
     let in_use = (usable + failing).div_ceil(3);
     let needs_failing = usable < in_use && fastrand::usize(..in_use) >= usable;
@@ -259,7 +282,27 @@ mod tests {
         assert!((280..390).contains(&chosen(Good, &[(Good, 1), (Failing, 8)])));
         assert_eq!(chosen(Failing, &[(Failing, 3), (Down, 1)]), 1000);
         assert_eq!(chosen(Good, &[(Good, 1), (Down, 8), (Silent, 8)]), 1000);
-        assert_eq!(chosen(Down, &[(Silent, 1), (Down, 1)]), 1000);
         assert_eq!(chosen(Silent, &[(Silent, 1)]), 1000);
+    }
+
+    #[test]
+    fn one_that_is_only_slow_goes_before_one_that_fails() {
+        use Health::{Down, Failing, Refusing, Silent};
+        assert_eq!(chosen(Silent, &[(Silent, 1), (Failing, 1)]), 1000);
+        assert_eq!(chosen(Silent, &[(Silent, 1), (Down, 1)]), 1000);
+        assert_eq!(chosen(Refusing, &[(Silent, 1), (Refusing, 1)]), 1000);
+    }
+
+    #[test]
+    fn a_silent_endpoint_is_tried_again_ever_more_rarely() {
+        let (mut history, start) = (History::default(), Instant::now());
+        history.begin_wait(start);
+        let is_tried = |second: &u64| {
+            let now = start + Duration::from_secs(*second);
+            let is_good = history.health(now) == Health::Good;
+            is_good.then(|| history.begin_wait(now)).is_some()
+        };
+        let tried: Vec<_> = (5..200).filter(is_tried).collect();
+        assert_eq!(tried, [10, 20, 40, 80, 140]);
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{
     connection::Sender,
     download::Download,
-    endpoint::Assignment,
+    endpoint::Load,
     error::Error,
     headers,
     health::Event,
@@ -26,7 +26,7 @@ use crate::config::Address;
 
 /// A connection on which nothing is written yet. Dropping it costs only the connection.
 pub struct Lease {
-    pub(super) assignment: Assignment,
+    pub(super) load: Load,
     pub(super) sender: Sender,
     pub(super) header_timeout: Duration,
 }
@@ -40,7 +40,7 @@ pub enum Failure {
 
 impl Lease {
     pub fn endpoint(&self) -> &Address {
-        &self.assignment.endpoint.address
+        &self.load.endpoint.address
     }
 
     pub fn send(
@@ -50,12 +50,12 @@ impl Lease {
         request
             .headers_mut()
             .entry(HOST)
-            .or_insert_with(|| self.assignment.endpoint.host());
+            .or_insert_with(|| self.load.endpoint.host());
         let may_switch = request.headers().contains_key(UPGRADE);
         let progress = request.body().progress();
         // An upload is rightly unanswered for as long as it takes to send.
         if progress.is_none() {
-            self.assignment.begin_wait();
+            self.load.begin_wait();
         }
         let answer = self.sender.try_send_request(request);
         async move {
@@ -70,7 +70,7 @@ impl Lease {
                 None => Error::Timeout,
             };
             if error.status().is_server_error() {
-                self.assignment.endpoint.record(Event::Broke);
+                self.load.endpoint.record(Event::Broke);
             }
             Err(Failure::Sent(error))
         }
@@ -84,14 +84,14 @@ impl Lease {
         let (mut head, body) = response.into_parts();
         let keeps_alive = !headers::lists(&head.headers, CONNECTION, "close");
         let prepared = prepare(&mut head, may_switch);
-        self.assignment.endpoint.record(Event::Answered {
+        self.load.endpoint.record(Event::Answered {
             is_error: prepared.is_err() || is_servers_fault(head.status),
             keeps_alive,
         });
-        self.assignment.end_wait();
+        self.load.end_wait();
         prepared?;
         let is_reusable = keeps_alive && head.status != StatusCode::SWITCHING_PROTOCOLS;
-        let download = Download::new(body, is_reusable.then_some(self.sender), self.assignment);
+        let download = Download::new(body, is_reusable.then_some(self.sender), self.load);
         Ok(Response::from_parts(head, download))
     }
 }

@@ -16,7 +16,7 @@ use tracing::warn;
 use super::{
     discovery::{Endpoints, Finding},
     download::Download,
-    endpoint::{Assignment, Endpoint},
+    endpoint::{Endpoint, Load},
     error::Error,
     health::Event,
     lease::{Failure, Lease},
@@ -91,12 +91,6 @@ impl Pool {
         self.endpoints.survey(poll_root).await
     }
 
-    /// Whether a new request would go to an endpoint that is likely to serve it: one that is not
-    /// down, not failing, and not sitting on old requests with no recent answer.
-    pub fn has_responsive_endpoint(&self) -> bool {
-        self.endpoints.usable() > 0
-    }
-
     pub(super) fn is(&self, name: &str, settings: &PoolSettings) -> bool {
         self.name == name && self.settings == *settings
     }
@@ -163,14 +157,14 @@ impl Pool {
         while attempts.lost < MOST_LOST
             && let Some(endpoint) = self.endpoints.choose(&attempts.refused)
         {
-            let assignment = Assignment::new(endpoint);
-            let endpoint = &assignment.endpoint;
+            let load = Load::new(endpoint);
+            let endpoint = &load.endpoint;
             // Once a connection is lost, its idle siblings may be as dead.
             if attempts.lost == 0
                 && let Some(sender) = endpoint.take_idle(idle_timeout)
             {
                 return Ok(Lease {
-                    assignment,
+                    load,
                     sender,
                     header_timeout,
                 });
@@ -187,7 +181,7 @@ impl Pool {
                 Ok(sender) => {
                     self.metrics.connections.inc();
                     return Ok(Lease {
-                        assignment,
+                        load,
                         sender,
                         header_timeout,
                     });

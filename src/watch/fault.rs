@@ -72,6 +72,8 @@ pub enum Fault {
     },
     #[error("the settings name another server or another login")]
     Reconfigured,
+    #[error("its keys are not those that GitLab has")]
+    Left,
 }
 
 impl Fault {
@@ -95,6 +97,7 @@ impl Fault {
             Self::Failover { .. }
             | Self::Moved { .. }
             | Self::Reconfigured
+            | Self::Left
             | Self::Replica
             | Self::Unlinked { .. }
             | Self::LinkUnknown => "failover",

@@ -1,6 +1,9 @@
 //! What the fan-out needs of Redis, or of a stand-in for it.
 
-use futures_util::stream::BoxStream;
+use std::time::Duration;
+
+use futures_util::{FutureExt, stream::BoxStream};
+use tokio::time::timeout;
 
 use super::{Fault, Revision, Token};
 
@@ -39,4 +42,11 @@ impl Notification {
             payload: payload.into(),
         })
     }
+}
+
+pub fn within<T>(
+    limit: Duration,
+    answer: impl Future<Output = Result<T, Fault>>,
+) -> impl Future<Output = Result<T, Fault>> {
+    timeout(limit, answer).map(|answer| answer.unwrap_or(Err(Fault::Timeout)))
 }

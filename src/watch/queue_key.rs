@@ -1,4 +1,4 @@
-//! The key that GitLab keeps in Redis for each runner, and what can be learned about it.
+//! The key that GitLab keeps in Redis for each runner.
 
 use std::{fmt, sync::Arc};
 
@@ -16,11 +16,11 @@ impl Token {
         Self(token.into())
     }
 
-    pub(super) fn is_plausible(&self) -> bool {
+    pub fn is_plausible(&self) -> bool {
         self.0.len() <= Self::LONGEST
     }
 
-    pub(super) fn key(&self) -> String {
+    pub fn key(&self) -> String {
         [Self::KEY_PREFIX, &self.0].concat()
     }
 
@@ -49,37 +49,4 @@ impl<T: AsRef<[u8]>> From<T> for Revision {
     fn from(value: T) -> Self {
         Self(value.as_ref().into())
     }
-}
-
-/// What is known of a key without asking Redis.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Known {
-    Nothing,
-    /// Any change will be reported, but the key has not been read since the last one.
-    Subscribed,
-    /// The key holds this, and any change will be reported.
-    Current(Revision),
-}
-
-/// Why a poll's revision is not confirmed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Miss {
-    /// The key holds another revision.
-    Different,
-    /// There is no such key.
-    Absent,
-    /// Redis is away, or gave no answer in time.
-    Unavailable,
-}
-
-pub enum Change {
-    /// GitLab announced a revision. It may be late, and the key may hold a newer one.
-    Published { token: Token, payload: Revision },
-    /// A read found that the key changed or vanished unannounced.
-    Found {
-        token: Token,
-        revision: Option<Revision>,
-    },
-    /// Redis has been away for so long that any key may have changed.
-    Lost,
 }

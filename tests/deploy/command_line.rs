@@ -119,7 +119,7 @@ async fn a_bad_setting_in_the_file_is_named_with_what_is_accepted() {
         ("poll.duration = 50", &["poll.duration", "\"50s\""]),
         (
             "poll.on_wake = 'forward'",
-            &["poll.on_wake", "`release`", "`dispatch`"],
+            &["poll.on_wake", "recall", "release"],
         ),
         ("gate.queue = -1", &["gate.queue", "a whole number"]),
         ("gate.queue = '10'", &["gate.queue", "a whole number"]),
@@ -162,7 +162,7 @@ async fn a_bad_flag_or_variable_is_named_with_what_is_accepted() {
             "PADDOCK_POLL_DURATION=soon",
             &["PADDOCK_POLL_DURATION", "\"50s\""],
         ),
-        ("--on-wake forward", &["--on-wake", "release", "dispatch"]),
+        ("--on-wake forward", &["--on-wake", "recall", "release"]),
         ("--listen 8282", &["--listen", "host:port"]),
         (
             "--upstream workhorse:8181",

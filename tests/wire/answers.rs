@@ -98,23 +98,6 @@ async fn a_tick_releases_the_polls_of_that_runner_alone() {
 }
 
 #[tokio::test]
-async fn in_dispatch_mode_a_tick_forwards_the_parked_poll() {
-    let site = Site::setup().args(["--on-wake", "dispatch"]).start().await;
-    let token = Token::numbered(1);
-    let mut runner = site.park(&token).await;
-
-    site.tick(&token).await;
-    let forwarded = site.puma.next().await.job(7).await;
-    assert_eq!(forwarded.text(), poll_body(&token, Some("current")));
-    assert_eq!(forwarded.header("host"), Some("gitlab.test"));
-    runner.read().await.assert_poll_answer(201);
-
-    let next = Token::numbered(2);
-    site.park_with(&mut runner, &next, poll_request(&next))
-        .await;
-}
-
-#[tokio::test]
 async fn a_poll_that_nothing_wakes_gets_204_after_the_poll_duration() {
     let site = Site::setup()
         .args(["--poll-duration", "300ms"])

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::future::{join_all, select_all};
-use paddock_bench::{Token, net::Port, runner_tokens};
+use paddock_bench::{Token, runner_tokens};
 use tokio::{select, time::sleep};
 
 use crate::support::{Call, Site, Upstream, get, poll_request, soon};
@@ -106,7 +106,7 @@ async fn errors_from_every_endpoint_do_not_empty_the_pool() {
 }
 
 #[tokio::test]
-async fn a_silent_endpoint_is_the_last_choice_although_it_is_the_least_loaded() {
+async fn a_silent_endpoint_is_passed_over_although_it_is_the_least_loaded() {
     let check = async |(pool, request): (&str, String)| {
         let (site, upstreams) = site_with::<2>().await;
         let mut first = site.send(&request).await;
@@ -147,27 +147,51 @@ async fn a_job_with_many_header_fields_is_passed_on() {
 }
 
 #[tokio::test]
-async fn polls_flow_to_a_new_endpoint_although_a_hung_one_holds_every_place_at_the_gate() {
-    let (hung, port) = (Upstream::start().await, Port::reserve().unwrap());
-    let urls = format!("{},http://{}", hung.url, port.addr());
-    let site = Site::setup().args(["--jobs-upstream", &urls]).start().await;
-    let mut held = Vec::new();
+async fn polls_flow_again_although_a_frozen_pod_behind_the_same_address_holds_every_place() {
+    let site = Site::start().await;
+    let mut frozen = Vec::new();
     for token in runner_tokens(64) {
-        held.push((site.send(poll_request(&token)).await, hung.next().await));
+        frozen.push((
+            site.send(poll_request(&token)).await,
+            site.puma.next().await,
+        ));
+    }
+    let mut runners = Vec::new();
+    for token in runner_tokens(84).skip(64) {
+        runners.push(site.send(poll_request(&token)).await);
     }
 
-    let healthy = Upstream::at(port.addr()).await;
-    // A poll that has waited too long at the gate gets 204, and its runner asks again.
-    let runner = async {
-        let (mut runner, poll) = (site.connect().await, poll_request(&Token::numbered(64)));
-        while runner.ask(&poll).await.status() != 201 {}
-    };
-    tokio::join!(runner, async { healthy.next().await.job(64).await });
-
-    hung.assert_untouched();
-    for (id, (mut runner, call)) in (100..).zip(held) {
+    // Probes go one by one. The first answer frees the places, so the rest go all at once.
+    let mut calls = vec![site.puma.next().await];
+    site.puma.next().await.job(1).await;
+    for _ in 2..20 {
+        calls.push(site.puma.next().await);
+    }
+    join_all(calls.into_iter().map(|call| call.job(2))).await;
+    for runner in &mut runners {
+        runner.read().await.assert_poll_answer(201);
+    }
+    for (id, (mut runner, call)) in (100..).zip(frozen) {
         call.job(id).await;
         runner.read().await.assert_poll_answer(201);
     }
-    healthy.assert_untouched();
+}
+
+#[tokio::test]
+async fn an_endpoint_with_one_slow_request_is_used_when_the_other_fails() {
+    let (site, upstreams) = site_with::<2>().await;
+    let _first = site.send(poll_request(&Token::numbered(0))).await;
+    let (slow, _unanswered) = next_of(&upstreams).await;
+    wait_for_unhealthy(&site, "jobs", 1).await;
+
+    let mut served = 0;
+    for token in runner_tokens(41).skip(1) {
+        let mut runner = site.send(poll_request(&token)).await;
+        match next_of(&upstreams).await {
+            (index, call) if index == slow => call.no_job().await,
+            (_, call) => call.answer(500, &[], "").await,
+        };
+        served += usize::from(runner.read().await.status() == 204);
+    }
+    assert!(served > 30, "{served} of 40");
 }

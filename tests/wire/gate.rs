@@ -197,12 +197,11 @@ async fn a_herd_of_known_runners_leaves_a_share_to_a_heartbeat() {
 }
 
 #[tokio::test]
-async fn a_woken_runner_that_left_at_the_gate_is_not_forwarded() {
-    let Jam { site, inside, .. } = Jam::start("poll.on_wake = 'dispatch'\ngate.wait = '1h'").await;
+async fn a_runner_that_left_at_the_gate_is_not_forwarded() {
+    let Jam { site, inside, .. } = Jam::start("gate.wait = '1h'").await;
     let (leaves, stays) = (Token::numbered(1), Token::numbered(2));
-    let (leaving, mut staying) = (site.park(&leaves).await, site.park(&stays).await);
-    site.tick(&leaves).await;
-    site.tick(&stays).await;
+    let leaving = site.send(first_poll(&leaves)).await;
+    let mut staying = site.send(first_poll(&stays)).await;
     site.wait_for_metric(WAITING, &[], 2).await;
 
     // The place comes free straight after the departure, with no time given to notice it.

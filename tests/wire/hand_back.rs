@@ -50,6 +50,43 @@ async fn a_failure_is_retried_and_a_refusal_is_not() {
 }
 
 #[tokio::test]
+async fn a_repeat_after_a_lost_answer_finds_the_job_failed_and_that_settles_it() {
+    let site = Site::start().await;
+    abandoned(&site).await.job(42).await;
+    drop(site.puma.next().await);
+    site.puma
+        .next()
+        .await
+        .answer(403, &["Job-Status: failed"], "")
+        .await;
+    site.wait_for_log("handed a job back").await;
+    assert_eq!(site.metric(HANDED_BACK, &[("result", "error")]).await, 0);
+}
+
+#[tokio::test]
+async fn a_job_that_has_only_begun_to_come_is_handed_back_before_the_drain_runs_out() {
+    let setup = Site::setup().args(["--drain-delay", "0s", "--drain-timeout", "4s"]);
+    let site = setup.start().await;
+    let mut runner = site.send(poll_request(&Token::numbered(1))).await;
+    let mut call = site.puma.next().await;
+    let start = r#"{"id":42,"token":"job-token","ste"#;
+    call.socket
+        .send(format!(
+            "HTTP/1.1 201 Created\r\nContent-Length: 999\r\n\r\n{start}"
+        ))
+        .await;
+    site.terminate().await;
+    site.expect_hand_back(42).await;
+    runner.read().await.assert_released();
+    assert!(site.exited().await.success());
+    let line = site.wait_for_log("access").await;
+    assert_eq!(
+        (&line["job_id"], &line["poll_outcome"]),
+        (&42.into(), &"drained".into())
+    );
+}
+
+#[tokio::test]
 async fn a_drain_waits_for_the_hand_back() {
     let site = Site::setup().args(["--drain-delay", "0s"]).start().await;
     let call = abandoned(&site).await;

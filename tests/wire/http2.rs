@@ -81,9 +81,9 @@ async fn a_drain_releases_1500_polls_on_one_connection_and_ends_it_cleanly() {
 }
 
 #[tokio::test]
-async fn a_reset_stream_is_unparked_and_its_neighbour_is_dispatched() {
+async fn a_reset_stream_is_unparked_and_its_neighbour_is_woken() {
     let pki = Pki::new();
-    let setup = Site::setup().args(["--on-wake", "dispatch"]);
+    let setup = Site::setup();
     let (site, token) = (
         setup.tls(&pki.issue("server")).start().await,
         Token::numbered(1),
@@ -100,8 +100,10 @@ async fn a_reset_stream_is_unparked_and_its_neighbour_is_dispatched() {
     site.wait_for_metric("paddock_polls_total", &left, 1).await;
 
     site.tick(&token).await;
+    assert_eq!(answer(staying).await.status(), 204);
+    let again = client.poll(&token);
     site.puma.next().await.job(7).await;
-    let job = answer(staying).await.collect().await.unwrap().to_bytes();
+    let job = answer(again).await.collect().await.unwrap().to_bytes();
     assert!(job.starts_with(br#"{"id":7"#));
     site.puma.assert_untouched();
     assert_eq!(site.metric("paddock_undelivered_jobs_total", &[]).await, 0);

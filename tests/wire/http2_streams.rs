@@ -11,7 +11,7 @@ use crate::support::{
     frames::{
         self, DATA, Frame, GOAWAY, HEADERS, PING, WINDOW_UPDATE, cancel, frame, settings, widen,
     },
-    get,
+    get, poll_request,
 };
 
 const UNDELIVERED: &str = "paddock_undelivered_jobs_total";
@@ -87,12 +87,22 @@ async fn a_flood_of_resets_meets_a_limit_and_is_counted() {
 }
 
 #[tokio::test]
-async fn streams_that_were_reset_as_their_tick_came_are_not_dispatched() {
-    let setup = Site::setup().args(["--on-wake", "dispatch", "--jobs-concurrency", "0"]);
-    let site = setup.start().await;
-    let mut client = park(&site, 500).await;
-    site.freeze().await;
+async fn streams_that_were_reset_as_their_turn_came_are_not_forwarded() {
+    let site = Site::setup()
+        .args(["--jobs-concurrency", "1"])
+        .start()
+        .await;
+    let mut client = park(&site, 0).await;
+    let _first = site.send(poll_request(&"inside".into())).await;
+    let inside = site.puma.next().await;
     site.tick(&Token::numbered(1)).await;
+    client
+        .send(streams(0..500).flat_map(poll).collect::<Vec<_>>())
+        .await;
+    site.wait_for_metric("gitlab_workhorse_queueing_waiting", &[], 500)
+        .await;
+    site.freeze().await;
+    inside.no_job().await;
     client
         .send(streams(0..500).flat_map(cancel).collect::<Vec<_>>())
         .await;

@@ -75,13 +75,19 @@ async fn a_job_that_gitlab_cuts_short_is_a_502_and_is_reported() {
 }
 
 #[tokio::test]
-async fn a_runner_that_left_as_its_tick_came_is_not_dispatched() {
-    let site = Site::setup().args(["--on-wake", "dispatch"]).start().await;
-    let token = Token::numbered(1);
-    let runner = site.park(&token).await;
+async fn a_runner_that_left_as_its_turn_came_is_not_forwarded() {
+    let site = Site::setup()
+        .args(["--jobs-concurrency", "1"])
+        .start()
+        .await;
+    let _first = site.send(poll_request(&"inside".into())).await;
+    let inside = site.puma.next().await;
+    let runner = site.send(poll_request(&Token::numbered(1))).await;
+    site.wait_for_metric("gitlab_workhorse_queueing_waiting", &[], 1)
+        .await;
     // Both pieces of news are waiting when the process next looks.
     site.freeze().await;
-    site.tick(&token).await;
+    inside.no_job().await;
     drop(runner);
     site.pod.process().signal(Signal::CONT);
 
@@ -92,7 +98,7 @@ async fn a_runner_that_left_as_its_tick_came_is_not_dispatched() {
 
 #[tokio::test]
 async fn a_fleet_gets_every_job_once_in_either_mode() {
-    for mode in ["release", "dispatch"] {
+    for mode in ["release", "recall"] {
         let redis = Redis::start().await.unwrap();
         let store = Store::redis(&redis.url()).unwrap();
         let gitlab = GitLab::new(store, gitlab::Options::default());

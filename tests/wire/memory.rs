@@ -68,7 +68,12 @@ async fn outsized_polls_at_the_gate_get_204_and_an_ordinary_one_still_gets_its_j
     site.wait_for_metric("gitlab_workhorse_queueing_waiting", &[], 1)
         .await;
     inside.no_job().await;
-    site.puma.next().await.job(7).await;
+    // If all this took some seconds, outsized polls went ahead to see whether Puma has hung.
+    let mut call = site.puma.next().await;
+    while !call.request.text().contains(stale.as_str()) {
+        call = site.puma.next().await;
+    }
+    call.job(7).await;
     ordinary.read().await.assert_poll_answer(201);
     site.tick(&parked_token).await;
     parked.read().await.assert_released();

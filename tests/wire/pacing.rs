@@ -1,13 +1,12 @@
-//! While GitLab or Redis fails, answers are held so that runners do not hammer GitLab.
+//! While GitLab fails it is probed, and while Redis is away its answers are held.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use paddock_bench::Token;
+use paddock_bench::{Token, runner_tokens};
 
 use crate::support::{Site, Socket, poll_request};
 
 const ENDLESS: &str = "poll = { outage_hold = '1h', duration = '1h' }\n";
-const MOMENT: Duration = Duration::from_millis(200);
 
 async fn answered(site: &Site, status: u16, headers: &[&str]) -> Socket {
     let runner = site.send(poll_request(&Token::numbered(1))).await;
@@ -16,40 +15,52 @@ async fn answered(site: &Site, status: u16, headers: &[&str]) -> Socket {
 }
 
 #[tokio::test]
-async fn a_run_of_errors_is_held_until_gitlab_recovers_with_redis_or_without() {
-    for is_redis_away in [false, true] {
-        let site = Site::setup().config(ENDLESS).start().await;
-        if is_redis_away {
-            site.redis.stop().await.unwrap();
-        }
-        for _ in 0..4 {
-            answered(&site, 500, &[])
-                .await
-                .read()
-                .await
-                .assert_poll_answer(500);
-        }
-        let mut held = answered(&site, 503, &[]).await;
-        held.assert_quiet(MOMENT).await;
-
-        for id in 1..=5 {
-            let mut runner = site.send(poll_request(&Token::numbered(2))).await;
-            site.puma.next().await.job(id).await;
-            runner.read().await.assert_poll_answer(201);
-        }
-        held.read().await.assert_poll_answer(503);
+async fn after_a_run_of_errors_one_poll_probes_and_its_success_lets_the_others_go() {
+    let site = Site::setup().config("gate.wait = '1h'").start().await;
+    for _ in 0..5 {
+        let mut runner = answered(&site, 500, &[]).await;
+        runner.read().await.assert_poll_answer(500);
     }
+    let mut runners = Vec::new();
+    for token in runner_tokens(40) {
+        runners.push(site.send(poll_request(&token)).await);
+    }
+    let began = Instant::now();
+    for _ in 0..3 {
+        site.puma.next().await.answer(503, &[], "").await;
+    }
+    assert!(
+        began.elapsed() > Duration::from_secs(1),
+        "they were not probes"
+    );
+
+    site.puma.next().await.no_job().await;
+    site.wait_for_metric("gitlab_workhorse_queueing_waiting", &[], 0)
+        .await;
 }
 
 #[tokio::test]
-async fn a_429_is_held_unless_the_runner_is_told_to_wait_as_long_itself() {
+async fn a_429_holds_back_the_polls_of_its_token_and_no_others() {
     let site = Site::start().await;
-    let mut held = answered(&site, 429, &["Retry-After: 1"]).await;
     let mut told = answered(&site, 429, &["Retry-After: 60"]).await;
+    let began = Instant::now();
     told.read().await.assert_poll_answer(429);
-    held.assert_quiet(MOMENT).await;
-    site.terminate().await;
-    held.read().await.assert_poll_answer(429);
+    let mut runners = Vec::new();
+    for _ in 0..20 {
+        runners.push(site.send(poll_request(&Token::numbered(1))).await);
+    }
+    let _other = site.send(poll_request(&Token::numbered(2))).await;
+
+    let mut probes = 0;
+    loop {
+        let call = site.puma.next().await;
+        if call.request.text().contains(Token::numbered(2).as_str()) {
+            break;
+        }
+        call.answer(429, &["Retry-After: 60"], "").await;
+        probes += 1;
+    }
+    assert!(probes <= began.elapsed().as_secs() + 1, "{probes}");
 }
 
 #[tokio::test]

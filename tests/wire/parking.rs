@@ -11,30 +11,25 @@ use tokio::{io::AsyncWriteExt, net::TcpStream};
 use crate::support::{Message, Site, Socket, get, poll_request, post};
 
 #[derive(Clone, Copy)]
-enum OnWake {
-    Release,
-    Dispatch,
+enum Way {
+    Parked,
+    Forwarded,
 }
 
-impl OnWake {
-    const BOTH: [Self; 2] = [Self::Release, Self::Dispatch];
+impl Way {
+    const BOTH: [Self; 2] = [Self::Parked, Self::Forwarded];
 
-    async fn site(self) -> Site {
-        let mode = match self {
-            Self::Release => "release",
-            Self::Dispatch => "dispatch",
-        };
-        Site::setup().args(["--on-wake", mode]).start().await
-    }
-
-    /// Parks `request`, wakes it, and returns its answer.
+    /// Has `request` taken this way out of hyper, and returns its answer.
     async fn cycle(self, site: &Site, runner: &mut Socket, request: &str) -> Message {
         let token = Token::numbered(1);
-        site.park_with(runner, &token, request).await;
-        site.tick(&token).await;
         let status = match self {
-            Self::Release => 204,
-            Self::Dispatch => {
+            Self::Parked => {
+                site.park_with(runner, &token, request).await;
+                site.tick(&token).await;
+                204
+            }
+            Self::Forwarded => {
+                runner.send(request).await;
                 let forwarded = site.puma.next().await.job(1).await;
                 assert_eq!(forwarded.text(), body());
                 201
@@ -66,11 +61,11 @@ async fn every_framing_of_a_poll_parks_and_leaves_the_connection_usable() {
     );
     let charset = plain_poll().replace("application/json", "Application/JSON; charset=utf-8");
     let stray_line_break = plain_poll() + "\r\n";
-    for mode in OnWake::BOTH {
+    for way in Way::BOTH {
         for request in [&chunked, &charset, &stray_line_break] {
-            let site = mode.site().await;
+            let site = Site::start().await;
             let mut runner = site.connect().await;
-            assert!(!mode.cycle(&site, &mut runner, request).await.closes());
+            assert!(!way.cycle(&site, &mut runner, request).await.closes());
             site.pass(&mut runner, get("/next", &[])).await;
         }
     }
@@ -95,11 +90,11 @@ async fn a_poll_that_expects_100_gets_it_once() {
 async fn a_client_that_asks_for_one_answer_gets_it_and_a_close() {
     let closing = post(POLL_PATH, &["Connection: close"], &body());
     let old = plain_poll().replace("HTTP/1.1", "HTTP/1.0");
-    for mode in OnWake::BOTH {
+    for way in Way::BOTH {
         for request in [&closing, &old] {
-            let site = mode.site().await;
+            let site = Site::start().await;
             let mut runner = site.connect().await;
-            assert!(mode.cycle(&site, &mut runner, request).await.closes());
+            assert!(way.cycle(&site, &mut runner, request).await.closes());
             runner.assert_closed().await;
         }
     }
@@ -109,10 +104,10 @@ async fn a_client_that_asks_for_one_answer_gets_it_and_a_close() {
 async fn an_http_1_0_client_may_keep_its_connection() {
     let request = post(POLL_PATH, &["Connection: Keep-Alive"], &body());
     let request = request.replace("HTTP/1.1", "HTTP/1.0");
-    for mode in OnWake::BOTH {
-        let site = mode.site().await;
+    for way in Way::BOTH {
+        let site = Site::start().await;
         let mut runner = site.connect().await;
-        let answer = mode.cycle(&site, &mut runner, &request).await;
+        let answer = way.cycle(&site, &mut runner, &request).await;
         assert!(answer.line.starts_with("HTTP/1.0 "), "{answer:?}");
         assert_eq!(answer.header("connection"), Some("keep-alive"));
         site.pass(&mut runner, get("/next", &[])).await;
@@ -122,9 +117,11 @@ async fn an_http_1_0_client_may_keep_its_connection() {
 #[tokio::test]
 async fn pipelined_requests_are_answered_in_order_around_a_parked_poll() {
     let large = "x".repeat(100_000);
-    for mode in OnWake::BOTH {
-        let (site, token) = (mode.site().await, Token::numbered(1));
-        site.know(&token).await;
+    for way in Way::BOTH {
+        let (site, token) = (Site::start().await, Token::numbered(1));
+        if let Way::Parked = way {
+            site.know(&token).await;
+        }
         let requests = [
             get("/before", &[]),
             plain_poll(),
@@ -134,11 +131,14 @@ async fn pipelined_requests_are_answered_in_order_around_a_parked_poll() {
         site.workhorse.next().await.answer(200, &[], &large).await;
         assert_eq!(runner.read().await.text(), large);
 
-        site.wait_for_parked(1).await;
-        site.workhorse.assert_untouched();
-        site.tick(&token).await;
-        if let OnWake::Dispatch = mode {
-            site.puma.next().await.no_job().await;
+        if let Way::Parked = way {
+            site.wait_for_parked(1).await;
+            site.workhorse.assert_untouched();
+            site.tick(&token).await;
+        } else {
+            let forwarded = site.puma.next().await;
+            site.workhorse.assert_untouched();
+            forwarded.no_job().await;
         }
         runner.read().await.assert_poll_answer(204);
         assert_eq!(site.workhorse.next().await.ok().await.text(), large);

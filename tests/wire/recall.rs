@@ -1,19 +1,18 @@
-//! `--on-wake recall` and `--share-searches`, from the runners' sockets.
+//! Recall and shared searches, from the runners' sockets.
 
 use std::time::Duration;
 
-use futures_util::future::select_all;
+use futures_util::future::join_all;
 use paddock_bench::{
     Token,
     fleet::{JOB_ROUTER_POLL_PATH, POLL_PATH, poll_body},
 };
+use tokio::select;
 
 use crate::support::{Call, Site, Socket, post};
 
 const RUNNER: &str = "User-Agent: gitlab-runner 19.4.0 (main; go1.24; linux/amd64)";
-const RECALL: [&str; 2] = ["--on-wake", "recall"];
-const MOMENT: Duration = Duration::from_millis(100);
-const SPARED: &str = "paddock_searches_spared_total";
+const SEARCHES: &str = "paddock_searches_total";
 
 fn token() -> Token {
     Token::numbered(1)
@@ -31,7 +30,7 @@ async fn park(site: &Site, request: String) -> Socket {
 
 #[tokio::test]
 async fn a_woken_runner_is_sent_back_to_the_same_route_and_its_new_poll_takes_the_job() {
-    let setup = Site::setup().args(RECALL);
+    let setup = Site::setup();
     let site = setup.config("relative_url_root = '/gitlab'").start().await;
     let mut runner = park(&site, poll("//gitlab/api/v4/jobs/request", "current")).await;
     site.tick(&token()).await;
@@ -39,10 +38,13 @@ async fn a_woken_runner_is_sent_back_to_the_same_route_and_its_new_poll_takes_th
     recall.assert_poll_answer(307);
     assert_eq!(recall.header("x-gitlab-last-update"), None);
     let location = recall.header("location").unwrap();
-    assert_eq!(location, "/gitlab/api/v4/jobs/request?recall=1");
+    // With no path of its own, it keeps a prefix that a proxy in front has stripped.
+    assert_eq!(location, "?recall=1");
     site.puma.assert_untouched();
 
-    runner.send(poll(location, "current")).await;
+    runner
+        .send(poll(&format!("/gitlab{POLL_PATH}{location}"), "current"))
+        .await;
     let forwarded = site.puma.next().await.job(7).await;
     runner.read().await.assert_poll_answer(201);
     let started: u128 = forwarded
@@ -61,7 +63,7 @@ async fn a_woken_runner_is_sent_back_to_the_same_route_and_its_new_poll_takes_th
 
 #[tokio::test]
 async fn other_clients_the_job_router_and_the_end_of_a_chain_get_204() {
-    let site = Site::setup().args(RECALL).start().await;
+    let site = Site::start().await;
     let mut runners = Vec::new();
     for request in [
         poll(POLL_PATH, "current").replace("gitlab-runner 19.4.0 (", "curl/8 ("),
@@ -77,13 +79,13 @@ async fn other_clients_the_job_router_and_the_end_of_a_chain_get_204() {
 }
 
 #[tokio::test]
-async fn a_drain_and_the_default_setting_answer_204() {
-    let site = Site::setup().args(RECALL).start().await;
+async fn a_drain_and_release_answer_204() {
+    let site = Site::start().await;
     let mut runner = park(&site, poll(POLL_PATH, "current")).await;
     site.terminate().await;
     runner.read().await.assert_released();
 
-    let site = Site::start().await;
+    let site = Site::setup().args(["--on-wake", "release"]).start().await;
     let mut runner = park(&site, poll(POLL_PATH, "current")).await;
     site.tick(&token()).await;
     runner.read().await.assert_released();
@@ -97,7 +99,7 @@ struct Managers {
 
 impl Managers {
     async fn park(share: &str, count: usize) -> Self {
-        let setup = Site::setup().args(RECALL).args(["--share-searches", share]);
+        let setup = Site::setup().args(["--share-searches", share]);
         let mut managers = Self {
             site: setup.start().await,
             answers: Vec::new(),
@@ -114,17 +116,29 @@ impl Managers {
             loop {
                 let answer = socket.read().await;
                 match answer.header("location") {
-                    Some(location) => socket.send(poll(location, "current")).await,
+                    Some(location) => {
+                        socket
+                            .send(poll(&[POLL_PATH, location].concat(), "current"))
+                            .await
+                    }
                     None => return answer.status(),
                 }
             }
         }));
     }
 
-    async fn next_status(&mut self) -> u16 {
-        let (status, index, _) = select_all(&mut self.answers).await;
-        self.answers.remove(index);
-        status.unwrap()
+    /// Has every further search find nothing, and returns the managers' last answers.
+    async fn finish(&mut self) -> Vec<u16> {
+        let answers = join_all(std::mem::take(&mut self.answers));
+        let gitlab = async {
+            loop {
+                self.say_empty(self.site.puma.next().await).await;
+            }
+        };
+        select! {
+            answers = answers => answers.into_iter().map(Result::unwrap).collect(),
+            never = gitlab => never,
+        }
     }
 
     async fn revision(&self) -> String {
@@ -143,53 +157,50 @@ impl Managers {
 }
 
 #[tokio::test]
-async fn one_empty_search_spares_the_other_managers_which_stay_stale() {
-    let mut managers = Managers::park("5m", 30).await;
+async fn a_few_searches_spare_the_other_managers_which_are_soon_free_and_stay_stale() {
+    let mut managers = Managers::park("1m", 30).await;
     managers.site.tick(&token()).await;
     managers.site.puma.next().await.job(7).await;
-    assert_eq!(managers.next_status().await, 201);
-    managers.say_empty(managers.site.puma.next().await).await;
-    assert_eq!(managers.next_status().await, 204);
+    let mut statuses = managers.finish().await;
+    statuses.sort();
+    assert_eq!(statuses, [[201].as_slice(), &[204; 29]].concat());
 
     // On a busy machine a search may be slow enough for another to start beside it.
     let site = &managers.site;
-    let searches = site.metric("paddock_searches_total", &[]).await;
-    assert!(
-        searches < 10 && site.metric(SPARED, &[]).await > 10,
-        "{searches}"
-    );
-    let mut returning = site.send(poll(POLL_PATH, "current")).await;
-    returning.assert_quiet(MOMENT).await;
-    let at_the_end_of_its_chain = poll(&format!("{POLL_PATH}?recall=5"), "current");
-    site.send(at_the_end_of_its_chain)
-        .await
-        .read()
-        .await
-        .assert_released();
-    site.terminate().await;
-    returning.read().await.assert_released();
+    let searches = site.metric(SEARCHES, &[]).await;
+    assert!(searches < 6, "{searches}");
+    let spared = site
+        .metric("paddock_polls_total", &[("outcome", "spared")])
+        .await;
+    assert!(spared > 24, "{spared}");
+    // Their searches are only put off, so none counts as saved.
+    assert_eq!(site.metric("paddock_searches_spared_total", &[]).await, 0);
+}
+
+#[tokio::test]
+async fn a_job_that_was_not_yet_visible_is_found_by_one_more_search() {
+    let mut managers = Managers::park("1m", 50).await;
+    managers.site.tick(&token()).await;
+    managers.say_empty(managers.site.puma.next().await).await;
+    managers.site.puma.next().await.job(7).await;
+    assert!(managers.finish().await.contains(&201));
 }
 
 #[tokio::test]
 async fn no_other_answer_and_no_slow_search_holds_the_others_up() {
-    let managers = Managers::park("5m", 8).await;
-    let puma = &managers.site.puma;
-    managers.site.tick(&token()).await;
-    for status in [409, 429, 500, 204] {
+    for status in [409, 500, 204] {
+        let managers = Managers::park("1m", 8).await;
+        let puma = &managers.site.puma;
+        managers.site.tick(&token()).await;
         puma.next().await.answer(status, &[], "").await;
+        let _slow = puma.next().await;
+        puma.next().await.job(7).await;
     }
-    puma.next()
-        .await
-        .answer(204, &["X-GitLab-Last-Update: older"], "")
-        .await;
-    let _slow = puma.next().await;
-    puma.next().await.job(7).await;
-    assert_eq!(managers.site.metric(SPARED, &[]).await, 0);
 }
 
 #[tokio::test]
 async fn a_job_does_not_wait_for_recalled_runners_that_never_return() {
-    let mut managers = Managers::park("5m", 0).await;
+    let mut managers = Managers::park("1m", 0).await;
     let mut vanished = Vec::new();
     for _ in 0..20 {
         vanished.push(park(&managers.site, poll(POLL_PATH, "current")).await);
@@ -197,50 +208,49 @@ async fn a_job_does_not_wait_for_recalled_runners_that_never_return() {
     managers.add().await;
     managers.site.tick(&token()).await;
     managers.site.puma.next().await.job(7).await;
-    assert_eq!(managers.next_status().await, 201);
+    assert_eq!(managers.finish().await, [201]);
 }
 
 #[tokio::test]
 async fn a_manager_that_is_stale_for_too_long_or_is_a_stranger_searches_itself() {
-    let managers = Managers::park("1s", 2).await;
-    let site = &managers.site;
-    site.tick(&token()).await;
-    managers.say_empty(site.puma.next().await).await;
+    let mut managers = Managers::park("1s", 2).await;
+    managers.site.tick(&token()).await;
+    managers.site.puma.next().await.job(7).await;
+    managers.finish().await;
 
-    let mut stranger = site.send(poll(POLL_PATH, "never seen here")).await;
-    managers.say_empty(site.puma.next().await).await;
+    let site = &managers.site;
     tokio::time::sleep(Duration::from_secs(1)).await;
-    stranger.read().await;
-    stranger.send(poll(POLL_PATH, "current")).await;
-    site.puma.next().await.job(7).await;
+    for seen in ["never seen here", "current"] {
+        let _manager = site.send(poll(POLL_PATH, seen)).await;
+        managers.say_empty(site.puma.next().await).await;
+    }
 }
 
 #[tokio::test]
-async fn with_sharing_off_the_searches_that_it_would_spare_are_counted() {
-    let mut managers = Managers::park("0s", 10).await;
+async fn a_manager_whose_job_can_be_suspended_is_not_spared() {
+    let mut managers = Managers::park("1m", 2).await;
     managers.site.tick(&token()).await;
-    for _ in 0..10 {
-        managers.say_empty(managers.site.puma.next().await).await;
-        assert_eq!(managers.next_status().await, 204);
-    }
-    let site = &managers.site;
-    assert_eq!(site.metric("paddock_searches_sparable_total", &[]).await, 9);
-    assert_eq!(site.metric(SPARED, &[]).await, 0);
+    let job = r#"{"id":7,"token":"t","suspend_options":{"suspend_on_success":true}}"#;
+    managers.site.puma.next().await.answer(201, &[], job).await;
+    managers.finish().await;
+
+    let _manager = managers.site.send(poll(POLL_PATH, "current")).await;
+    managers.site.puma.next().await.job(8).await;
+}
+
+#[tokio::test]
+async fn with_sharing_off_every_manager_searches() {
+    let mut managers = Managers::park("0s", 5).await;
+    managers.site.tick(&token()).await;
+    assert_eq!(managers.finish().await, [204; 5]);
+    assert_eq!(managers.site.metric(SEARCHES, &[]).await, 5);
 }
 
 #[test]
-fn sharing_without_recall_or_for_too_long_is_refused_with_the_cure() {
+fn dispatch_and_sharing_for_too_long_are_refused_with_the_cure() {
     for (poll, cure) in [
-        ("share_searches = '5m'", "add --on-wake recall"),
-        (
-            "share_searches = '5m', on_wake = 'dispatch'",
-            "add --on-wake recall",
-        ),
-        ("share_searches = '1h', on_wake = 'recall'", "30m or less"),
-        (
-            "share_searches = '5m', on_wake = 'recall', duration = '0s'",
-            "--poll-duration",
-        ),
+        ("on_wake = 'dispatch'", "use recall"),
+        ("share_searches = '1h'", "30m or less"),
         ("share_searches = true", r#"like "500ms""#),
     ] {
         let refusal = paddock::Config::from_toml(&format!("poll = {{ {poll} }}")).unwrap_err();

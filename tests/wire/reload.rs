@@ -32,13 +32,16 @@ async fn park_runner(site: &Site, token: &Token) -> Socket {
 
 #[tokio::test]
 async fn recall_and_sharing_are_turned_off_under_polls_that_stay_parked() {
-    let on = "poll = { on_wake = 'recall', share_searches = '5m' }";
-    let (site, token) = (Site::setup().config(on).start().await, Token::numbered(1));
+    let (site, token) = (Site::setup().config("").start().await, Token::numbered(1));
     let runners = [
         park_runner(&site, &token).await,
         park_runner(&site, &token).await,
     ];
-    reload(&site.pod, "log.level = 'debug'\ngate.concurrency = 5").await;
+    reload(
+        &site.pod,
+        "poll.on_wake = 'release'\nlog.level = 'debug'\ngate.concurrency = 5",
+    )
+    .await;
     site.wait_for_parked(2).await;
     assert_eq!(site.metric("gitlab_workhorse_queueing_limit", &[]).await, 5);
 
@@ -46,7 +49,7 @@ async fn recall_and_sharing_are_turned_off_under_polls_that_stay_parked() {
     for mut runner in runners {
         runner.read().await.assert_released();
     }
-    assert_eq!(site.wait_for_log("its key changed").await["level"], "debug");
+    assert_eq!(site.wait_for_log("ended as woken").await["level"], "debug");
 }
 
 #[tokio::test]
@@ -54,11 +57,11 @@ async fn a_bad_file_changes_nothing_and_a_setting_that_needs_a_restart_is_named(
     let site = Site::setup().config("gate.concurrency = 5").start().await;
     reload(
         &site.pod,
-        "gate.concurrency = 9\npoll.share_searches = '5m'",
+        "gate.concurrency = 9\npoll.share_searches = '5h'",
     )
     .await;
     let line = site.wait_for_log("cannot reload").await;
-    assert!(line["error"].as_str().unwrap().contains("--on-wake recall"));
+    assert!(line["error"].as_str().unwrap().contains("30m or less"));
     assert_eq!(site.metric("gitlab_workhorse_queueing_limit", &[]).await, 5);
     assert_eq!(site.metric(RELOADS, &[("result", "error")]).await, 1);
     assert_eq!(site.metric(LAST_RELOAD, &[]).await, 0);

@@ -12,14 +12,15 @@ async fn connect(site: &Site, pki: &Pki) -> Socket {
 }
 
 #[tokio::test]
-async fn a_poll_parks_and_is_dispatched_over_tls() {
+async fn a_poll_parks_and_the_next_gets_a_job_over_tls() {
     let (pki, token) = (Pki::new(), Token::numbered(1));
     let setup = Site::setup().tls(&pki.issue("server"));
-    let site = setup.args(["--on-wake", "dispatch"]).start().await;
+    let site = setup.start().await;
     let mut runner = connect(&site, &pki).await;
-    let pipelined = poll_request(&token) + &get("/next", &[]);
+    let pipelined = poll_request(&token).repeat(2) + &get("/next", &[]);
     site.park_with(&mut runner, &token, pipelined).await;
     site.tick(&token).await;
+    runner.read().await.assert_released();
     let forwarded = site.puma.next().await.job(1).await;
     assert_eq!(forwarded.header("x-forwarded-proto"), Some("https"));
     runner.read().await.assert_poll_answer(201);

@@ -18,7 +18,8 @@ use crate::{
 
 /// The pause before each attempt, in milliseconds.
 const PAUSES: [u64; 7] = [0, 250, 500, 1000, 2000, 4000, 8000];
-const PATIENCE: Duration = Duration::from_secs(10);
+/// GitLab makes the retry inside the request, which may take it 10 s.
+const PATIENCE: Duration = Duration::from_secs(15);
 /// The headers of the poll by which GitLab knows the site and the client.
 const KEPT: [&str; 4] = [
     "host",
@@ -96,8 +97,12 @@ impl HandBack {
 
         let pool = self.pools.load().jobs.clone();
         let answer = timeout(PATIENCE, pool.send(request)).await;
-        match answer.unwrap_or(Err(upstream::Error::Timeout))?.status() {
+        let answer = answer.unwrap_or(Err(upstream::Error::Timeout))?;
+        let job_status = answer.headers().get("job-status");
+        match answer.status() {
             StatusCode::OK => Ok(()),
+            // The job has ended, most likely through an earlier attempt whose 200 was lost.
+            StatusCode::FORBIDDEN if job_status.is_some_and(|status| status != "running") => Ok(()),
             status => Err(Error::Refused(status)),
         }
     }

@@ -1,8 +1,9 @@
-//! Taking a poll through the gate to the jobs pool, and what GitLab's answer tells of the setup.
+//! Writing a poll to the jobs pool, and what GitLab's answer tells of the setup.
 
+mod assignment;
+mod description;
 mod exchange;
 mod hand_back;
-mod job;
 
 use std::sync::{
     Arc,
@@ -15,30 +16,30 @@ use tokio::select;
 use tracing::warn;
 
 #[cfg(any(test, fuzzing))]
-pub use self::job::fuzz as fuzz_job;
-pub use self::{exchange::FromGitLab, job::Job};
+pub use self::description::fuzz as fuzz_job;
+pub use self::{assignment::Assignment, exchange::FromGitLab};
 use self::{
-    exchange::{Exchange, Exchanged, GatePlace},
+    assignment::Witness,
+    exchange::{Exchange, Exchanged},
     hand_back::HandBack,
-    job::WrittenPoll,
 };
 use super::{
-    gate::{Flow, Gate, Lane},
-    request::{Claim, POLLING_HEADER, Poll},
-    room::{Search, SearchResult},
-    runner::{Runner, unless_interrupted},
+    caller::Caller,
+    claim::Claim,
+    driver::Ticket,
+    request::{POLLING_HEADER, Poll},
+    scheduler::Finding,
 };
 use crate::{
     config::{Config, UrlRoot},
-    lifecycle::Work,
+    lifecycle::{Phase, Work},
     memory::Ceiling,
     process::Process,
-    telemetry::{Held, Outcome, Reason, Record, Refusal, Throttle},
+    telemetry::{Outcome, Reason, Record, Refusal, Throttle},
     upstream::{Attempts, Error, Outgoing, Pools},
 };
 
 pub struct Forwarder {
-    gate: Arc<Gate>,
     pools: Arc<ArcSwap<Pools>>,
     root: UrlRoot,
     hands_back: AtomicBool,
@@ -49,7 +50,7 @@ pub struct Forwarder {
 /// Why a poll has no answer from GitLab.
 pub enum NoAnswer {
     Failed(Error),
-    /// It was shed or drained before it was written, or its runner left.
+    /// It was shed or drained, or its caller left.
     Stopped(Outcome),
 }
 
@@ -62,7 +63,6 @@ impl From<Outcome> for NoAnswer {
 impl Forwarder {
     pub fn new(config: &Config, pools: Arc<ArcSwap<Pools>>, process: &Process) -> Self {
         Self {
-            gate: Gate::new(config.gate, process.metrics.clone()),
             pools,
             root: config.relative_url_root.clone(),
             hands_back: config.poll.hand_back.into(),
@@ -72,95 +72,89 @@ impl Forwarder {
     }
 
     pub fn reconfigure(&self, config: &Config) {
-        self.gate.reconfigure(config.gate);
         self.hands_back.store(config.poll.hand_back, Relaxed);
     }
 
+    /// For a poll that has its place in the gate.
     pub async fn forward(
         &self,
         poll: &Poll,
         reason: Reason,
-        search: Option<&Search<'_>>,
+        ticket: &Arc<Ticket>,
         record: &mut Record,
-        runner: &mut impl Runner,
+        caller: &mut impl Caller,
     ) -> Result<Box<FromGitLab>, NoAnswer> {
         let Process {
             lifecycle,
             metrics,
             budget,
         } = &self.process;
-        let _proxying = Held::new(&metrics.poll.proxying);
-        let lane = match reason {
-            Reason::Dispatched | Reason::KeyChanged => Lane::Known,
-            _ => Lane::Unknown,
-        };
-        let flow = Flow {
-            lane,
-            token: poll.claim.token().cloned(),
-            client: poll.client,
-        };
-        let is_woken = reason == Reason::Dispatched || poll.recalls.is_returning();
-        let entering = self.gate.enter(flow, is_woken && lane == Lane::Known);
-        let permit = unless_interrupted(lifecycle, runner, entering).await?;
-        let mut permit = Some(permit.ok_or(Outcome::Shed)?);
-        search.inspect(|search| search.passed_gate());
-
         let pool = self.pools.load().jobs.clone();
         let mut attempts = Attempts::default();
         loop {
-            let lease = unless_interrupted(lifecycle, runner, pool.lease(&mut attempts)).await?;
+            let lease = select! {
+                biased;
+                () = caller.departure() => return Err(Outcome::RunnerLeft.into()),
+                () = lifecycle.reached(Phase::Draining) => return Err(Outcome::Drained.into()),
+                lease = pool.lease(&mut attempts) => lease,
+            };
+            let lease = lease.inspect_err(|_| ticket.on_answer(&Finding::Unsent, None));
             let lease = lease.map_err(NoAnswer::Failed)?;
             // GitLab must assign no job that there is no memory to receive.
             if !budget.fits(Ceiling::Serving, 0) {
                 metrics.server.refuse(Refusal::Memory);
                 return Err(Outcome::Shed.into());
             }
-            if runner.has_left().await {
+            if caller.has_left().await {
                 return Err(Outcome::RunnerLeft.into());
             }
 
             record.explain(format_args!("writing the poll to {}", lease.endpoint()));
-            record.has_searched = true;
             let request = poll.to_request();
             let exchange = Exchange {
                 pool: pool.clone(),
-                place: GatePlace {
-                    permit,
-                    pools: self.pools.clone(),
-                },
-                written_poll: self.written_poll(&request, record),
+                ticket: ticket.clone(),
+                assignment: self.assignment(poll, &request, ticket),
+                process: self.process.clone(),
             };
             let exchange = tokio::spawn(exchange.run(lease, request));
             let exchanged = select! {
                 biased;
-                () = runner.departure() => return Err(Outcome::RunnerLeft.into()),
+                () = caller.departure() => return Err(Outcome::RunnerLeft.into()),
                 exchanged = exchange => exchanged,
             };
-            match exchanged.unwrap_or(Exchanged::Failed(Error::Unusable("its reader panicked"))) {
+            match exchanged.map_err(|_| NoAnswer::Failed(Error::Unusable("its reader panicked")))? {
                 Exchanged::Answered(answer) => {
                     record.explain(format_args!("GitLab answered {}", answer.response.status()));
-                    record.job_id = answer.job.as_ref().and_then(Job::id);
+                    record.poll.job_id = answer.job.as_ref().and_then(Assignment::job_id);
                     self.diagnose(&poll.claim, reason, &answer);
                     return Ok(answer);
                 }
-                Exchanged::Failed(error) => return Err(NoAnswer::Failed(error)),
-                Exchanged::Unsent(unused) => permit = unused,
+                Exchanged::Cut(failure, job_id) => {
+                    record.poll.job_id = job_id;
+                    return Err(failure);
+                }
+                Exchanged::Unsent => pool.retry(&mut attempts),
             }
-            record.has_searched = false;
-            pool.retry(&mut attempts);
         }
     }
 
-    fn written_poll(&self, request: &Request<Outgoing>, record: &Record) -> WrittenPoll {
-        let hand_back = || HandBack::new(&self.pools, &self.root, request);
-        WrittenPoll {
-            manager: record.manager.clone(),
+    fn assignment(
+        &self,
+        poll: &Poll,
+        request: &Request<Outgoing>,
+        ticket: &Arc<Ticket>,
+    ) -> Assignment {
+        let witness = Witness {
+            ticket: ticket.clone(),
+            name: poll.name.unwrap_or_default(),
             request_id: request.headers().get("x-request-id").cloned(),
-            hand_back: self.hands_back.load(Relaxed).then(hand_back),
-            memory: self.process.budget.nothing(),
             metrics: self.process.metrics.clone(),
             _in_flight: self.process.lifecycle.begin(Work::ForwardedPoll),
-        }
+        };
+        let hand_back = || HandBack::new(&self.pools, &self.root, request);
+        let hand_back = self.hands_back.load(Relaxed).then(hand_back);
+        Assignment::new(witness, hand_back, self.process.budget.nothing())
     }
 
     fn diagnose(&self, claim: &Claim, reason: Reason, answer: &FromGitLab) {
@@ -180,16 +174,9 @@ impl Forwarder {
         // already lost, then GitLab is not using this Redis.
         if let (Claim::Complete { seen, .. }, Reason::KeyAbsent | Reason::KeyChanged) =
             (claim, reason)
-            && answer.search_result() == SearchResult::Empty(seen.clone())
+            && answer.finding == Finding::Empty(seen.clone())
         {
             metrics.redis_mismatches.inc();
-            if let Some(suppressed) = self.complaints.admit("wrong Redis") {
-                warn!(
-                    suppressed,
-                    "GitLab hands out values that this Redis lacks, so polls cannot park; this is \
-                     likely the wrong Redis or database: use the one that GitLab gives to Workhorse"
-                );
-            }
         }
     }
 }

@@ -17,10 +17,8 @@ use url::form_urlencoded;
 
 use crate::{
     config::read_secret,
-    telemetry::{
-        Directory, Throttle,
-        runners::{Query, Report},
-    },
+    poll::Driver,
+    telemetry::{Throttle, runners::Query},
 };
 
 /// The other end of an admin connection.
@@ -33,7 +31,7 @@ pub enum AdminPeer {
 }
 
 pub struct RunnersPage {
-    pub directory: Arc<Directory>,
+    pub driver: Arc<Driver>,
     pub token_file: Option<PathBuf>,
     pub complaints: Throttle,
 }
@@ -61,7 +59,7 @@ impl RunnersPage {
             status: StatusCode::BAD_REQUEST,
             problem: "ask for ?runner= with a short token, a system id or an address, or ?job= with a number\n",
         })?;
-        let report = Report::new(&self.directory, &query);
+        let report = self.driver.report(&query);
         Ok(serde_json::to_string(&report).unwrap_or_default() + "\n")
     }
 }

@@ -41,8 +41,8 @@ pub async fn send(
             (write::recall(client, framing, recall).await, Some(record))
         }
         answer => {
-            let (root, traffic) = (&client.context.router.root, Arc::default());
-            let mut response = ResponseBody::of_answer(answer, record, root, &traffic);
+            let traffic = Arc::default();
+            let mut response = ResponseBody::of_answer(answer, record, &traffic);
             let record = response.body_mut().take_record();
             let writing = write::through_hyper(client, framing, response, &traffic);
             (Box::pin(writing).await, record)

@@ -58,7 +58,7 @@ pub async fn no_job(client: &mut Client, framing: Framing) -> io::Result<()> {
 }
 
 pub async fn recall(client: &mut Client, framing: Framing, recall: Recall) -> io::Result<()> {
-    let location = recall.location(&client.context.router.root);
+    let location = recall.location();
     let text = head(
         framing,
         format_args!("307 Temporary Redirect\r\nLocation: {location}\r\nContent-Length: 0"),
@@ -114,6 +114,6 @@ pub async fn through_hyper(
     // The end of the stand-in reads as a half-close.
     select! {
         written = builder().half_close(true).serve_connection(io, service) => written.map_err(io::Error::other),
-        () = traffic.given_up(&client.context.process.lifecycle) => Err(io::ErrorKind::TimedOut.into()),
+        () = traffic.deliveries.given_up(&client.context.process.lifecycle) => Err(io::ErrorKind::TimedOut.into()),
     }
 }

@@ -35,9 +35,10 @@ use tracing::warn;
 
 use self::weight::{Turn, Weight, charge_stream};
 use super::{
+    chunk::Chunk,
     client::{Client, Context},
     router::{Peer, RequestBody, ResponseBody, Routed, STREAM_WINDOW},
-    traffic::{Chunk, Traffic},
+    traffic::Traffic,
     wire::Monitored,
 };
 use crate::{lifecycle::Phase, memory::Idler, telemetry::Refusal, upstream::headers};
@@ -159,7 +160,7 @@ async fn drive(client: &mut Client) -> Closing {
         closing = finishing => closing,
         // h2 would wait for ever on a peer that never acknowledges the GOAWAY.
         () = streams.silence() => Closing::Dropped,
-        () = streams.traffic.given_up(&context.process.lifecycle) => Closing::Dropped,
+        () = streams.traffic.deliveries.given_up(&context.process.lifecycle) => Closing::Dropped,
     }
 }
 

@@ -18,7 +18,7 @@ use tokio::{
 use super::weight::ANSWER_BYTES;
 use crate::{
     memory::Idler,
-    server::{client::Context, router::ResponseBody, traffic::Chunk},
+    server::{chunk::Chunk, client::Context, router::ResponseBody},
     telemetry::Refusal,
 };
 

@@ -1,6 +1,6 @@
 //! Receiving the body of a poll, within its limits.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::{
@@ -23,7 +23,7 @@ use crate::{
     memory::{Ceiling, Charge, Idler},
     poll::{self, BodyError, Poll, PollSource},
     process::Process,
-    telemetry::{Directory, Held, Outcome, Record, Refusal, WorkhorseStatus},
+    telemetry::{Held, Outcome, Record, Refusal, WorkhorseStatus},
     upstream::headers,
 };
 
@@ -35,7 +35,6 @@ const FORWARDING_BYTES: usize = 4 * 1024;
 const ORDINARY_BYTES: usize = 8 * 1024;
 
 pub struct Intake {
-    pub directory: Arc<Directory>,
     pub process: Process,
     pub timeout: Duration,
 }
@@ -95,7 +94,6 @@ impl Intake {
                         return full(record);
                     }
                     let poll = Poll::new(head, body, envelope.source, memory);
-                    record.manager = poll.look_up(&self.directory);
                     return Routed::Poll(Arrival { poll, record, framing: envelope.framing });
                 }
                 Err(BodyError::TooLarge) => {
@@ -147,7 +145,7 @@ pub fn turn_away(
     outcome: Outcome,
     mut record: Box<Record>,
 ) -> Routed {
-    record.ended(outcome);
+    record.poll_ended(outcome);
     let close = HeaderValue::from_static("close");
     response.headers_mut().insert(CONNECTION, close);
     Routed::Response(ResponseBody::of_poll(response, record))

@@ -37,13 +37,13 @@ use crate::{
     config::{Config, UrlRoot},
     poll::{PollSource, Polls},
     process::Process,
-    telemetry::{Directory, Outcome, Record, RequestFields},
+    telemetry::{Outcome, Record, RequestFields},
     upstream::{Pools, headers},
 };
 
 pub struct Router {
-    pub polls: Arc<Polls>,
-    pub root: UrlRoot,
+    pub polls: Polls,
+    root: UrlRoot,
     intake: Intake,
     pools: Arc<ArcSwap<Pools>>,
     policy: ArcSwap<Policy>,
@@ -70,10 +70,9 @@ impl Policy {
 impl Router {
     pub fn new(
         config: &Config,
-        polls: Arc<Polls>,
+        polls: Polls,
         pools: Arc<ArcSwap<Pools>>,
         capacity: Arc<Capacity>,
-        directory: Arc<Directory>,
         process: &Process,
     ) -> Self {
         // A refused runner sends its three polls between two scrapes, so these must start at zero.
@@ -88,7 +87,6 @@ impl Router {
             polls,
             root: config.relative_url_root.clone(),
             intake: Intake {
-                directory,
                 process: process.clone(),
                 timeout: config.timeouts.poll_body,
             },
@@ -184,12 +182,12 @@ impl Router {
         mut arrival: Arrival,
         traffic: &Arc<Traffic>,
     ) -> Response<ResponseBody> {
-        let (record, runner) = (&mut arrival.record, &mut &**traffic);
-        let answer = self.polls.serve(arrival.poll, record, runner).await;
+        let (record, caller) = (&mut arrival.record, &mut &**traffic);
+        let answer = self.polls.serve(arrival.poll, record, caller).await;
         if answer.has_job() {
             // A write to a closed socket or stream succeeds. Unwritten, the job can be handed back.
             Box::pin(traffic.catch_up()).await;
         }
-        ResponseBody::of_answer(answer, arrival.record, &self.root, traffic)
+        ResponseBody::of_answer(answer, arrival.record, traffic)
     }
 }

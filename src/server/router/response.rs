@@ -16,10 +16,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use tower::BoxError;
 
 use crate::{
-    config::UrlRoot,
     memory::Charge,
     poll::{Answer, POLLING_HEADER},
-    server::traffic::{Chunk, OutgoingJob, Traffic},
+    server::{chunk::Chunk, delivery::OutgoingJob, traffic::Traffic},
     telemetry::Record,
     upstream::{self, Progress},
 };
@@ -97,14 +96,13 @@ impl ResponseBody {
     pub fn of_answer(
         answer: Answer,
         record: Box<Record>,
-        root: &UrlRoot,
         traffic: &Arc<Traffic>,
     ) -> Response<Self> {
         let (response, job) = match answer {
             Answer::NoJob | Answer::Nobody => (empty(StatusCode::NO_CONTENT), None),
             Answer::Recall(recall) => {
                 let mut response = empty(StatusCode::TEMPORARY_REDIRECT);
-                let location = HeaderValue::try_from(recall.location(root));
+                let location = HeaderValue::try_from(recall.location());
                 let location = location.map(|location| (LOCATION, location));
                 response.headers_mut().extend(location);
                 (response, None)
@@ -113,7 +111,7 @@ impl ResponseBody {
             Answer::Failed(error) => (refusal(error.status(), error.explanation()), None),
         };
         let mut response = Self::of_poll(response, record);
-        response.body_mut().job = job.map(|job| OutgoingJob::new(job, traffic));
+        response.body_mut().job = job.map(|job| OutgoingJob::new(job, &traffic.deliveries));
         response
     }
 

@@ -19,7 +19,6 @@ pub struct PollMetrics {
     pub wake_seconds: Histogram,
     pub searches: IntCounter,
     pub searches_spared: IntCounter,
-    pub searches_sparable: IntCounter,
     pub unanswered: IntCounter,
     pub undelivered_jobs: IntCounter,
     pub handed_back: IntCounter,
@@ -75,11 +74,7 @@ impl PollMetrics {
             searches: catalog.counter("paddock_searches_total", "Polls written to GitLab."),
             searches_spared: catalog.counter(
                 "paddock_searches_spared_total",
-                "Times that a stale poll stayed parked because another found the queue empty.",
-            ),
-            searches_sparable: catalog.counter(
-                "paddock_searches_sparable_total",
-                "With sharing off, searches that only repeated another's empty answer.",
+                "Searches that Workhorse would have sent and that sharing saved, not counting those put off.",
             ),
             unanswered: catalog.counter(
                 "paddock_unanswered_polls_total",

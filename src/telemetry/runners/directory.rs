@@ -1,24 +1,21 @@
-//! A bounded table of the managers that have polled, and of the latest jobs.
+//! A bounded table of the managers that have polled, and of the latest jobs. The scheduler owns it.
 
 use std::{
     collections::VecDeque,
     hash::{BuildHasher, Hash, RandomState},
     net::IpAddr,
-    num::NonZeroU64,
-    sync::Arc,
+    num::{NonZeroU32, NonZeroU64},
+    time::{Duration, SystemTime},
 };
 
 use hashbrown::HashTable;
-use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{
     manager::{JobNote, Manager, PollEnd, Second},
     name::RunnerName,
 };
-use crate::{
-    memory::{Budget, Charge},
-    telemetry::outcome::{JobState, Outcome, Reason},
-};
+use crate::telemetry::outcome::JobState;
 
 /// How many managers with no poll open are remembered.
 const MOST_ABSENT: usize = 50_000;
@@ -26,12 +23,11 @@ const MOST_ABSENT: usize = 50_000;
 const MOST_UNRECOGNISED: usize = 4096;
 const MOST_JOBS: usize = 16_384;
 /// How far to look for an entry to reuse, before the table grows instead.
-const SEARCH: usize = 64;
+const REACH: usize = 64;
 
-pub struct Directory {
-    hasher: RandomState,
-    table: Mutex<Table>,
-}
+/// Names a manager for as long as one of its polls holds on to it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ManagerId(u32);
 
 #[derive(Clone, Copy)]
 pub struct RecentJob {
@@ -39,16 +35,18 @@ pub struct RecentJob {
     pub name: RunnerName,
 }
 
-struct Table {
+pub struct Directory {
+    /// One moment by both clocks.
+    epoch: (Instant, SystemTime),
+    hasher: RandomState,
     managers: Vec<Manager>,
     index: HashTable<u32>,
     /// Entries in the order of their making. One that was recognised since is passed over.
     unrecognised: VecDeque<u32>,
-    /// Where the next search for an entry to reuse begins.
+    /// Where the next look for an entry to reuse begins.
     cursor: usize,
     referenced: usize,
     jobs: VecDeque<RecentJob>,
-    memory: Charge,
 }
 
 /// hashbrown uses both ends of a hash.
@@ -57,66 +55,117 @@ fn widen(hash: u32) -> u64 {
 }
 
 impl Directory {
-    pub fn new(budget: &Arc<Budget>) -> Arc<Self> {
-        let table = Table {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            epoch: (now, SystemTime::now()),
+            hasher: RandomState::new(),
             managers: Vec::new(),
             index: HashTable::new(),
             unrecognised: VecDeque::new(),
             cursor: 0,
             referenced: 0,
             jobs: VecDeque::new(),
-            memory: budget.nothing(),
-        };
-        Arc::new(Self {
-            hasher: RandomState::new(),
-            table: Mutex::new(table),
-        })
-    }
-
-    pub fn look_up(
-        self: &Arc<Self>,
-        token: impl Hash,
-        name: RunnerName,
-        client: Option<IpAddr>,
-    ) -> ManagerRef {
-        // Runners before 15.7 send no id, and are told apart by their addresses.
-        let address = client.filter(|_| name.system_id.text().is_none());
-        let hash = self.hasher.hash_one((token, name.system_id, address)) as u32;
-        let mut table = self.table.lock();
-        let slot = table.find_or_add(hash, name);
-        let manager = &mut table.managers[slot as usize];
-        manager.client = client;
-        manager.references += 1;
-        table.referenced += usize::from(manager.references == 1);
-        ManagerRef {
-            directory: self.clone(),
-            slot,
-            is_parked: false,
         }
     }
 
-    /// Copies a part of the table at a time, so that polls do not wait for a reader.
-    pub(super) fn managers(&self) -> impl Iterator<Item = Manager> {
-        let part = |number| {
-            Some(
-                self.table
-                    .lock()
-                    .managers
-                    .chunks(1024)
-                    .nth(number)?
-                    .to_vec(),
-            )
+    pub fn second(&self, now: Instant) -> Second {
+        (self.epoch.1 + (now - self.epoch.0)).into()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.managers.len() * (size_of::<Manager>() + 16) + self.jobs.len() * size_of::<RecentJob>()
+    }
+
+    /// The entry stays until [`Self::let_go`].
+    pub fn look_up(
+        &mut self,
+        token: impl Hash,
+        name: RunnerName,
+        client: Option<IpAddr>,
+    ) -> ManagerId {
+        // Runners before 15.7 send no id, and are told apart by their addresses.
+        let address = client.filter(|_| name.system_id.text().is_none());
+        let hash = self.hasher.hash_one((token, name.system_id, address)) as u32;
+        let slot = self.find_or_add(hash, name);
+        let manager = &mut self.managers[slot as usize];
+        manager.client = client;
+        manager.references += 1;
+        self.referenced += usize::from(manager.references == 1);
+        ManagerId(slot)
+    }
+
+    pub fn let_go(&mut self, id: ManagerId) {
+        let manager = &mut self.managers[id.0 as usize];
+        manager.references -= 1;
+        self.referenced -= usize::from(manager.references == 0);
+    }
+
+    pub fn set_parked(&mut self, id: ManagerId, is_parked: bool, now: Instant) {
+        let second = self.second(now);
+        let manager = &mut self.managers[id.0 as usize];
+        if is_parked {
+            manager.parked += 1;
+            manager.parked_since = second;
+            manager.is_real = true;
+        } else {
+            manager.parked -= 1;
+        }
+    }
+
+    pub fn pin(&mut self, id: ManagerId) {
+        self.managers[id.0 as usize].is_pinned = true;
+    }
+
+    pub fn is_pinned(&self, id: ManagerId) -> bool {
+        self.managers[id.0 as usize].is_pinned
+    }
+
+    pub fn note_conflict(&mut self, id: ManagerId, at: Instant) {
+        let seconds = (at - self.epoch.0).as_secs() as u32;
+        self.managers[id.0 as usize].last_conflict = NonZeroU32::new(seconds);
+    }
+
+    /// When its last search that got 409 began, rounded down.
+    pub fn last_conflict(&self, id: ManagerId) -> Option<Instant> {
+        let seconds = self.managers[id.0 as usize].last_conflict?;
+        Some(self.epoch.0 + Duration::from_secs(seconds.get().into()))
+    }
+
+    pub fn note_end(&mut self, id: ManagerId, end: PollEnd, has_searched: bool) {
+        self.managers[id.0 as usize].note(end, has_searched);
+    }
+
+    pub fn note_job(&mut self, manager: ManagerId, id: NonZeroU64, state: JobState, now: Instant) {
+        let at = self.second(now);
+        let job = JobNote { id, at, state };
+        let manager = &mut self.managers[manager.0 as usize];
+        if state == JobState::Sending || manager.last_job.is_some_and(|last| { last.id } == id) {
+            manager.last_job = Some(job);
+        }
+        let recent = RecentJob {
+            job,
+            name: manager.name,
         };
-        (0..).map_while(part).flatten()
+        if state == JobState::Sending {
+            if self.jobs.len() == MOST_JOBS {
+                self.jobs.pop_front();
+            }
+            self.jobs.push_back(recent);
+        } else if let Some(noted) = self.jobs.iter_mut().rfind(|noted| { noted.job.id } == id) {
+            *noted = recent;
+        }
     }
 
-    pub(super) fn jobs(&self, is_wanted: impl Fn(&RecentJob) -> bool) -> Vec<RecentJob> {
-        let jobs = &self.table.lock().jobs;
-        jobs.iter().rev().copied().filter(is_wanted).collect()
+    /// A copy of the managers, a few at a time. `None` past the last.
+    pub fn part(&self, number: usize) -> Option<Vec<Manager>> {
+        Some(self.managers.chunks(1024).nth(number)?.to_vec())
     }
-}
 
-impl Table {
+    /// Newest first.
+    pub fn jobs(&self) -> Vec<RecentJob> {
+        self.jobs.iter().rev().copied().collect()
+    }
+
     fn find_or_add(&mut self, hash: u32, name: RunnerName) -> u32 {
         let is_same = |slot: &u32| {
             let manager = &self.managers[*slot as usize];
@@ -136,7 +185,6 @@ impl Table {
             }
             None => {
                 self.managers.push(Manager::new(hash, name));
-                self.memory.add(size_of::<Manager>() + 16);
                 self.managers.len() as u32 - 1
             }
         };
@@ -147,7 +195,7 @@ impl Table {
     }
 
     fn reusable(&mut self) -> Option<u32> {
-        for _ in 0..SEARCH {
+        for _ in 0..REACH {
             if self.unrecognised.len() < MOST_UNRECOGNISED {
                 break;
             }
@@ -161,97 +209,10 @@ impl Table {
         if self.managers.len() - self.referenced < MOST_ABSENT {
             return None;
         }
-        (0..SEARCH).find_map(|_| {
+        (0..REACH).find_map(|_| {
             self.cursor = (self.cursor + 1) % self.managers.len();
             (self.managers[self.cursor].references == 0).then_some(self.cursor as u32)
         })
-    }
-}
-
-/// A poll's or a job's hold on its manager's entry.
-pub struct ManagerRef {
-    directory: Arc<Directory>,
-    slot: u32,
-    is_parked: bool,
-}
-
-impl ManagerRef {
-    fn with<T>(&self, step: impl FnOnce(&mut Manager) -> T) -> T {
-        step(&mut self.directory.table.lock().managers[self.slot as usize])
-    }
-
-    pub fn name(&self) -> RunnerName {
-        self.with(|manager| manager.name)
-    }
-
-    pub fn set_parked(&mut self, is_parked: bool) {
-        if std::mem::replace(&mut self.is_parked, is_parked) == is_parked {
-            return;
-        }
-        self.with(|manager| {
-            if is_parked {
-                manager.parked += 1;
-                manager.parked_since = Second::now();
-                manager.is_real = true;
-            } else {
-                manager.parked -= 1;
-            }
-        });
-    }
-
-    pub fn ended(&self, outcome: Outcome, status: u16, reason: Option<Reason>, has_searched: bool) {
-        let end = PollEnd {
-            at: Second::now(),
-            status,
-            outcome,
-            reason,
-        };
-        self.with(|manager| manager.note(end, has_searched));
-    }
-
-    pub fn note_job(&self, id: NonZeroU64, state: JobState) {
-        let at = Second::now();
-        let job = JobNote { id, at, state };
-        let table = &mut *self.directory.table.lock();
-        let manager = &mut table.managers[self.slot as usize];
-        if state == JobState::Sending || manager.last_job.is_some_and(|last| { last.id } == id) {
-            manager.last_job = Some(job);
-        }
-        let recent = RecentJob {
-            job,
-            name: manager.name,
-        };
-        if state == JobState::Sending {
-            if table.jobs.len() == MOST_JOBS {
-                table.jobs.pop_front();
-            } else {
-                table.memory.add(size_of::<RecentJob>());
-            }
-            table.jobs.push_back(recent);
-        } else if let Some(noted) = table.jobs.iter_mut().rfind(|noted| { noted.job.id } == id) {
-            *noted = recent;
-        }
-    }
-}
-
-impl Clone for ManagerRef {
-    fn clone(&self) -> Self {
-        self.with(|manager| manager.references += 1);
-        Self {
-            directory: self.directory.clone(),
-            slot: self.slot,
-            is_parked: false,
-        }
-    }
-}
-
-impl Drop for ManagerRef {
-    fn drop(&mut self) {
-        let table = &mut *self.directory.table.lock();
-        let manager = &mut table.managers[self.slot as usize];
-        manager.parked -= u32::from(self.is_parked);
-        manager.references -= 1;
-        table.referenced -= usize::from(manager.references == 0);
     }
 }
 
@@ -259,34 +220,49 @@ impl Drop for ManagerRef {
 mod tests {
     use super::*;
 
-    fn look_up(directory: &Arc<Directory>, token: &str) -> ManagerRef {
+    fn look_up(directory: &mut Directory, token: &str) -> ManagerId {
         directory.look_up(token, RunnerName::new(token, "s_1"), None)
+    }
+
+    fn park_and_leave(directory: &mut Directory, token: &str) {
+        let id = look_up(directory, token);
+        for is_parked in [true, false] {
+            directory.set_parked(id, is_parked, Instant::now());
+        }
+        directory.let_go(id);
     }
 
     #[test]
     fn made_up_tokens_displace_only_each_other() {
-        let directory = Directory::new(&Budget::unlimited());
-        look_up(&directory, "real-one-and-so-on").set_parked(true);
-        let at_the_gate = look_up(&directory, "newcomer-and-so-on");
+        let directory = &mut Directory::new(Instant::now());
+        park_and_leave(directory, "real-one-and-so-on");
+        let at_the_gate = look_up(directory, "newcomer-and-so-on");
         for number in 0..3 * MOST_UNRECOGNISED {
-            look_up(&directory, &format!("real-one-{number:09}"));
+            let id = look_up(directory, &format!("real-one-{number:09}"));
+            directory.let_go(id);
         }
-        assert_eq!(directory.managers().count(), MOST_UNRECOGNISED + 1);
-        assert_eq!(directory.managers().filter(|m| m.is_real).count(), 1);
-        assert_eq!(at_the_gate.name().runner.text(), Some("newcomer"));
+        let managers = &directory.managers;
+        assert_eq!(managers.len(), MOST_UNRECOGNISED + 1);
+        assert_eq!(managers.iter().filter(|m| m.is_real).count(), 1);
+        let name = managers[at_the_gate.0 as usize].name;
+        assert_eq!(name.runner.text(), Some("newcomer"));
     }
 
     #[test]
     fn real_managers_that_left_are_bounded_too_and_a_parked_one_stays() {
-        let directory = Directory::new(&Budget::unlimited());
-        let mut parked = look_up(&directory, "stays-on-and-so-on");
-        parked.set_parked(true);
+        let directory = &mut Directory::new(Instant::now());
+        let parked = look_up(directory, "stays-on-and-so-on");
+        directory.set_parked(parked, true, Instant::now());
         for number in 0..MOST_ABSENT + 5000 {
-            look_up(&directory, &format!("{number:020}")).set_parked(true);
+            park_and_leave(directory, &format!("{number:020}"));
         }
-        assert_eq!(directory.managers().count(), MOST_ABSENT + 1);
-        assert_eq!(directory.table.lock().index.len(), MOST_ABSENT + 1);
-        assert_eq!(parked.name().runner.text(), Some("stays-on"));
-        assert_eq!(directory.managers().map(|m| m.parked).sum::<u32>(), 1);
+        let managers = &directory.managers;
+        assert_eq!(managers.len(), MOST_ABSENT + 1);
+        assert_eq!(directory.index.len(), MOST_ABSENT + 1);
+        assert_eq!(
+            managers[parked.0 as usize].name.runner.text(),
+            Some("stays-on")
+        );
+        assert_eq!(managers.iter().map(|m| m.parked).sum::<u32>(), 1);
     }
 }

@@ -4,7 +4,7 @@
 
 use std::{
     net::IpAddr,
-    num::NonZeroU64,
+    num::{NonZeroU32, NonZeroU64},
     time::{Duration, SystemTime},
 };
 
@@ -18,12 +18,14 @@ const SPAN_SECONDS: u32 = 300;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Second(pub u32);
 
-impl Second {
-    pub fn now() -> Self {
-        let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self(elapsed.as_secs() as u32)
+impl From<SystemTime> for Second {
+    fn from(time: SystemTime) -> Self {
+        let elapsed = time.duration_since(SystemTime::UNIX_EPOCH);
+        Self(elapsed.unwrap_or_default().as_secs() as u32)
     }
+}
 
+impl Second {
     pub fn time(self) -> SystemTime {
         SystemTime::UNIX_EPOCH + Duration::from_secs(self.0.into())
     }
@@ -51,12 +53,16 @@ pub struct Manager {
     pub hash: u32,
     pub name: RunnerName,
     pub client: Option<IpAddr>,
-    /// Polls and jobs that refer to this entry, which stays while there are any.
+    /// The polls that refer to this entry, which stays while there are any.
     pub references: u32,
     pub parked: u32,
     pub parked_since: Second,
     /// Redis or GitLab has recognised the token.
     pub is_real: bool,
+    /// One of its jobs can be suspended, so GitLab may have jobs that no other manager is offered.
+    pub is_pinned: bool,
+    /// In seconds of the directory's life.
+    pub last_conflict: Option<NonZeroU32>,
     /// Newest first. A repeat of the newest only moves its time.
     pub latest: [Option<PollEnd>; 3],
     pub last_job: Option<JobNote>,
@@ -74,6 +80,8 @@ impl Manager {
             parked: 0,
             parked_since: Second(0),
             is_real: false,
+            is_pinned: false,
+            last_conflict: None,
             latest: [None; 3],
             last_job: None,
             searches: [0; 2],
@@ -133,6 +141,6 @@ mod tests {
 
     #[test]
     fn a_manager_stays_small() {
-        assert!(size_of::<Manager>() <= 100, "{}", size_of::<Manager>());
+        assert!(size_of::<Manager>() <= 104, "{}", size_of::<Manager>());
     }
 }

@@ -6,7 +6,8 @@ mod name;
 mod report;
 
 pub use self::{
-    directory::{Directory, ManagerRef},
+    directory::{Directory, ManagerId},
+    manager::PollEnd,
     name::RunnerName,
     report::{JobEntry, ManagerEntry, OutcomeEntry, Query, Report, Time},
 };

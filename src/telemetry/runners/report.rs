@@ -1,11 +1,11 @@
 //! The page at `/runners`, which `paddock runners` reads back and merges.
 
-use std::{cmp::Reverse, collections::HashMap, net::IpAddr};
+use std::{cmp::Reverse, collections::HashMap, net::IpAddr, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    directory::{Directory, RecentJob},
+    directory::RecentJob,
     manager::{JobNote, Manager, Second},
     name::{RunnerName, ShortToken, SystemId, without_prefix},
 };
@@ -155,9 +155,14 @@ impl ManagerEntry {
 }
 
 impl Report {
-    pub fn new(directory: &Directory, query: &Query) -> Self {
-        let now = Second::now();
-        let jobs = directory.jobs(|RecentJob { job, name }| match *query {
+    /// `managers` goes through all of them each time that it is called.
+    pub fn new<M: Iterator<Item = Manager>>(
+        managers: impl Fn() -> M,
+        mut jobs: Vec<RecentJob>,
+        query: &Query,
+    ) -> Self {
+        let now = SystemTime::now().into();
+        jobs.retain(|RecentJob { job, name }| match *query {
             Query::Job(id) => { job.id }.get() == id,
             _ => {
                 !matches!(job.state, JobState::Sending | JobState::Delivered)
@@ -170,7 +175,7 @@ impl Report {
         };
 
         let mut searches = HashMap::<ShortToken, u64>::new();
-        for manager in directory.managers().filter(is_wanted) {
+        for manager in managers().filter(is_wanted) {
             *searches.entry(manager.name.runner).or_default() += manager.searches(now);
         }
         let mut busiest: Vec<_> = searches.into_iter().collect();
@@ -184,7 +189,7 @@ impl Report {
             Query::Busiest => FEW_MANAGERS,
             _ => MOST_MANAGERS.div_ceil(runners.len().max(1)),
         };
-        for manager in directory.managers().filter(is_wanted) {
+        for manager in managers().filter(is_wanted) {
             let Some(runner) = runners.get_mut(&manager.name.runner) else {
                 continue;
             };

@@ -15,7 +15,7 @@ use super::{
     role::{Role, Wanted},
     search::Route,
 };
-use crate::watch::{Fault, Revision, Token, link::Link, supervisor::within};
+use crate::watch::{Fault, Revision, Token, link::Link, link::within};
 
 pub struct Node {
     pub(super) route: Route,

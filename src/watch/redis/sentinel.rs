@@ -21,7 +21,7 @@ use crate::{
     config::{Address, ConfigError, RedisSettings, SentinelSettings},
     net::TlsClient,
     telemetry::Metrics,
-    watch::{Fault, supervisor::within},
+    watch::{Fault, link::within},
 };
 
 pub struct Sentinels {

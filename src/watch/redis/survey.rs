@@ -5,7 +5,7 @@ use redis::{Value, cmd};
 use super::{Redis, dial::Commands, role::Role};
 use crate::{
     config::Address,
-    watch::{Fault, Token, supervisor::within},
+    watch::{Fault, Token, link::within},
 };
 
 /// Bounds the search to about a million keys.

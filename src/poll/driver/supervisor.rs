@@ -1,26 +1,25 @@
-//! Carries the registry's work over a link, notices when the link dies, and makes a new one.
+//! Carries the scheduler's errands over a link, notices when the link dies, and makes a new one.
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::{FutureExt, StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, stream::BoxStream};
 use tokio::{
     select,
     sync::oneshot,
-    time::{Instant, sleep, timeout, timeout_at},
+    time::{Instant, sleep, timeout_at},
 };
 use tracing::{info, warn};
 
-use super::{
-    fault::Fault,
-    link::{Connected, Link, Notification},
-    queue_key::Change,
-    registry::{BATCH, Registry, SubscriptionChange},
-    watcher::Watcher,
+use super::Driver;
+use crate::{
+    config::RedisSettings,
+    poll::scheduler::{BATCH, Scheduler, SubscriptionChange},
+    telemetry::Throttle,
+    watch::{Connected, Fault, Link, Notification, within},
 };
-use crate::{config::RedisSettings, telemetry::Throttle};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
-/// Short enough for several attempts within the gap that parked polls sit out.
+/// Short enough for several attempts within the gap that parked polls outlast.
 const LAST_RETRY: Duration = Duration::from_secs(1);
 /// While new subscriptions keep coming, they gather this long for each command. Their polls wait
 /// meanwhile, so it must stay well below a check's patience.
@@ -30,24 +29,24 @@ const BURST: u32 = 20;
 
 type Never = Result<Infallible, Fault>;
 
-/// Is told of each change, in order, and returns the number of polls that it woke.
-pub type OnChange = Box<dyn Fn(Change) -> usize + Send + Sync>;
-
 pub struct Supervisor {
-    watcher: Arc<Watcher>,
-    on_change: OnChange,
+    driver: Arc<Driver>,
     settings: RedisSettings,
     complaints: Throttle,
 }
 
 impl Supervisor {
-    pub fn new(watcher: Arc<Watcher>, settings: RedisSettings, on_change: OnChange) -> Self {
+    pub fn new(driver: Arc<Driver>, settings: RedisSettings) -> Self {
         for cause in Fault::CAUSES {
-            watcher.metrics.watch.faults.with_label_values(&[cause]);
+            driver
+                .process
+                .metrics
+                .watch
+                .faults
+                .with_label_values(&[cause]);
         }
         Self {
-            watcher,
-            on_change,
+            driver,
             settings,
             complaints: Throttle::default(),
         }
@@ -59,21 +58,24 @@ impl Supervisor {
         L: Link,
         F: Future<Output = Result<Connected<L>, Fault>>,
     {
-        let up = self.watcher.metrics.watch.up();
+        let up = self.driver.process.metrics.watch.up();
         let mut tried = Some(tried);
         let mut retry = Duration::ZERO;
         let mut lost = Instant::now();
         loop {
             let reconnected = self.reconnect(&connect, &mut retry, &mut tried);
-            let connected = self.sit_out(lost, reconnected).await;
-            self.watcher.with(Registry::connect);
+            let connected = self.bridge_gap(lost, reconnected).await;
+            self.driver.step(Scheduler::on_link_up);
             tried = None;
             up.set(1);
-            info!("connected to Redis");
+            info!(
+                away_ms = lost.elapsed().as_millis() as u64,
+                "connected to Redis"
+            );
 
             let since = Instant::now();
             let Err(fault) = self.serve(connected).await;
-            self.watcher.with(Registry::disconnect);
+            self.driver.step(Scheduler::on_link_down);
             up.set(0);
             self.report(&fault);
             // A link that fails at once neither ends the gap nor earns an immediate retry.
@@ -85,12 +87,12 @@ impl Supervisor {
     }
 
     /// Keeps polls parked while `reconnected` runs, for as long as a gap may last.
-    async fn sit_out<T>(&self, lost: Instant, reconnected: impl Future<Output = T>) -> T {
+    async fn bridge_gap<T>(&self, lost: Instant, reconnected: impl Future<Output = T>) -> T {
         let mut reconnected = pin!(reconnected);
         if let Ok(link) = timeout_at(lost + self.settings.max_gap, &mut reconnected).await {
             return link;
         }
-        (self.on_change)(Change::Lost);
+        self.driver.step(Scheduler::on_long_gap);
         reconnected.await
     }
 
@@ -115,7 +117,8 @@ impl Supervisor {
     }
 
     fn report(&self, fault: &Fault) {
-        self.watcher
+        self.driver
+            .process
             .metrics
             .watch
             .faults
@@ -144,14 +147,16 @@ impl Supervisor {
     }
 
     async fn deliver(&self, mut stream: BoxStream<'_, Result<Notification, Fault>>) -> Never {
-        let metrics = &self.watcher.metrics.watch;
+        let metrics = &self.driver.process.metrics.watch;
         loop {
             let Notification { token, payload } = stream.next().await.ok_or(Fault::Closed)??;
             metrics.messages.inc();
             let bytes = payload.as_bytes().len();
             metrics.message_bytes.inc_by(bytes as u64);
-            self.watcher.with(|r| r.on_notification(&token));
-            match (self.on_change)(Change::Published { token, payload }) {
+            match self
+                .driver
+                .step(|scheduler, now| scheduler.on_notification(&token, &payload, now))
+            {
                 0 => metrics.dropped.inc(),
                 woken => metrics.delivered.inc_by(woken as u64),
             }
@@ -161,27 +166,43 @@ impl Supervisor {
     /// One command at a time: reads stay in order, and those that queue meanwhile form a batch.
     async fn read(&self, link: &impl Link) -> Never {
         loop {
-            self.watcher.reads_queued.notified().await;
-            if let Some(reads) = self.watcher.with(Registry::take_reads) {
-                let revisions = self.command(link.read(&reads.tokens)).await?;
-                for change in self.watcher.with(|r| r.on_reads(&reads, revisions)) {
-                    (self.on_change)(change);
-                }
+            self.driver.reads_queued.notified().await;
+            let Some(reads) = self.driver.step(|scheduler, _| scheduler.take_reads()) else {
+                continue;
+            };
+            let revisions = self.command(link.read(&reads.tokens)).await?;
+            let is_found_left = self.driver.step(|scheduler, now| {
+                let was_left = scheduler.is_redis_left();
+                scheduler.on_reads(&reads, revisions, now);
+                scheduler.is_redis_left() && !was_left
+            });
+            if is_found_left {
+                self.driver.process.metrics.poll.redis_mismatches.inc();
+                warn!(
+                    "GitLab and this Redis disagree, so polls are forwarded until it shows a sign \
+                     of life; this is likely the wrong Redis or database: use the one that GitLab \
+                     gives to Workhorse"
+                );
+                // The name, or Sentinel, may by now lead to the right one.
+                return Err(Fault::Left);
             }
         }
     }
 
     async fn subscribe(&self, link: &impl Link) -> Never {
-        let metrics = &self.watcher.metrics.watch;
+        let metrics = &self.driver.process.metrics.watch;
         // When the commands sent so far would have ended, had each taken `GATHER`.
         let mut spent_until = Instant::now();
         loop {
-            self.watcher.subscriptions_queued.notified().await;
-            match self.watcher.with(Registry::take_subscription_change) {
+            self.driver.subscriptions_queued.notified().await;
+            match self
+                .driver
+                .step(|scheduler, _| scheduler.take_subscription_change())
+            {
                 Some(SubscriptionChange::Subscribe(tokens)) => {
                     self.command(link.subscribe(&tokens)).await?;
-                    self.watcher
-                        .with(|registry| registry.on_subscribed(&tokens));
+                    self.driver
+                        .step(|scheduler, _| scheduler.on_subscribed(&tokens));
                     metrics.subscribed.inc_by(tokens.len() as u64);
                     if tokens.len() < BATCH {
                         spent_until = spent_until.max(Instant::now()) + GATHER;
@@ -209,22 +230,14 @@ impl Supervisor {
     async fn sweep(&self) -> Never {
         loop {
             sleep(self.settings.reread_interval).await;
-            self.watcher
-                .with(|registry| registry.sweep(Instant::now(), self.settings.linger));
+            self.driver.step(Scheduler::on_sweep);
         }
     }
 
     async fn command<T>(&self, answer: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        let metrics = &self.watcher.metrics.watch;
+        let metrics = &self.driver.process.metrics.watch;
         metrics.requests.inc();
         let _timer = metrics.request_seconds.start_timer();
         within(self.settings.timeout, answer).await
     }
-}
-
-pub fn within<T>(
-    limit: Duration,
-    answer: impl Future<Output = Result<T, Fault>>,
-) -> impl Future<Output = Result<T, Fault>> {
-    timeout(limit, answer).map(|answer| answer.unwrap_or(Err(Fault::Timeout)))
 }

@@ -1,4 +1,4 @@
-//! What becomes of a subscription that no poll is using. No I/O happens here.
+//! What becomes of a subscription that no poll is using.
 //!
 //! Under round robin a runner is back after as many polls as there are pods, which can be an hour.
 //! Keeping its key costs Redis next to nothing while the key is quiet, and spares three commands.
@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use fastrand::Rng;
 use tokio::time::Instant;
 
 /// A pod keeps at most this many unused keys for longer than [`SHORT`]. Each takes Redis's memory.
@@ -35,17 +36,17 @@ pub enum Upkeep {
 }
 
 pub struct Lingering {
-    since: Instant,
+    pub since: Instant,
     notifications: u8,
     sweeps_to_read: u8,
 }
 
 impl Lingering {
-    pub fn new(since: Instant) -> Self {
+    pub fn new(since: Instant, rng: &mut Rng) -> Self {
         Self {
             since,
             notifications: 0,
-            sweeps_to_read: fastrand::u8(..SWEEPS_PER_READ),
+            sweeps_to_read: rng.u8(..SWEEPS_PER_READ),
         }
     }
 
@@ -53,13 +54,13 @@ impl Lingering {
         self.notifications = self.notifications.saturating_add(1);
     }
 
-    /// `room` counts down from [`MOST_KEPT`] over one sweep.
+    /// `vacancies` count down from [`MOST_KEPT`] over one sweep.
     pub fn sweep(
         &mut self,
         value: Value,
         now: Instant,
         linger: Duration,
-        room: &mut usize,
+        vacancies: &mut usize,
     ) -> Upkeep {
         let unused = now - self.since;
         if unused >= linger {
@@ -68,14 +69,14 @@ impl Lingering {
         if unused < BETWEEN_POLLS {
             return Upkeep::Read;
         }
-        let needs_room = unused >= SHORT;
+        let needs_vacancy = unused >= SHORT;
         if value == Value::Absent
             || self.notifications >= NOTIFICATIONS_TO_LEAVE
-            || (needs_room && *room == 0)
+            || (needs_vacancy && *vacancies == 0)
         {
             return Upkeep::Unsubscribe;
         }
-        *room -= usize::from(needs_room);
+        *vacancies -= usize::from(needs_vacancy);
         if self.sweeps_to_read == 0 || value == Value::Unknown {
             self.sweeps_to_read = SWEEPS_PER_READ - 1;
             return Upkeep::Read;
@@ -97,7 +98,7 @@ mod tests {
 
     #[test]
     fn a_quiet_key_is_kept_for_the_linger_and_seldom_read() {
-        let key = &mut Lingering::new(Instant::now());
+        let key = &mut Lingering::new(Instant::now(), &mut Rng::new());
         assert_eq!(sweep(key, Value::Known, Duration::ZERO), Upkeep::Read);
         let sweeps: Vec<_> = (0..90).map(|_| sweep(key, Value::Known, SHORT)).collect();
         let count = |upkeep| sweeps.iter().filter(|each| **each == upkeep).count();
@@ -107,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_busy_or_expired_key_goes_unless_its_runner_is_between_polls() {
-        let key = &mut Lingering::new(Instant::now());
+        let key = &mut Lingering::new(Instant::now(), &mut Rng::new());
         assert_eq!(sweep(key, Value::Absent, Duration::ZERO), Upkeep::Read);
         assert_eq!(sweep(key, Value::Absent, SHORT), Upkeep::Unsubscribe);
         key.on_notification();
@@ -119,9 +120,14 @@ mod tests {
 
     #[test]
     fn only_so_many_keys_are_kept_for_long() {
-        let (start, room) = (Instant::now(), &mut 1);
+        let (start, vacancies) = (Instant::now(), &mut 1);
         let mut is_kept = |unused| {
-            let upkeep = Lingering::new(start).sweep(Value::Known, start + unused, LINGER, room);
+            let upkeep = Lingering::new(start, &mut Rng::new()).sweep(
+                Value::Known,
+                start + unused,
+                LINGER,
+                vacancies,
+            );
             upkeep != Upkeep::Unsubscribe
         };
         assert_eq!(

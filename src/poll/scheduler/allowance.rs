@@ -1,0 +1,129 @@
+//! What recalls may add to the searches that Workhorse would send. This is the rest of *Cheap*.
+//!
+//! A manager that Workhorse wakes searches at its next check, once for all the ticks until then. A
+//! recalled one searches at once, and again at that check if it was ticked again or got 409. So
+//! each recall stakes one search, which is lost in those two cases and otherwise comes back. A pod
+//! with nothing to stake answers 204, as Workhorse does.
+
+use tokio::time::Instant;
+
+use super::{CHECK_INTERVAL, events::Finding};
+use crate::poll::recall::Recalls;
+
+/// A pod earns one search to stake for every so many that it sends, and for each that it saves.
+const SEARCH: u64 = 20;
+/// What a pod starts with. It can save up one more for each poll that it holds.
+const FIRST_SEARCHES: u64 = 8;
+
+pub struct Allowance {
+    /// In parts of a [`SEARCH`].
+    balance: u64,
+}
+
+/// What rides on the recalls of one runner.
+pub struct Stake {
+    searches: u64,
+    /// By then the recalled managers have had their next check.
+    pub until: Instant,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// The recalled manager is on its way or taking jobs, and so meets any new tick.
+    Searching,
+    /// There has been a tick that no search here has begun after.
+    Ticked,
+    /// The manager has had its empty answer.
+    Resting,
+}
+
+impl Stake {
+    pub fn on_forward(&mut self) {
+        if self.state == State::Ticked {
+            self.state = State::Searching;
+        }
+    }
+}
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self {
+            balance: FIRST_SEARCHES * SEARCH,
+        }
+    }
+}
+
+impl Allowance {
+    pub fn try_stake(&mut self, stake: &mut Option<Stake>, now: Instant) -> bool {
+        let Some(rest) = self.balance.checked_sub(SEARCH) else {
+            return false;
+        };
+        self.balance = rest;
+        *stake = Some(Stake {
+            searches: stake.as_ref().map_or(0, |stake| stake.searches) + 1,
+            until: now + CHECK_INTERVAL,
+            state: State::Searching,
+        });
+        true
+    }
+
+    pub fn on_tick(&mut self, stake: &mut Option<Stake>) {
+        stake.take_if(|stake| stake.state == State::Resting);
+        if let Some(stake) = stake {
+            stake.state = State::Ticked;
+        }
+    }
+
+    pub fn on_answer(
+        &mut self,
+        stake: &mut Option<Stake>,
+        finding: &Finding,
+        recalls: Recalls,
+        polls: usize,
+    ) {
+        match (finding, stake.as_mut()) {
+            (Finding::Job { .. }, Some(open)) => open.state = State::Searching,
+            (Finding::Empty(_), Some(open)) if open.state != State::Ticked => {
+                open.state = State::Resting;
+            }
+            (Finding::Empty(_) | Finding::Conflict, Some(_)) => *stake = None,
+            // The pod that recalled this poll cannot know.
+            (Finding::Conflict, None) if recalls.is_returning() => {
+                self.balance = self.balance.saturating_sub(SEARCH);
+            }
+            _ => {}
+        }
+        if matches!(
+            finding,
+            Finding::Job { .. } | Finding::Empty(_) | Finding::Conflict
+        ) {
+            self.earn(1, polls);
+        }
+    }
+
+    pub fn on_saved(&mut self, polls: usize) {
+        self.earn(SEARCH, polls);
+    }
+
+    fn earn(&mut self, parts: u64, polls: usize) {
+        let most = (FIRST_SEARCHES + polls as u64) * SEARCH;
+        self.balance = self.balance.max(most.min(self.balance + parts));
+    }
+
+    /// For a recall that has turned out to cost nothing.
+    pub fn refund_one(&mut self, stake: &mut Option<Stake>) {
+        if let Some(open) = stake {
+            open.searches -= 1;
+            self.balance += SEARCH;
+        }
+        stake.take_if(|stake| stake.searches == 0);
+    }
+
+    pub fn on_time(&mut self, stake: &mut Option<Stake>, now: Instant) {
+        let over = stake.take_if(|stake| stake.until <= now);
+        if let Some(won) = over.filter(|stake| stake.state != State::Ticked) {
+            self.balance += won.searches * SEARCH;
+        }
+    }
+}

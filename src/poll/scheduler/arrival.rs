@@ -1,0 +1,178 @@
+//! A poll's first step: it is found to be current or stale, and so parks or joins the line.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    Link, Scheduler,
+    events::{Arrival, Tally, Verdict},
+    polls::{Holds, Poll, PollId, Stage},
+    runner::RunnerId,
+    sharing::Sharing,
+};
+use crate::{
+    poll::claim::Claim,
+    telemetry::{Outcome, Reason, runners::ManagerId},
+    watch::Revision,
+};
+
+/// How long a poll waits to learn whether its revision is current.
+const REDIS_PATIENCE: Duration = Duration::from_secs(1);
+
+impl Scheduler {
+    /// The id is the poll's until [`Scheduler::on_departure`].
+    pub fn on_arrival(&mut self, arrival: Arrival<'_>, now: Instant) -> PollId {
+        let token = arrival.claim.token();
+        let runner = self.runners.find_or_add(token, now);
+        let manager = token
+            .zip(arrival.name)
+            .map(|(token, name)| self.directory.look_up(token, name, arrival.client));
+        let poll = self.polls.insert(Poll {
+            runner,
+            manager,
+            client: arrival.client,
+            seen: arrival.claim.seen().cloned(),
+            recalls: arrival.recalls,
+            may_park: arrival.may_park,
+            holds: Holds::Request,
+            expires: now + self.settings.poll.duration,
+            stage: Stage::Ended,
+            deadline: None,
+        });
+        self.notice_manager(runner, manager, now);
+
+        let is_parking = self.link != Link::Unused && !self.settings.poll.duration.is_zero();
+        match arrival.claim {
+            _ if self.is_draining => self.release(poll, Outcome::Drained, now),
+            Claim::Incomplete { reason, .. } => self.queue(poll, *reason, now),
+            _ if !is_parking => self.queue(poll, Reason::NotParking, now),
+            _ if self.link == Link::Down => self.queue(poll, Reason::RedisAway, now),
+            Claim::Complete { seen, .. } => self.compare(poll, seen, now),
+        }
+        self.review(runner, now);
+        self.serve_line(now);
+        poll
+    }
+
+    /// A runner shares searches from the moment that a second manager or a second poll shows.
+    fn notice_manager(&mut self, runner: RunnerId, manager: Option<ManagerId>, now: Instant) {
+        let runner = &mut self.runners[runner];
+        let last = std::mem::replace(&mut runner.last_manager, manager);
+        let has_several = runner.counts.total() > 0 || last.is_some_and(|_| last != manager);
+        if has_several && runner.sharing.is_none() && self.settings.sharing().is_some() {
+            let sharing = runner.sharing.insert(Box::new(Sharing::new(now)));
+            if let Some(revision) = &runner.key.revision {
+                sharing.on_revision_read(revision, now);
+            }
+        }
+    }
+
+    /// Asks Redis only if what is known does not tell.
+    fn compare(&mut self, poll: PollId, seen: &Revision, now: Instant) {
+        let id = self.polls[poll].runner;
+        if self.runners[id].key.holds(seen) {
+            return self.found_current(poll, now);
+        }
+        if self.replaced_at(poll).is_some() {
+            return self.found_stale(poll, now);
+        }
+        match self.runners[id].token {
+            Some(_) => self.check(poll, now + REDIS_PATIENCE, now),
+            None => self.queue(poll, Reason::KeyAbsent, now),
+        }
+    }
+
+    /// Has the key read for a poll, once there is a link.
+    pub(super) fn check(&mut self, poll: PollId, deadline: Instant, now: Instant) {
+        let began = self.errands.stamp();
+        self.advance(poll, Stage::Checking { began }, Some(deadline), now);
+        let runner = &mut self.runners[self.polls[poll].runner];
+        if let (Link::Up, Some(token)) = (self.link, &runner.token) {
+            self.errands.read(token, &mut runner.key);
+        }
+    }
+
+    pub(super) fn found_current(&mut self, poll: PollId, now: Instant) {
+        let Poll {
+            holds,
+            expires,
+            deadline,
+            runner,
+            ..
+        } = self.polls[poll];
+        if holds == Holds::Request && self.trust.is_lost() {
+            return self.queue(poll, Reason::RedisLeft, now);
+        }
+        let runners = self.runners.len();
+        let is_calm = self.line.is_empty() && !self.gate.is_probing();
+        let runner = &mut self.runners[runner];
+        if runner.counts.queued() == 0 {
+            self.line.give_up_turn(&mut runner.standing);
+        }
+        self.allowance.refund_one(&mut runner.stake);
+        if let Some(sharing) = &mut runner.sharing {
+            sharing.on_current_poll(now);
+        }
+        if holds == Holds::Request
+            && is_calm
+            && self.trust.try_check(&mut runner.checked, runners, now)
+        {
+            return self.queue(poll, Reason::SelfCheck, now);
+        }
+        let (then, deadline) = match holds {
+            Holds::Answer => (Outcome::Paced, deadline.unwrap_or(now)),
+            _ => (Outcome::Expired, expires),
+        };
+        self.park(poll, Stage::Current { then }, deadline, now);
+    }
+
+    pub(super) fn found_stale(&mut self, poll: PollId, now: Instant) {
+        let Poll {
+            runner, recalls, ..
+        } = self.polls[poll];
+        let (stale_since, spared_until) = (self.stale_since(poll), self.spared_until(poll, now));
+        let runner = &mut self.runners[runner];
+        let under_way = runner.searches_under_way();
+        let (Some(sharing), Some(stale_since)) = (&mut runner.sharing, stale_since) else {
+            return self.queue(poll, Reason::KeyChanged, now);
+        };
+        let is_returning = recalls.is_returning();
+        let is_saving = !is_returning && sharing.is_saving(stale_since, now);
+        let is_wanted = sharing.on_stale_poll(under_way, is_returning, now);
+        if is_saving {
+            self.allowance.on_saved(self.polls.len());
+            self.count(Tally::Saved);
+        }
+        match spared_until {
+            None => self.queue(poll, Reason::KeyChanged, now),
+            Some(_) if is_wanted => self.queue_for_all(poll, now),
+            // To hold it again would add up, recall by recall, past what frees its runner.
+            Some(_) if is_returning => self.release(poll, Outcome::Spared, now),
+            Some(until) => self.spare(poll, stale_since, until, now),
+        }
+    }
+
+    /// Parks a poll, or moves one that is parked, if the limits allow it.
+    pub(super) fn park(&mut self, poll: PollId, stage: Stage, deadline: Instant, now: Instant) {
+        if self.polls[poll].holds == Holds::Request {
+            if !self.has_space_for(poll) {
+                return self.release(poll, Outcome::ParkingFull, now);
+            }
+            self.tell(poll, Verdict::Park);
+        }
+        self.advance(poll, stage, Some(deadline), now);
+    }
+
+    /// Counts the limit that leaves none.
+    pub(super) fn has_space_for(&mut self, poll: PollId) -> bool {
+        if self.polls.parked_or_held() >= self.settings.most_parked {
+            self.count(Tally::TooManyParked);
+        } else if !self.polls[poll].may_park {
+            self.count(Tally::NoMemoryToPark);
+        } else {
+            return true;
+        }
+        false
+    }
+}

@@ -1,0 +1,122 @@
+//! Whether one more poll may go to GitLab now.
+//!
+//! A search that hangs must not keep its place for good, or a frozen Puma would stop jobs long
+//! after it was replaced. So while nothing is answered, one more poll goes each second, and an
+//! answer frees the places of the hung searches that it overtook.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    bound::Bound,
+    events::{Finding, Timing},
+    polls::{PollId, Stage},
+    trouble::{PROBE_INTERVAL, Trouble},
+};
+use crate::config::GateSettings;
+
+const HUNG: Duration = Duration::from_secs(3);
+
+pub struct Gate {
+    pub settings: GateSettings,
+    bound: Bound,
+    /// The searches that have a place, by when they began.
+    places: BTreeSet<(Instant, PollId)>,
+    /// The last answer, or the moment from which a search has been waiting if that is later.
+    silent_since: Option<Instant>,
+    trouble: Trouble,
+}
+
+impl Gate {
+    pub fn new(settings: GateSettings) -> Self {
+        Self {
+            settings,
+            bound: Bound::default(),
+            places: BTreeSet::new(),
+            silent_since: None,
+            trouble: Trouble::default(),
+        }
+    }
+
+    fn ceiling(&self) -> Option<usize> {
+        Some(self.settings.concurrency).filter(|ceiling| *ceiling > 0)
+    }
+
+    pub fn bound(&self) -> Option<usize> {
+        self.ceiling().map(|ceiling| match self.settings.adaptive {
+            true => self.bound.places(ceiling),
+            false => ceiling,
+        })
+    }
+
+    /// `recent` searches are not yet slow. Only they count towards the bound, while Puma answers.
+    pub fn is_open(&self, recent: usize, now: Instant) -> bool {
+        let is_hung = self.hung_at().is_some_and(|at| at <= now);
+        let counted = if is_hung { self.places.len() } else { recent };
+        let has_place = self.ceiling().is_none_or(|most| self.places.len() < most)
+            && self.bound().is_none_or(|bound| counted < bound);
+        let has_come = |at: Instant| at <= now;
+        (has_place || self.next_hang_probe().is_some_and(has_come))
+            && self.trouble.next_probe().is_none_or(has_come)
+    }
+
+    fn hung_at(&self) -> Option<Instant> {
+        let silent_since = self.silent_since.filter(|_| !self.places.is_empty());
+        Some(silent_since? + HUNG)
+    }
+
+    fn next_hang_probe(&self) -> Option<Instant> {
+        let (newest, _) = self.places.last()?;
+        Some(self.hung_at()?.max(*newest + PROBE_INTERVAL))
+    }
+
+    /// When the gate may next open by itself.
+    pub fn next_probe(&self, now: Instant) -> Option<Instant> {
+        let probes = [self.trouble.next_probe(), self.next_hang_probe()];
+        probes.into_iter().flatten().filter(|at| now < *at).min()
+    }
+
+    pub fn is_probing(&self) -> bool {
+        self.trouble.is_on()
+    }
+
+    pub fn enter(&mut self, poll: PollId, now: Instant) {
+        if self.places.is_empty() {
+            self.silent_since = Some(now);
+        }
+        self.bound.on_forward(self.places.len(), now);
+        self.places.insert((now, poll));
+        self.trouble.on_forward(now);
+    }
+
+    pub fn leave(&mut self, poll: PollId, stage: &Stage) {
+        if let Stage::Searching { began, .. } = *stage {
+            self.places.remove(&(began, poll));
+        }
+    }
+
+    /// `is_wanted` says whether polls are waiting for a place.
+    pub fn on_answer(
+        &mut self,
+        began: Instant,
+        finding: &Finding,
+        timing: Option<Timing>,
+        is_wanted: bool,
+        now: Instant,
+    ) {
+        self.trouble.on_answer(finding, now);
+        let Some(timing) = timing else {
+            return;
+        };
+        self.silent_since = Some(now);
+        let is_overtaken = |(other, _): &(Instant, PollId)| *other < began && *other + HUNG <= now;
+        while self.places.first().is_some_and(is_overtaken) {
+            self.places.pop_first();
+        }
+        if let Some(ceiling) = self.ceiling() {
+            let is_full = is_wanted && !self.trouble.is_on();
+            self.bound.on_answer(timing, is_full, ceiling, now);
+        }
+    }
+}

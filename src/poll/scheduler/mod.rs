@@ -1,0 +1,232 @@
+//! The one place that decides when a poll may reach GitLab. It does no I/O and reads no clock.
+//!
+//! Events come in through the `on_*` methods, each with its time. After any of them the driver
+//! takes the [actions](Scheduler::next_action), looks for [errands](Scheduler::take_reads) in
+//! Redis, and calls [`Scheduler::on_time`] at the [next deadline](Scheduler::next_deadline).
+//!
+//! A poll's way is told in order by [`arrival`], [`waiting`] and [`searching`], and [`watching`]
+//! is what Redis has to say meanwhile. Each guarantee of the manual has one home:
+//!
+//! | Guarantee | Kept by |
+//! |---|---|
+//! | Prompt | [`sharing`], which says how many searches a runner is owed |
+//! | Fair | [`line`] |
+//! | Cheap | [`sharing`], and [`allowance`] for what recalls may add |
+//! | No warm-up | [`watching`], which subscribes for a runner whose polls are all stale |
+//! | Recovers | [`trouble`] and [`gate`] |
+//! | Frees the runner | [`waiting`] |
+
+mod allowance;
+mod arrival;
+mod bound;
+mod events;
+mod gate;
+mod key;
+mod line;
+mod lingering;
+mod polls;
+mod runner;
+mod searching;
+mod sharing;
+mod trouble;
+mod trust;
+mod waiting;
+mod watching;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use tokio::time::Instant;
+
+#[cfg(test)]
+pub use self::key::Reads;
+use self::{
+    allowance::Allowance,
+    gate::Gate,
+    key::Errands,
+    line::Line,
+    polls::{Group, Polls, Stage},
+    runner::{RunnerId, Runners},
+    trust::Trust,
+};
+pub use self::{
+    events::{Action, Arrival, Finding, Gauges, Settings, Tally, Timing, Verdict, Waking},
+    key::{BATCH, SubscriptionChange},
+    polls::PollId,
+};
+use crate::telemetry::{
+    Outcome,
+    runners::{Directory, ManagerId},
+};
+
+/// How often gitlab-runner asks for work, unless it is told otherwise.
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
+
+pub struct Scheduler {
+    settings: Settings,
+    link: Link,
+    trust: Trust,
+    is_draining: bool,
+    runners: Runners,
+    polls: Polls,
+    /// The notes on each manager that `paddock runners` shows.
+    pub directory: Directory,
+    line: Line,
+    gate: Gate,
+    allowance: Allowance,
+    errands: Errands,
+    /// Each runner's next reason to be looked at. Polls keep their own deadlines.
+    reviews: BTreeSet<(Instant, RunnerId)>,
+    actions: VecDeque<Action>,
+    rng: Rng,
+}
+
+/// The state of the link to Redis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    /// No Redis is set, so nothing ever parks.
+    Unused,
+    Down,
+    Up,
+}
+
+impl Scheduler {
+    pub fn new(settings: Settings, link: Link, directory: Directory, rng: Rng) -> Self {
+        Self {
+            gate: Gate::new(settings.gate),
+            settings,
+            link,
+            trust: Trust::default(),
+            is_draining: false,
+            runners: Runners::default(),
+            polls: Polls::default(),
+            directory,
+            line: Line::default(),
+            allowance: Allowance::default(),
+            errands: Errands::default(),
+            reviews: BTreeSet::new(),
+            actions: VecDeque::new(),
+            rng,
+        }
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        let action = self.actions.pop_front();
+        if action.is_none() {
+            self.actions.shrink_to(BATCH);
+        }
+        action
+    }
+
+    /// `now` is the time of the last event.
+    pub fn next_deadline(&self, now: Instant) -> Option<Instant> {
+        let poll = self.polls.next_deadline().map(|(at, _)| at);
+        let review = self.reviews.first().map(|(at, _)| *at);
+        let probe = self.gate.next_probe(now).filter(|_| !self.line.is_empty());
+        [poll, review, probe].into_iter().flatten().min()
+    }
+
+    pub fn on_time(&mut self, now: Instant) {
+        while let Some((_, poll)) = self.polls.next_deadline().filter(|(at, _)| *at <= now) {
+            self.reach_deadline(poll, now);
+        }
+        while let Some(&(_, runner)) = self.reviews.first().filter(|(at, _)| *at <= now) {
+            self.review(runner, now);
+        }
+        self.serve_line(now);
+    }
+
+    /// A shorter poll duration counts from now for the polls that are parked. They follow the
+    /// other settings from their next step.
+    pub fn on_settings(&mut self, settings: Settings, now: Instant) {
+        if settings.poll.duration < self.settings.poll.duration {
+            self.hasten(Outcome::Expired, |_| now + settings.poll.duration, now);
+        }
+        self.settings = settings;
+        self.gate.settings = settings.gate;
+        self.serve_line(now);
+    }
+
+    /// From now on, every poll that is not yet on its way to GitLab gets 204.
+    pub fn on_drain(&mut self, now: Instant) {
+        if std::mem::replace(&mut self.is_draining, true) {
+            return;
+        }
+        for runner in self.runners.ids() {
+            for group in Group::WAITING {
+                while let Some(poll) = self.polls.first(runner, group) {
+                    self.release(poll, Outcome::Drained, now);
+                }
+            }
+            self.review(runner, now);
+        }
+    }
+
+    /// The driver is done with a poll, at whatever stage. Its id may then be used again.
+    pub fn on_departure(&mut self, poll: PollId, now: Instant) {
+        let runner = self.polls[poll].runner;
+        if self.polls[poll].stage != Stage::Ended {
+            self.gate.leave(poll, &self.polls[poll].stage);
+            self.advance(poll, Stage::Ended, None, now);
+            self.review(runner, now);
+            self.serve_line(now);
+        }
+        if let Some(manager) = self.polls.remove(poll).manager {
+            self.directory.let_go(manager);
+        }
+    }
+
+    /// Whether GitLab and Redis have been found to disagree, so that nothing parks.
+    pub fn is_redis_left(&self) -> bool {
+        self.trust.is_lost()
+    }
+
+    pub fn manager_of(&self, poll: PollId) -> Option<ManagerId> {
+        self.polls[poll].manager
+    }
+
+    pub fn gauges(&self) -> Gauges {
+        let count = |group| self.polls.count(group);
+        Gauges {
+            parked: self.polls.parked(),
+            watching: count(Group::Checking) + count(Group::Current) + count(Group::Spared),
+            queued: self.polls.queued(),
+            in_flight: count(Group::Searching) + count(Group::Slow),
+            bound: self.gate.bound(),
+            subscriptions: self.errands.subscriptions,
+            bytes: self.runners.bytes() + self.directory.bytes(),
+        }
+    }
+
+    /// Every change of a poll's stage passes through here. The caller then reviews its runner.
+    fn advance(&mut self, poll: PollId, stage: Stage, deadline: Option<Instant>, now: Instant) {
+        let (runner, was_parked) = (self.polls[poll].runner, self.polls[poll].is_parked());
+        let counts = &mut self.runners[runner].counts;
+        self.polls.advance(poll, stage, deadline, counts);
+        let poll = &self.polls[poll];
+        if let Some(manager) = poll.manager.filter(|_| poll.is_parked() != was_parked) {
+            self.directory.set_parked(manager, poll.is_parked(), now);
+        }
+    }
+
+    fn tell(&mut self, poll: PollId, verdict: Verdict) {
+        self.actions.push_back(Action::Tell(poll, verdict));
+    }
+
+    fn count(&mut self, tally: Tally) {
+        self.actions.push_back(Action::Count(tally));
+    }
+
+    /// Gives a poll its last verdict.
+    fn end(&mut self, poll: PollId, verdict: Verdict, now: Instant) {
+        self.advance(poll, Stage::Ended, None, now);
+        self.tell(poll, verdict);
+    }
+
+    fn release(&mut self, poll: PollId, outcome: Outcome, now: Instant) {
+        self.end(poll, Verdict::Release(outcome), now);
+    }
+}

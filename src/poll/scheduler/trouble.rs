@@ -1,0 +1,60 @@
+//! Probing a GitLab that fails, for one runner or for all, in place of stampeding it.
+//!
+//! *Recovers* is kept here and in the [gate](super::gate): a probe goes each second, and the first
+//! that succeeds lets the others go.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::events::Finding;
+
+pub const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// A lone error is passed on and no more, since the runner's retry may well get a job.
+const RUN: u8 = 5;
+
+#[derive(Default)]
+pub struct Trouble {
+    /// In a row.
+    failures: u8,
+    next_probe: Option<Instant>,
+}
+
+impl Trouble {
+    pub fn is_on(&self) -> bool {
+        self.next_probe.is_some()
+    }
+
+    pub fn has_failures(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// `None` if there is no trouble.
+    pub fn next_probe(&self) -> Option<Instant> {
+        self.next_probe
+    }
+
+    pub fn begin(&mut self, now: Instant) {
+        self.next_probe.get_or_insert(now + PROBE_INTERVAL);
+    }
+
+    pub fn on_forward(&mut self, now: Instant) {
+        if let Some(next_probe) = &mut self.next_probe {
+            *next_probe = now + PROBE_INTERVAL;
+        }
+    }
+
+    pub fn on_answer(&mut self, finding: &Finding, now: Instant) {
+        match finding {
+            Finding::Job { .. } | Finding::Empty(_) | Finding::Conflict => *self = Self::default(),
+            Finding::Throttled | Finding::Failed => {
+                self.failures = self.failures.saturating_add(1);
+                if self.failures >= RUN {
+                    self.begin(now);
+                }
+            }
+            // These say nothing of whether a search would succeed, so they use up no probe.
+            Finding::Refused | Finding::Unsent => self.next_probe = self.next_probe.map(|_| now),
+        }
+    }
+}

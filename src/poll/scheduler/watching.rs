@@ -1,0 +1,254 @@
+//! What Redis says of the runners' keys, and what that means for their polls.
+//!
+//! *No warm-up* is kept here. A key that exists proves its token, so a runner with several
+//! managers is subscribed for at once, without waiting for a poll that is current.
+//!
+//! The driver reports reads in the order in which it took them, and none after the link is down.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use tokio::time::Instant;
+
+use super::{
+    Link, Scheduler,
+    events::Waking,
+    key::{Reads, Subscription, SubscriptionChange},
+    lingering::{MOST_KEPT, Upkeep, Value},
+    polls::{Group, Holds, Poll, PollId, Stage},
+    runner::{Repute, RunnerId},
+};
+use crate::{
+    telemetry::{Outcome, Reason},
+    watch::{Revision, Token},
+};
+
+/// When Redis is given up, the parked polls are released over this long, not all at once.
+const OUTAGE_SPREAD: Duration = Duration::from_secs(3);
+
+impl Scheduler {
+    pub fn has_reads(&self) -> bool {
+        self.errands.has_reads()
+    }
+
+    /// Takes the next keys to read. Send the command only after this, since it stamps them.
+    pub fn take_reads(&mut self) -> Option<Reads> {
+        self.errands.take_reads(|token| {
+            if let Some(runner) = self.runners.find(token) {
+                self.runners[runner].key.is_read_queued = false;
+            }
+        })
+    }
+
+    pub fn on_reads(&mut self, reads: &Reads, found: Vec<Option<Revision>>, now: Instant) {
+        let was_trusted = !self.trust.is_lost();
+        for (token, found) in reads.tokens.iter().zip(found) {
+            self.trust.on_read(token, reads, found.as_ref());
+            if let Some(runner) = self.runners.find(token) {
+                self.learn(runner, reads, found.as_ref(), now);
+                self.decide_checks(runner, token, reads, found.as_ref(), now);
+                self.review(runner, now);
+            }
+        }
+        if was_trusted && self.trust.is_lost() {
+            self.on_long_gap(now);
+        }
+        self.serve_line(now);
+    }
+
+    /// Wakes the polls of a key that changed or vanished unannounced.
+    fn learn(&mut self, id: RunnerId, reads: &Reads, found: Option<&Revision>, now: Instant) {
+        let runner = &mut self.runners[id];
+        let key = &mut runner.key;
+        let has_changed = key.revision.take_if(|known| found != Some(known)).is_some();
+        key.is_current = key.would_trust(reads);
+        if key.is_current {
+            key.revision = found.cloned();
+        }
+        if found.is_some() && runner.repute == Repute::Unknown {
+            runner.repute = Repute::Proven;
+        }
+        match (&mut runner.sharing, found) {
+            (Some(sharing), Some(found)) if key.is_current => sharing.on_revision_read(found, now),
+            // Every manager must reach GitLab, which takes that for a sign of life.
+            (Some(sharing), None) => sharing.forget_revisions(),
+            _ => {}
+        }
+        if has_changed {
+            self.wake(id, Waking::Changed, now);
+        }
+    }
+
+    fn decide_checks(
+        &mut self,
+        id: RunnerId,
+        token: &Token,
+        reads: &Reads,
+        found: Option<&Revision>,
+        now: Instant,
+    ) {
+        let mut is_match_open = false;
+        for poll in self.checking(id) {
+            let Poll { stage, holds, .. } = self.polls[poll];
+            let is_match = self.polls[poll].seen.as_ref() == found;
+            match stage {
+                _ if is_match && self.runners[id].key.is_current => self.found_current(poll, now),
+                _ if is_match => is_match_open = true,
+                Stage::Checking { began } if began > reads.sent => {}
+                _ if holds == Holds::Answer => self.release(poll, Outcome::Paced, now),
+                _ if found.is_some() => self.found_stale(poll, now),
+                _ => self.queue(poll, Reason::KeyAbsent, now),
+            }
+        }
+        let runner = &mut self.runners[id];
+        if is_match_open && runner.key.subscription == Subscription::Confirmed {
+            self.errands.read(token, &mut runner.key);
+        } else if is_match_open || (found.is_some() && runner.sharing.is_some()) {
+            self.errands.subscribe(token, &mut runner.key);
+        }
+    }
+
+    fn checking(&self, runner: RunnerId) -> Vec<PollId> {
+        self.polls.of(runner, Group::Checking).collect()
+    }
+
+    pub fn has_subscription_changes(&self) -> bool {
+        self.errands.has_subscription_changes()
+    }
+
+    /// Takes the next change to make. Finish it before taking another.
+    pub fn take_subscription_change(&mut self) -> Option<SubscriptionChange> {
+        self.errands.take_subscription_change()
+    }
+
+    pub fn on_subscribed(&mut self, tokens: &[Token]) {
+        let stamp = self.errands.stamp();
+        for token in tokens {
+            let Some(runner) = self.runners.find(token) else {
+                continue;
+            };
+            let runner = &mut self.runners[runner];
+            self.errands.subscriptions += 1;
+            runner.key.subscription = Subscription::Confirmed;
+            runner.key.void(stamp);
+            if runner.counts.of(Group::Checking) > 0 || runner.sharing.is_some() {
+                self.errands.read(token, &mut runner.key);
+            } else if runner.counts.total() > 0 {
+                self.errands.routine_reads.push_back(token.clone());
+            }
+        }
+    }
+
+    /// Returns the number of polls that it woke.
+    ///
+    /// The payload is never taken for the key's value: GitLab sets and publishes in two commands,
+    /// so notifications can arrive out of order.
+    pub fn on_notification(&mut self, token: &Token, payload: &Revision, now: Instant) -> usize {
+        self.trust.on_notification(now);
+        let Some(id) = self.runners.find(token) else {
+            return 0;
+        };
+        let runner = &mut self.runners[id];
+        runner.key.void(self.errands.stamp());
+        let waking = match runner.key.revision.take() {
+            Some(known) if known == *payload => Waking::Repeated,
+            _ => Waking::Changed,
+        };
+        if let Some(lingering) = &mut runner.lingering {
+            lingering.on_notification();
+        }
+        self.allowance.on_tick(&mut runner.stake);
+        if let Some(sharing) = &mut runner.sharing {
+            sharing.on_revision_announced(payload, now);
+            self.errands.read(token, &mut runner.key);
+        }
+        let woken = self.wake(id, waking, now);
+        self.review(id, now);
+        self.serve_line(now);
+        woken
+    }
+
+    /// Reads the watched keys again, since expiry publishes nothing, and ends unused subscriptions.
+    pub fn on_sweep(&mut self, now: Instant) {
+        self.errands.routine_reads.clear();
+        let (mut vacancies, mut sharing_bytes) = (MOST_KEPT, 0);
+        for id in self.runners.ids() {
+            let runner = &mut self.runners[id];
+            if let Some(sharing) = &mut runner.sharing {
+                sharing.forget_older_than(self.settings.poll.share_searches, now);
+                sharing_bytes += sharing.bytes();
+            }
+            let (key, Some(token)) = (&mut runner.key, &runner.token) else {
+                continue;
+            };
+            let value = match key.revision {
+                _ if key.subscription != Subscription::Confirmed => continue,
+                _ if !key.is_current => Value::Unknown,
+                Some(_) => Value::Known,
+                None => Value::Absent,
+            };
+            let upkeep = match &mut runner.lingering {
+                Some(idle) => idle.sweep(value, now, self.settings.linger, &mut vacancies),
+                None => Upkeep::Read,
+            };
+            match upkeep {
+                Upkeep::Keep => {}
+                Upkeep::Read => self.errands.routine_reads.push_back(token.clone()),
+                Upkeep::Unsubscribe => {
+                    self.errands.subscriptions -= 1;
+                    self.errands.to_unsubscribe.push_back(token.clone());
+                    (key.subscription, key.is_current) = (Subscription::None, false);
+                    (key.revision, runner.sharing) = (None, None);
+                    self.review(id, now);
+                }
+            }
+        }
+        self.runners.sharing_bytes = sharing_bytes;
+        self.runners.shrink();
+    }
+
+    /// Parked polls stay, and their keys are read again once the link is back.
+    pub fn on_link_down(&mut self, now: Instant) {
+        self.link = Link::Down;
+        self.errands.clear();
+        for id in self.runners.ids() {
+            let key = &mut self.runners[id].key;
+            key.subscription = Subscription::None;
+            (key.is_current, key.is_read_queued) = (false, false);
+            for poll in self.checking(id) {
+                if self.polls[poll].holds == Holds::Request {
+                    self.queue(poll, Reason::RedisAway, now);
+                }
+            }
+            self.review(id, now);
+        }
+        self.serve_line(now);
+    }
+
+    /// Any key may have changed unheard, so parked polls must not wait for Redis any longer.
+    pub fn on_long_gap(&mut self, now: Instant) {
+        for id in self.runners.ids() {
+            if let Some(sharing) = &mut self.runners[id].sharing {
+                sharing.forget_revisions();
+            }
+        }
+        let spread = |rng: &mut Rng| now + OUTAGE_SPREAD.mul_f32(rng.f32());
+        self.hasten(Outcome::RedisLost, spread, now);
+    }
+
+    pub fn on_link_up(&mut self, now: Instant) {
+        self.link = Link::Up;
+        for id in self.runners.ids() {
+            let runner = &mut self.runners[id];
+            let waiting = [Group::Checking, Group::Current, Group::Spared];
+            let is_watched = waiting.iter().any(|group| runner.counts.of(*group) > 0);
+            if let Some(token) = runner.token.as_ref().filter(|_| is_watched) {
+                self.errands.subscribe(token, &mut runner.key);
+            } else {
+                // No poll has seen this revision, and nothing tells when it was replaced.
+                (runner.key.revision, runner.sharing) = (None, None);
+            }
+            self.review(id, now);
+        }
+    }
+}
