@@ -12,6 +12,8 @@ mod recall;
 mod request;
 mod scheduler;
 mod service;
+#[cfg(test)]
+mod simulation;
 
 pub use self::{
     answer::Answer,

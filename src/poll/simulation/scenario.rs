@@ -1,0 +1,244 @@
+//! What a seed stands for: a fleet, its jobs, a deployment, and what goes wrong.
+
+use std::{fmt, ops::Range, time::Duration};
+
+use fastrand::Rng;
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub fn within(rng: &mut Rng, millis: Range<u64>) -> Duration {
+    Duration::from_micros(rng.u64(millis.start * 1000..millis.end * 1000))
+}
+
+pub struct Scenario {
+    pub seed: u64,
+    pub shape: Shape,
+    pub length: Duration,
+    pub runners: Vec<Runner>,
+    pub jobs: Vec<Job>,
+    pub pods: usize,
+    pub balancing: Balancing,
+    pub threads: usize,
+    /// A search takes from half of this to one and a half times it.
+    pub search: Duration,
+    /// From a manager to a pod.
+    pub distance: Duration,
+    pub lag: Lag,
+    pub fault: Option<(Fault, Range<Duration>)>,
+    /// When each pod is replaced.
+    pub restarts: Vec<(Duration, usize)>,
+    /// The time between polls with made-up tokens.
+    pub flood: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shape {
+    /// Runners with one manager or several, whose tags overlap.
+    Mixed,
+    /// One token with many managers, and ticks that never let up.
+    Busy,
+    /// More runners than Puma can serve.
+    Crowded,
+    /// A few runners and rare jobs, over hours in which keys expire.
+    Quiet,
+}
+
+#[derive(Clone, Copy)]
+pub struct Runner {
+    pub tag: usize,
+    pub managers: usize,
+    /// How many jobs each manager runs at once. With one, it has no spare worker.
+    pub concurrent: usize,
+    /// Its polls come through the Job Router, which follows no recall.
+    pub is_relayed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Job {
+    pub created: Duration,
+    pub tag: usize,
+    pub length: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Balancing {
+    RoundRobin,
+    Hashed,
+}
+
+/// For how long after its tick a job cannot be found, and what a search is told meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lag {
+    None,
+    Conflict(Duration),
+    Empty(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    RedisAway,
+    /// 429, with `Retry-After: 60`.
+    Throttling,
+    Errors,
+    /// Puma takes polls and never answers them, until it is replaced.
+    Hang,
+}
+
+impl Scenario {
+    pub fn new(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let shape = match rng.u8(..20) {
+            0..12 => Shape::Mixed,
+            12..15 => Shape::Busy,
+            15..18 => Shape::Crowded,
+            _ => Shape::Quiet,
+        };
+        let length = match shape {
+            Shape::Quiet => Duration::from_hours(2),
+            _ => Duration::from_secs(90),
+        };
+        let pods = pick(rng, &[1, 1, 1, 2, 3, 4, 4, 8, 20]);
+        let search = pick(rng, &[5, 20, 50, 50, 200, 600]);
+        let (lag, fault_start) = (within(rng, 20..1500), within(rng, 10_000..50_000));
+        let faults = [
+            Fault::RedisAway,
+            Fault::Throttling,
+            Fault::Errors,
+            Fault::Hang,
+        ];
+        let fault = (
+            pick(rng, &faults),
+            fault_start..fault_start + within(rng, 200..20_000),
+        );
+        let (first_restart, between) = (within(rng, 10_000..40_000), within(rng, 0..20_000));
+        let restart = |pod| (first_restart + between * pod as u32 / pods as u32, pod);
+        let runners = runners(shape, rng);
+        let is_crowded = shape == Shape::Crowded;
+        Self {
+            seed,
+            shape,
+            length,
+            jobs: jobs(shape, length, &runners, rng),
+            runners,
+            pods,
+            balancing: pick(rng, &[Balancing::RoundRobin, Balancing::Hashed]),
+            threads: if is_crowded { rng.usize(1..4) } else { 512 },
+            search: ms(if is_crowded {
+                rng.u64(150..400)
+            } else {
+                search
+            }),
+            distance: ms(pick(rng, &[1, 1, 5, 40])),
+            lag: pick(
+                rng,
+                &[
+                    Lag::None,
+                    Lag::None,
+                    Lag::None,
+                    Lag::Conflict(lag),
+                    Lag::Empty(lag),
+                ],
+            ),
+            fault: (!is_crowded && rng.u8(..5) < 2).then_some(fault),
+            restarts: match !is_crowded && rng.bool() {
+                true => (0..pods).map(restart).collect(),
+                false => Vec::new(),
+            },
+            flood: (is_crowded && rng.bool()).then(|| within(rng, 50..200)),
+        }
+    }
+
+    pub fn managers(&self) -> usize {
+        self.runners.iter().map(|runner| runner.managers).sum()
+    }
+
+    pub fn fault_at(&self, now: Duration) -> Option<Fault> {
+        let (fault, span) = self.fault.as_ref()?;
+        span.contains(&now).then_some(*fault)
+    }
+}
+
+fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())]
+}
+
+fn runners(shape: Shape, rng: &mut Rng) -> Vec<Runner> {
+    let (count, tags) = match shape {
+        Shape::Mixed => (pick(rng, &[1, 2, 3, 6, 20]), rng.usize(1..4)),
+        Shape::Busy => (1, 1),
+        Shape::Crowded => (rng.usize(20..40), 1),
+        Shape::Quiet => (rng.usize(1..3), 1),
+    };
+    let runner = |number| Runner {
+        tag: number % tags,
+        managers: match shape {
+            Shape::Busy => rng.usize(50..80),
+            Shape::Quiet => rng.usize(1..3),
+            _ if count < 20 || number == 0 => pick(rng, &[1, 1, 2, 3, 5, 12]),
+            _ => 1,
+        },
+        concurrent: pick(rng, &[1, 2, 10, 10]),
+        is_relayed: shape == Shape::Mixed && rng.u8(..12) == 0,
+    };
+    (0..count).map(runner).collect()
+}
+
+/// They come in pipelines: a few at a time, each a moment after the last.
+fn jobs(shape: Shape, length: Duration, runners: &[Runner], rng: &mut Rng) -> Vec<Job> {
+    let (gaps, largest) = match shape {
+        Shape::Mixed => pick(
+            rng,
+            &[
+                ((100, 1000), 1),
+                ((0, 6000), 1),
+                ((0, 20_000), 5),
+                ((5000, 40_000), 40),
+            ],
+        ),
+        Shape::Busy => ((300, 700), 1),
+        Shape::Crowded => ((500, 2000), 1),
+        Shape::Quiet => ((0, 5_000_000), 3),
+    };
+    let (mut jobs, mut created) = (Vec::new(), ms(4000));
+    while created < length {
+        let tag = runners[rng.usize(..runners.len())].tag;
+        for _ in 0..rng.usize(1..=largest) {
+            let length = within(rng, 100..8000);
+            jobs.push(Job {
+                created,
+                tag,
+                length,
+            });
+            created += within(rng, 0..60);
+        }
+        created += within(rng, gaps.0..gaps.1);
+    }
+    jobs
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            shape,
+            pods,
+            balancing,
+            threads,
+            search,
+            distance,
+            lag,
+            fault,
+            flood,
+            ..
+        } = self;
+        let (runners, managers, jobs) = (self.runners.len(), self.managers(), self.jobs.len());
+        let restart = self.restarts.first().map(|(at, _)| at);
+        write!(
+            f,
+            "{shape:?}: {runners} runners, {managers} managers {distance:?} away, {jobs} jobs, \
+             {pods} pods {balancing:?}, {threads} threads of {search:?}, lag {lag:?}, \
+             fault {fault:?}, restart {restart:?}, flood {flood:?}"
+        )
+    }
+}

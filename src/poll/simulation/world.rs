@@ -1,0 +1,456 @@
+//! Managers, pods, Redis and Puma, stepped together through simulated time.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use fastrand::Rng;
+
+use super::{
+    fleet::{Manager, Request},
+    gitlab::{GitLab, Reply},
+    judge::{Breach, Judge},
+    paddock::{Errand, Flaw, Paddock, runner_of},
+    scenario::{Balancing, Fault, Scenario, Shape, ms, within},
+    workhorse::Workhorse,
+};
+use crate::{
+    config::Config,
+    poll::scheduler::{PollId, Scheduler, Timing, Verdict},
+};
+
+#[derive(Clone, Copy)]
+pub enum Proxy {
+    Paddock(Option<Flaw>),
+    Workhorse,
+}
+
+enum Pod<'a> {
+    Paddock(Box<Paddock<'a>>),
+    Workhorse(Workhorse),
+}
+
+/// What a pod does.
+pub enum Effect {
+    Told(Request, Verdict),
+    Forward(Request, Option<PollId>),
+    Reply(Request, Reply),
+    Redis(Errand),
+}
+
+impl Effect {
+    pub fn no_job(request: Request) -> Self {
+        Self::Reply(request, Reply::NoJob(None))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Forwarded {
+    pod: usize,
+    request: Request,
+    poll: Option<PollId>,
+    sent: Duration,
+}
+
+enum Event {
+    Send(usize),
+    SendMadeUp(Duration),
+    Arrive(Request),
+    Serve(Forwarded, Duration),
+    Answer(Forwarded, Reply, Option<Duration>),
+    Receive(usize, Reply),
+    JobEnds(usize),
+    JobCreated(usize),
+    Tick(usize),
+    Alarm(usize),
+    /// For a pod, in one life of its link.
+    Redis(usize, usize, Errand),
+    RedisLost,
+    Connect(usize),
+    LongGap(usize),
+    Sweep(usize),
+    Restart(usize),
+    Inspect,
+}
+
+struct Slot<'a> {
+    pod: Pod<'a>,
+    alarm: Option<Duration>,
+    /// Counts the links that it has lost.
+    link: usize,
+}
+
+pub struct World<'a> {
+    scenario: &'a Scenario,
+    config: Config,
+    proxy: Proxy,
+    rng: Rng,
+    now: Duration,
+    events: BTreeMap<(Duration, u64), Event>,
+    count: u64,
+    managers: Vec<Manager>,
+    /// Every pod that there has been, and those of them that the balancer uses.
+    slots: Vec<Slot<'a>>,
+    serving: Vec<usize>,
+    requests: usize,
+    gitlab: GitLab<'a>,
+    /// When each of Puma's threads is free.
+    threads: Vec<Duration>,
+    /// When each poll was sent that Rails could not answer from the key alone.
+    searches: Vec<Duration>,
+    judge: Judge<'a>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(scenario: &'a Scenario, proxy: Proxy) -> Self {
+        let mut world = Self {
+            scenario,
+            config: Config::default(),
+            proxy,
+            rng: Rng::with_seed(scenario.seed),
+            now: Duration::ZERO,
+            events: BTreeMap::new(),
+            count: 0,
+            managers: Vec::new(),
+            slots: Vec::new(),
+            serving: Vec::new(),
+            requests: 0,
+            gitlab: GitLab::new(scenario),
+            threads: Vec::new(),
+            searches: Vec::new(),
+            judge: Judge::new(scenario),
+        };
+        for (runner, shape) in scenario.runners.iter().enumerate() {
+            for _ in 0..shape.managers {
+                let phase = within(&mut world.rng, 10..3000);
+                world.at(phase, Event::Send(world.managers.len()));
+                world.managers.push(Manager::new(runner, *shape, phase));
+            }
+        }
+        world.serving = (0..scenario.pods).map(|_| world.start_pod()).collect();
+        for (number, job) in scenario.jobs.iter().enumerate() {
+            world.at(job.created, Event::JobCreated(number));
+        }
+        for (at, pod) in &scenario.restarts {
+            world.at(*at, Event::Restart(*pod));
+        }
+        if let Some((Fault::RedisAway, span)) = &scenario.fault {
+            world.at(span.start, Event::RedisLost);
+        }
+        if let Some(interval) = scenario.flood {
+            world.at(interval, Event::SendMadeUp(interval));
+        }
+        world
+    }
+
+    /// Returns when each search was made. Only Paddock is judged.
+    pub fn run(mut self) -> Result<Vec<Duration>, Breach> {
+        while let Some(((now, _), event)) = self.events.pop_first()
+            && now < self.scenario.length
+        {
+            self.now = now;
+            self.handle(event);
+            self.publish();
+            if let (Proxy::Paddock(_), Some(breach)) = (self.proxy, self.judge.breach.take()) {
+                return Err(breach);
+            }
+        }
+        for slot in &mut self.slots {
+            if let Pod::Paddock(pod) = &mut slot.pod {
+                self.judge.on_end(pod.leftovers(self.scenario.length))?;
+            }
+        }
+        Ok(self.searches)
+    }
+
+    fn at(&mut self, time: Duration, event: Event) {
+        self.count += 1;
+        self.events.insert((time, self.count), event);
+    }
+
+    fn after(&mut self, delay: Duration, event: Event) {
+        self.at(self.now + delay, event);
+    }
+
+    fn start_pod(&mut self) -> usize {
+        let pod = match self.proxy {
+            Proxy::Paddock(flaw) => {
+                Pod::Paddock(Paddock::new(self.scenario, flaw, self.rng.fork()).into())
+            }
+            Proxy::Workhorse => Pod::Workhorse(Workhorse::default()),
+        };
+        self.slots.push(Slot {
+            pod,
+            alarm: None,
+            link: 0,
+        });
+        let number = self.slots.len() - 1;
+        self.after(Duration::ZERO, Event::Connect(number));
+        self.after(self.config.redis.reread_interval, Event::Sweep(number));
+        number
+    }
+
+    fn is_redis_away(&self) -> bool {
+        self.scenario.fault_at(self.now) == Some(Fault::RedisAway)
+    }
+
+    fn handle(&mut self, event: Event) {
+        let (now, scenario) = (self.now, self.scenario);
+        match event {
+            Event::Send(manager) => {
+                let request = self.managers[manager].request(manager, now);
+                self.judge.on_send(manager, now);
+                self.after(scenario.distance, Event::Arrive(request));
+            }
+            Event::SendMadeUp(interval) => {
+                let runner = scenario.runners.len() + self.requests;
+                let request = Request {
+                    manager: None,
+                    runner,
+                    seen: Some(0),
+                    recalls: 0,
+                };
+                self.after(Duration::ZERO, Event::Arrive(request));
+                self.after(interval, event);
+            }
+            Event::Arrive(request) => self.arrive(request),
+            Event::Serve(forwarded, runtime) => {
+                let Request { runner, seen, .. } = forwarded.request;
+                let (reply, has_searched) = self.gitlab.serve(runner, seen, now);
+                let runtime = if has_searched { runtime } else { runtime / 10 };
+                self.judge.on_served(forwarded.request, reply, now);
+                self.after(runtime, Event::Answer(forwarded, reply, Some(runtime)));
+            }
+            Event::Answer(
+                Forwarded {
+                    pod,
+                    request,
+                    poll,
+                    sent,
+                },
+                reply,
+                runtime,
+            ) => {
+                let timing = runtime.map(|_| Timing {
+                    latency: now - sent,
+                    runtime,
+                });
+                match poll {
+                    Some(poll) => self.paddock(pod, |pod| pod.on_reply(poll, reply, timing, now)),
+                    None => self.carry_out(pod, vec![Effect::Reply(request, reply)]),
+                }
+            }
+            Event::Receive(manager, reply) => {
+                if let Some(next) = self.managers[manager].on_reply(reply, now) {
+                    self.at(next, Event::Send(manager));
+                }
+                if let Reply::Job { job, .. } = reply {
+                    self.after(scenario.jobs[job].length, Event::JobEnds(manager));
+                }
+            }
+            Event::JobEnds(manager) => {
+                if let Some(next) = self.managers[manager].on_job_end(now) {
+                    self.at(next, Event::Send(manager));
+                }
+            }
+            Event::JobCreated(job) => self.create_job(job),
+            Event::Tick(runner) => drop(self.gitlab.tick(runner, now)),
+            Event::Alarm(pod) if self.slots[pod].alarm == Some(now) => {
+                self.slots[pod].alarm = None;
+                self.either(
+                    pod,
+                    |pod| pod.step(now, Scheduler::on_time),
+                    |pod| pod.on_time(now),
+                );
+            }
+            Event::Redis(pod, link, errand) if link == self.slots[pod].link => {
+                self.run_errand(pod, errand)
+            }
+            Event::Alarm(_) | Event::Redis(..) => {}
+            Event::RedisLost => {
+                for pod in self.serving.clone() {
+                    self.slots[pod].link += 1;
+                    self.either(pod, |pod| pod.on_link_down(now), Workhorse::on_redis_lost);
+                    self.after(Duration::ZERO, Event::Connect(pod));
+                    self.after(self.config.redis.max_gap, Event::LongGap(pod));
+                }
+            }
+            Event::Connect(_) if self.is_redis_away() => {
+                let retry = within(&mut self.rng, 500..1000);
+                self.after(retry, event);
+            }
+            Event::Connect(pod) => self.paddock(pod, |pod| pod.step(now, Scheduler::on_link_up)),
+            Event::LongGap(pod) if self.is_redis_away() => {
+                self.paddock(pod, |pod| pod.step(now, Scheduler::on_long_gap));
+            }
+            Event::LongGap(_) => {}
+            Event::Sweep(pod) if self.serving.contains(&pod) => {
+                self.paddock(pod, |pod| pod.step(now, Scheduler::on_sweep));
+                self.after(self.config.redis.reread_interval, event);
+            }
+            Event::Sweep(_) => {}
+            Event::Restart(index) => {
+                let new = self.start_pod();
+                let old = std::mem::replace(&mut self.serving[index], new);
+                self.either(
+                    old,
+                    |pod| pod.step(now, Scheduler::on_drain),
+                    Workhorse::on_drain,
+                );
+            }
+            Event::Inspect => self.judge.inspect(&self.gitlab, &self.managers, now),
+        }
+    }
+
+    fn arrive(&mut self, request: Request) {
+        self.requests += 1;
+        let index = match self.scenario.balancing {
+            Balancing::RoundRobin => self.requests,
+            Balancing::Hashed => request.runner,
+        };
+        let (pod, now) = (self.serving[index % self.serving.len()], self.now);
+        let key = self
+            .gitlab
+            .key(request.runner, now)
+            .filter(|_| !self.is_redis_away());
+        self.either(
+            pod,
+            |pod| pod.on_request(request, key, now),
+            |pod| pod.on_request(request, key, now),
+        );
+    }
+
+    /// Its ticks follow one by one.
+    fn create_job(&mut self, job: usize) {
+        self.gitlab.pending.push(job);
+        let (scenario, mut delay) = (self.scenario, Duration::ZERO);
+        for (runner, shape) in scenario.runners.iter().enumerate() {
+            if shape.tag == scenario.jobs[job].tag {
+                delay += within(&mut self.rng, 0..2);
+                self.after(delay, Event::Tick(runner));
+            }
+        }
+        if scenario.shape != Shape::Crowded {
+            for step in 0..20 {
+                self.after(ms(4000 + 250 * step), Event::Inspect);
+            }
+            self.after(ms(30_000), Event::Inspect);
+        }
+    }
+
+    fn publish(&mut self) {
+        while let Some((runner, value)) = self.gitlab.unpublished.pop() {
+            self.judge
+                .note(self.now, runner, || format!("ticked to {value}"));
+            for index in 0..self.serving.len() {
+                let pod = self.serving[index];
+                if !matches!(&self.slots[pod].pod, Pod::Paddock(pod) if !pod.subscribed.contains(&runner))
+                {
+                    self.send_to_redis(pod, Errand::Notify(runner, value));
+                }
+            }
+        }
+    }
+
+    fn send_to_redis(&mut self, pod: usize, errand: Errand) {
+        // The supervisor may be gathering subscriptions.
+        let is_gathered = matches!(errand, Errand::Change(_)) && self.rng.u8(..4) == 0;
+        let delay = within(&mut self.rng, 0..if is_gathered { 300 } else { 3 });
+        self.after(delay, Event::Redis(pod, self.slots[pod].link, errand));
+    }
+
+    fn run_errand(&mut self, pod: usize, errand: Errand) {
+        let now = self.now;
+        match errand {
+            Errand::Read(reads) => {
+                let found = reads
+                    .tokens
+                    .iter()
+                    .map(|token| self.gitlab.key(runner_of(token), now));
+                let found = found.collect();
+                self.send_to_redis(pod, Errand::Found(reads, found));
+            }
+            Errand::Found(reads, found) => {
+                self.paddock(pod, |pod| pod.on_found(&reads, &found, now))
+            }
+            Errand::Change(change) => self.paddock(pod, |pod| pod.on_changed(change, now)),
+            Errand::Notify(runner, value) => {
+                self.either(
+                    pod,
+                    |pod| pod.on_notification(runner, value, now),
+                    |pod| pod.on_notification(runner),
+                );
+            }
+        }
+    }
+
+    fn paddock(&mut self, pod: usize, event: impl FnOnce(&mut Paddock<'a>) -> Vec<Effect>) {
+        self.either(pod, event, |_| Vec::new());
+    }
+
+    fn either(
+        &mut self,
+        number: usize,
+        for_paddock: impl FnOnce(&mut Paddock<'a>) -> Vec<Effect>,
+        for_workhorse: impl FnOnce(&mut Workhorse) -> Vec<Effect>,
+    ) {
+        let slot = &mut self.slots[number];
+        let (effects, deadline) = match &mut slot.pod {
+            Pod::Paddock(pod) => (for_paddock(pod), pod.next_deadline(self.now)),
+            Pod::Workhorse(pod) => (for_workhorse(pod), pod.next_deadline()),
+        };
+        if let Some(at) = deadline.filter(|at| slot.alarm.is_none_or(|alarm| *at < alarm)) {
+            slot.alarm = Some(at);
+            self.at(at, Event::Alarm(number));
+        }
+        self.carry_out(number, effects);
+    }
+
+    fn carry_out(&mut self, pod: usize, effects: Vec<Effect>) {
+        let now = self.now;
+        for effect in effects {
+            match effect {
+                Effect::Told(request, verdict) => {
+                    self.judge
+                        .on_verdict(pod, request, verdict, &self.gitlab, now)
+                }
+                Effect::Forward(request, poll) => {
+                    self.judge
+                        .on_forward(pod, request, self.serving.contains(&pod), now);
+                    self.enter_puma(Forwarded {
+                        pod,
+                        request,
+                        poll,
+                        sent: now,
+                    });
+                }
+                Effect::Reply(request, reply) => {
+                    if let Some(manager) = request.manager {
+                        self.after(self.scenario.distance, Event::Receive(manager, reply));
+                    }
+                }
+                Effect::Redis(errand) => self.send_to_redis(pod, errand),
+            }
+        }
+    }
+
+    fn enter_puma(&mut self, forwarded: Forwarded) {
+        let Request { runner, seen, .. } = forwarded.request;
+        if seen.is_none() || seen != self.gitlab.key(runner, self.now) {
+            self.searches.push(self.now);
+        }
+        if self.scenario.fault_at(self.now) == Some(Fault::Hang) {
+            self.judge
+                .on_served(forwarded.request, Reply::Error, self.now);
+            let timeout = self.config.jobs_upstream.header_timeout;
+            return self.after(timeout, Event::Answer(forwarded, Reply::Error, None));
+        }
+        self.threads.retain(|free| self.now < *free);
+        self.threads.sort_unstable();
+        let start = match self.threads.len() < self.scenario.threads {
+            true => self.now,
+            false => self.threads.remove(0),
+        };
+        let runtime = self.scenario.search.mul_f64(0.5 + self.rng.f64());
+        self.threads.push(start + runtime);
+        self.at(start, Event::Serve(forwarded, runtime));
+    }
+}
