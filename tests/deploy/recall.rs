@@ -24,8 +24,7 @@ async fn a_recall_passes_unchanged_and_the_poll_returns_to_paddock(kind: Balance
     let gitlab = GitLab::new(store, gitlab::Options::default());
     let (puma, workhorse) = (Witness::start().await, Witness::start().await);
     let ports = Ports::reserve();
-    let args = ["--redis", &redis.url(), "--on-wake", "recall"];
-    let _paddock = start_paddock(&ports, &puma, &args).await;
+    let _paddock = start_paddock(&ports, &puma, &["--redis", &redis.url()]).await;
     let front = Front::start(kind, Backends::new(&ports, workhorse.addr)).await;
     let connected = async || ports.metrics().await.sum("paddock_redis_up", &[]) == 1.0;
     until("Paddock to reach Redis", connected).await.unwrap();
@@ -57,10 +56,14 @@ async fn a_recall_passes_unchanged_and_the_poll_returns_to_paddock(kind: Balance
     let (direct, _) = recall(ports.proxy().into()).await;
     let (location, stale) = recall(front.addr().into()).await;
     assert_eq!(location, direct);
-    let (path, query) = location.split_once('?').unwrap();
-    assert!(POLL_PATH.ends_with(path), "{location}");
+    assert!(location.starts_with("?recall="), "{location}");
 
-    let answer = poll(front.addr().into(), &format!("{POLL_PATH}?{query}"), &stale).await;
+    let answer = poll(
+        front.addr().into(),
+        &format!("{POLL_PATH}{location}"),
+        &stale,
+    )
+    .await;
     assert_eq!(answer.status(), 204);
     assert_eq!((puma.count(), workhorse.count()), (1, 0));
 }
