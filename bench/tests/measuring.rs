@@ -107,10 +107,10 @@ fn recall_gets_jobs_through_the_shipped_snippets_and_none_to_a_vanished_runner()
 fn searches_that_are_only_put_off_are_counted() {
     let tables =
         bench("herd --runners 1000 --speed 10 --only burst,lone,workers --pods 2 --out herd");
-    let cell = |figure| tables.cell("3 bursts", &format!("{DEFAULTS}; 2 pods"), figure);
+    let cell = |figure| tables.cell("2 bursts", &format!("{DEFAULTS}; 2 pods"), figure);
     // In each burst, a search for each of 5 jobs and an empty one for each of 20 managers.
-    assert!(cell("Searches") >= 3.0 * (5.0 + 20.0), "{}", tables.0);
-    assert_eq!(cell("Jobs"), 15.0);
+    assert!(cell("Searches") >= 2.0 * (5.0 + 20.0), "{}", tables.0);
+    assert_eq!(cell("Jobs"), 10.0);
     assert_eq!(tables.cell("only worker", DEFAULTS, "Jobs"), 20.0);
     let page = std::fs::read_to_string(concat!(env!("CARGO_TARGET_TMPDIR"), "/herd/report.html"));
     assert!(page.unwrap().contains("a token each"));

@@ -18,32 +18,51 @@ const REDIS_TIMEOUT: Duration = Duration::from_secs(2);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 pub(super) struct RedisKeys {
-    client: parking_lot::Mutex<redis::Client>,
-    link: Mutex<Link>,
+    /// Apart from the dialer, whose lock would make every request wait its turn.
+    open: parking_lot::Mutex<Option<MultiplexedConnection>>,
+    dialer: Mutex<Dialer>,
     pub single_channel: bool,
 }
 
-enum Link {
-    Up(MultiplexedConnection),
-    Down { retry_at: Instant },
+struct Dialer {
+    client: redis::Client,
+    not_before: Instant,
+}
+
+impl Dialer {
+    fn new(url: &str) -> Result<Self> {
+        Ok(Self {
+            client: redis::Client::open(url).context("not a Redis URL")?,
+            not_before: Instant::now(),
+        })
+    }
+
+    async fn dial(&mut self) -> Result<MultiplexedConnection> {
+        ensure!(Instant::now() >= self.not_before, "Redis is away");
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(REDIS_TIMEOUT))
+            .set_response_timeout(Some(REDIS_TIMEOUT));
+        (self.client)
+            .get_multiplexed_async_connection_with_config(&config)
+            .await
+            .inspect_err(|_| self.not_before = Instant::now() + RECONNECT_PAUSE)
+            .context("cannot connect to Redis")
+    }
 }
 
 impl RedisKeys {
     pub fn new(url: &str) -> Result<Self> {
         Ok(Self {
-            client: client(url)?.into(),
-            link: Mutex::new(Link::Down {
-                retry_at: Instant::now(),
-            }),
+            open: Default::default(),
+            dialer: Dialer::new(url)?.into(),
             single_channel: false,
         })
     }
 
     pub async fn follow(&self, url: &str) -> Result<()> {
-        *self.client.lock() = client(url)?;
-        *self.link.lock().await = Link::Down {
-            retry_at: Instant::now(),
-        };
+        let mut dialer = self.dialer.lock().await;
+        *dialer = Dialer::new(url)?;
+        *self.open.lock() = None;
         Ok(())
     }
 
@@ -100,40 +119,20 @@ impl RedisKeys {
 
     async fn attempt<T: FromRedisValue>(&self, commands: &Pipeline) -> Result<T> {
         let reply = commands.query_async(&mut self.connection().await?).await;
-        if reply.is_err() {
-            let mut link = self.link.lock().await;
-            if matches!(*link, Link::Up(_)) {
-                *link = Link::Down {
-                    retry_at: Instant::now(),
-                };
-            }
-        }
-        Ok(reply?)
+        Ok(reply.inspect_err(|_| *self.open.lock() = None)?)
     }
 
     async fn connection(&self) -> Result<MultiplexedConnection> {
-        let mut link = self.link.lock().await;
-        match &*link {
-            Link::Up(connection) => return Ok(connection.clone()),
-            Link::Down { retry_at } => ensure!(Instant::now() >= *retry_at, "Redis is away"),
+        let open = || self.open.lock().clone();
+        if let Some(connection) = open() {
+            return Ok(connection);
         }
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(REDIS_TIMEOUT))
-            .set_response_timeout(Some(REDIS_TIMEOUT));
-        let client = self.client.lock().clone();
-        let connected = client
-            .get_multiplexed_async_connection_with_config(&config)
-            .await;
-        *link = match &connected {
-            Ok(connection) => Link::Up(connection.clone()),
-            Err(_) => Link::Down {
-                retry_at: Instant::now() + RECONNECT_PAUSE,
-            },
-        };
-        connected.context("cannot connect to Redis")
+        let mut dialer = self.dialer.lock().await;
+        // Whoever had the dialer may have connected.
+        if let Some(connection) = open() {
+            return Ok(connection);
+        }
+        let connection = dialer.dial().await?;
+        Ok(self.open.lock().insert(connection).clone())
     }
-}
-
-fn client(url: &str) -> Result<redis::Client> {
-    redis::Client::open(url).context("not a Redis URL")
 }

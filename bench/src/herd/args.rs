@@ -20,7 +20,7 @@ pub struct Args {
     /// Measure Paddock in these modes, in place of each scenario's own choice
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
-    /// The pod counts to try [default: 1,4 for searches and burst; 1,2,10 for the gate]
+    /// The pod counts to try [default: 1,4 for searches and burst; 2 for gate; 1,2,10 for gate-puma]
     #[arg(long, value_delimiter = ',', value_parser = RangedU64ValueParser::<usize>::from(1..=64))]
     pods: Vec<usize>,
     /// Runners in the stampede. The other scenarios have a fixed share of them

@@ -1,18 +1,19 @@
 //! Many managers on one token, and many jobs at once: how soon the last one starts.
 
 use anyhow::Result;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use tokio::sync::Mutex;
 
 use super::args::{Args, Subject, count_of_pods};
 use super::comparison::{Comparison, Measured, pick_up, row};
+use super::pacing::side_by_side;
 use super::steady::{MANAGERS, SEARCH_TIME};
 use crate::gitlab::Tag;
 use crate::report::Readings;
 use crate::rig::Mode;
 
 const JOBS: usize = 50;
-const BURSTS: usize = 3;
+const BURSTS: usize = 2;
 
 /// The rows wait side by side, and take turns to have their bursts.
 pub async fn run(args: &Args) -> Result<Readings> {
@@ -24,13 +25,13 @@ pub async fn run(args: &Args) -> Result<Readings> {
     );
     let (subjects, turn) = (args.lineup(&[Mode::Sharing]), &Mutex::new(()));
     let rows = |pods| {
-        try_join_all(subjects.iter().map(move |subject| {
+        side_by_side(subjects.iter().map(move |subject| {
             let name = format!("{subject}; {}", count_of_pods(pods));
             row(name, measure(args, subject, pods, turn))
         }))
     };
     let mut comparison = Comparison::new(args, title, "Proxy");
-    for rows in try_join_all(args.pod_counts(&[1, 4]).into_iter().map(rows)).await? {
+    for rows in side_by_side(args.pod_counts(&[1, 4]).into_iter().map(rows)).await? {
         comparison.add(rows);
     }
     Ok(comparison.finish())

@@ -38,8 +38,11 @@ pub async fn near(args: &Args, real_puma: bool) -> Result<Readings> {
             ..Default::default()
         },
     };
-    let sites = args.pod_counts(&[1, 2, 10]).into_iter().map(site);
-    let puma = if real_puma { "real" } else { "simulated" };
+    let (puma, usual) = match real_puma {
+        true => ("real", [1, 2, 10].as_slice()),
+        false => ("simulated", [2].as_slice()),
+    };
+    let sites = args.pod_counts(usual).into_iter().map(site);
     measure(args, puma, sites.collect()).await
 }
 

@@ -4,11 +4,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
-use tokio::time::interval;
 
 use super::args::{Args, Subject};
 use super::comparison::{Comparison, Measured, pick_up, row};
+use super::pacing::{Arrivals, side_by_side};
 use super::steady::SEARCH_TIME;
 use crate::gitlab::Tag;
 use crate::report::Readings;
@@ -38,7 +37,7 @@ const LOADS: [Load; 2] = [
 pub async fn run(args: &Args) -> Result<Readings> {
     let subjects = &args.lineup(&[Mode::Sharing]);
     let rows = LOADS.iter().map(|load| {
-        try_join_all(subjects.iter().map(move |subject| {
+        side_by_side(subjects.iter().map(move |subject| {
             let name = format!(
                 "{subject}; {} runners, a job every {:?}, replica lag {}",
                 args.scaled(load.runners),
@@ -50,7 +49,7 @@ pub async fn run(args: &Args) -> Result<Readings> {
     });
     let title = format!("Runners with a token each, for {SECONDS} s, {}", args.speed);
     let mut comparison = Comparison::new(args, title, "Proxy and load");
-    for rows in try_join_all(rows).await? {
+    for rows in side_by_side(rows).await? {
         comparison.add(rows);
     }
     Ok(comparison.finish())
@@ -65,9 +64,9 @@ async fn measure(args: &Args, subject: &Subject, load: &Load) -> Result<Measured
     let fleet = rig.parked_fleet(&rig.register(runners, 1)).await?;
 
     let before = rig.searches_once_current(runners).await?;
-    let (mut arrivals, mut jobs) = (interval(speed.scale(load.between_jobs)), Vec::new());
+    let (mut arrivals, mut jobs) = (Arrivals::every(speed.scale(load.between_jobs)), Vec::new());
     for _ in 0..u128::from(SECONDS) * 1_000 / load.between_jobs.as_millis() {
-        arrivals.tick().await;
+        arrivals.next().await?;
         jobs.push(rig.gitlab().queue_job(Tag::default()).await);
     }
     let mut figures = pick_up(&rig.time_in_queue(&jobs).await?, speed);

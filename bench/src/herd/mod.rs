@@ -7,6 +7,7 @@ mod gate;
 mod hang_ups;
 mod lone;
 mod outage;
+mod pacing;
 mod pickup;
 mod stampede;
 mod steady;
@@ -18,13 +19,14 @@ pub use args::Args;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use futures_util::future::try_join_all;
+use futures_util::FutureExt;
 
 use crate::process::{Program, require_descriptors};
 use crate::report::Readings;
 use args::Scenario;
+use pacing::side_by_side;
 
 impl Scenario {
     /// Beside Redis.
@@ -99,12 +101,19 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         .setup
         .begin("What Paddock spares GitLab", &programs, &supplied)?;
 
+    // A scenario that breaks off does not cost the others their tables.
+    let mut broken = Vec::new();
+    let mut show = |readings: Result<Readings>| match readings {
+        Ok(readings) => tables.add(readings),
+        Err(error) => broken.push(format!("{error:#}")),
+    };
     let (light, heavy): (Vec<_>, Vec<_>) = scenarios.into_iter().partition(|one| one.is_light());
-    for readings in try_join_all(light.into_iter().map(|one| one.run(&args))).await? {
-        tables.add(readings);
-    }
+    let light = light.into_iter().map(|one| one.run(&args).map(Ok));
+    side_by_side(light).await?.into_iter().for_each(&mut show);
     for scenario in heavy {
-        tables.add(scenario.run(&args).await?);
+        show(scenario.run(&args).await);
     }
-    tables.finish()
+    let status = tables.finish()?;
+    ensure!(broken.is_empty(), "{}", broken.join("\n"));
+    Ok(status)
 }

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep_until};
 
 use super::args::{Args, Subject};
 use super::comparison::{Comparison, Measured};
+use super::pacing::side_by_side;
 use crate::report::{Line, Panel, Readings, number, plot};
 use crate::rig::Mode;
 
@@ -34,7 +34,7 @@ pub async fn run(args: &Args) -> Result<Readings> {
         OUTAGE.len()
     );
     let proxies = args.lineup(&[Mode::Sharing]);
-    let traces = try_join_all(proxies.iter().map(|proxy| trace(args, proxy, runners))).await?;
+    let traces = side_by_side(proxies.iter().map(|proxy| trace(args, proxy, runners))).await?;
 
     let heading = format!("Polls a second at GitLab: {title}, {}", args.speed);
     let (mut rows, mut lines) = (Vec::new(), Vec::new());

@@ -66,7 +66,7 @@ impl Way {
 }
 
 pub async fn direct(args: &Args) -> Result<Readings> {
-    let subjects = args.lineup(&[Mode::Sharing, Mode::Release]);
+    let subjects = args.lineup(&[Mode::Sharing]);
     let ways = subjects.into_iter().map(Way::direct).collect();
     measure(args, "From a tick to the job's assignment", ways).await
 }

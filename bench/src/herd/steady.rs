@@ -3,14 +3,15 @@
 //! Sharing puts each manager's search off for a minute. So the count runs for several minutes, in
 //! which those searches are made.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use futures_util::future::try_join_all;
-use tokio::time::{Instant, interval, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::args::{Args, Subject, count_of_pods};
 use super::comparison::{Comparison, Measured, pick_up, row};
+use super::pacing::{Arrivals, side_by_side};
 use crate::gitlab::{GitLab, Tag};
 use crate::process::BalancerKind;
 use crate::report::{Ledger, Readings};
@@ -54,7 +55,7 @@ pub async fn run(args: &Args) -> Result<Readings> {
     );
     let pod_counts = args.pod_counts(&[1, 4]).into_iter();
     let mut comparison = Comparison::new(args, title, "Proxy");
-    for rows in try_join_all(pod_counts.map(|pods| rows(args, pods))).await? {
+    for rows in side_by_side(pod_counts.map(|pods| rows(args, pods))).await? {
         comparison.add(rows);
     }
     Ok(comparison.finish())
@@ -67,7 +68,7 @@ async fn rows(args: &Args, pods: usize) -> Result<Vec<(String, Measured)>> {
         .iter()
         .flat_map(|subject| Event::ALL.map(|event| (subject, event)));
     let cases = cases.chain([(&baseline, Event::Nothing)]);
-    let mut rows = try_join_all(cases.map(|(subject, event)| {
+    let mut rows = side_by_side(cases.map(|(subject, event)| {
         let name = format!("{subject}; {}; {}", count_of_pods(pods), event.name());
         row(name, measure(args, subject, pods, event))
     }))
@@ -121,7 +122,7 @@ async fn measure(args: &Args, subject: &Subject, pods: usize, event: Event) -> R
     };
     let (minutes, earlier_jobs, spared) = tokio::select! {
         counted = count => counted?,
-        never = feed(&gitlab, speed) => match never {},
+        Err(late) = feed(&gitlab, speed) => return Err(late),
     };
 
     let jobs: Vec<_> = gitlab
@@ -147,10 +148,10 @@ async fn measure(args: &Args, subject: &Subject, pods: usize, event: Event) -> R
 }
 
 /// Queues jobs for the default tag, for ever.
-pub async fn feed(gitlab: &GitLab, speed: Speed) -> std::convert::Infallible {
-    let mut arrivals = interval(speed.seconds(1) / JOBS_PER_SECOND);
+pub async fn feed(gitlab: &GitLab, speed: Speed) -> Result<Infallible> {
+    let mut arrivals = Arrivals::every(speed.seconds(1) / JOBS_PER_SECOND);
     loop {
-        arrivals.tick().await;
+        arrivals.next().await?;
         gitlab.queue_job(Tag::default()).await;
     }
 }

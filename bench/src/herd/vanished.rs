@@ -1,11 +1,11 @@
 //! Queues a job for each of some runners that fell silent behind a balancer while parked.
 
 use anyhow::{Result, ensure};
-use futures_util::future::try_join_all;
 use tokio::time::sleep;
 
 use super::args::Args;
 use super::comparison::{Comparison, Measured, row};
+use super::pacing::side_by_side;
 use super::pickup::Way;
 use crate::gitlab::Tag;
 use crate::report::{Ledger, Readings};
@@ -14,7 +14,7 @@ const RUNNERS: usize = 100;
 
 pub async fn run(args: &Args) -> Result<Readings> {
     let ways = Way::balanced(args);
-    let rows = try_join_all(ways.iter().map(|way| row(&way.name, vanish(args, way)))).await?;
+    let rows = side_by_side(ways.iter().map(|way| row(&way.name, vanish(args, way)))).await?;
     Ok(Comparison::new(args, "Jobs for runners that vanished", "Proxy and balancer").with(rows))
 }
 

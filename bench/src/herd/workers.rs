@@ -4,11 +4,10 @@
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
-use tokio::time::interval;
 
 use super::args::{Args, Subject};
 use super::comparison::{Comparison, Measured, pick_up, row};
+use super::pacing::{Arrivals, side_by_side};
 use super::steady::{SEARCH_TIME, feed};
 use crate::fleet::Habits;
 use crate::gitlab::Tag;
@@ -16,8 +15,9 @@ use crate::report::Readings;
 use crate::rig::Mode;
 use crate::{Token, wait};
 
-/// As many again poll only the shared token.
 const RUNNERS: usize = 20;
+/// They poll only the shared token, so that a poll on it is seldom the one that is recalled.
+const OTHER_MANAGERS: usize = 100;
 const ROUNDS: usize = 10;
 const ROUND_SECONDS: u64 = 13;
 const ENTRIES: NonZeroUsize = NonZeroUsize::new(2).unwrap();
@@ -32,7 +32,7 @@ pub async fn run(args: &Args) -> Result<Readings> {
         args.scaled(RUNNERS),
         args.speed
     );
-    Ok(Comparison::new(args, title, "Proxy").with(try_join_all(rows).await?))
+    Ok(Comparison::new(args, title, "Proxy").with(side_by_side(rows).await?))
 }
 
 async fn measure(args: &Args, subject: &Subject) -> Result<Measured> {
@@ -52,19 +52,20 @@ async fn measure(args: &Args, subject: &Subject) -> Result<Measured> {
         concurrent: 1,
         ..Default::default()
     };
+    let others = args.scaled(OTHER_MANAGERS);
     let _fleets = [
         rig.fleet(&entries, habits),
-        rig.fleet(&vec![shared.clone(); runners], Habits::default()),
+        rig.fleet(&vec![shared.clone(); others], Habits::default()),
     ];
-    let have_polled = async || gitlab.last_updates_told().len() == 3 * runners;
+    let have_polled = async || gitlab.last_updates_told().len() == entries.len() + others;
     wait::until("every entry's first poll", have_polled).await?;
 
     let before = gitlab.stats().queue_queries;
     let own_jobs = async {
-        let mut arrivals = interval(speed.seconds(ROUND_SECONDS) / runners as u32);
+        let mut arrivals = Arrivals::every(speed.seconds(ROUND_SECONDS) / runners as u32);
         let mut jobs = Vec::new();
         for tag in (1..=runners).map(Tag).cycle().take(ROUNDS * runners) {
-            arrivals.tick().await;
+            arrivals.next().await?;
             jobs.push(gitlab.queue_job(tag).await);
         }
         let searches = gitlab.stats().queue_queries - before;
@@ -73,6 +74,6 @@ async fn measure(args: &Args, subject: &Subject) -> Result<Measured> {
     };
     tokio::select! {
         measured = own_jobs => measured,
-        never = feed(gitlab, speed) => match never {},
+        Err(late) = feed(gitlab, speed) => Err(late),
     }
 }

@@ -19,6 +19,7 @@ pub use proxy::{Mode, Proxy};
 pub use rollout::{Terminating, Termination};
 pub use speed::Speed;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -125,10 +126,12 @@ impl Rig {
         let limit = self.speed.share_searches() + wait::PATIENCE * 4;
         wait::within(limit, "every manager to be up to date", async || {
             sleep(self.speed.check_interval() / 6).await;
-            let (tokens, told): (Vec<_>, Vec<_>) =
-                self.gitlab().last_updates_told().into_iter().unzip();
+            let told = self.gitlab().last_updates_told();
+            let have_all_polled = told.len() == managers;
+            let distinct: HashSet<_> = told.into_iter().collect();
+            let (tokens, told): (Vec<_>, Vec<_>) = distinct.into_iter().unzip();
             let current = self.backend.last_updates(&tokens).await;
-            tokens.len() == managers && current.into_iter().map(Some).eq(told)
+            have_all_polled && current.into_iter().map(Some).eq(told)
         })
         .await?;
         Ok(self.gitlab().stats().queue_queries)
