@@ -53,8 +53,6 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         listeners = [{{ addr = "127.0.0.1:0" }}]
         admin_listeners = [{{ addr = "127.0.0.1:0" }}]
         upstream.urls = ["{}"]
-        poll.on_wake = "recall"
-        poll.share_searches = "1m"
         drain.delay = "2s"
         log.access = false
         "#,
@@ -116,7 +114,7 @@ async fn introduce(gitlab: &GitLab, addr: SocketAddr, admin: SocketAddr, keep: b
     };
     println!(
         r#"Paddock is at http://{addr}, between {MANAGERS} simulated runners on one token and a simulated GitLab.
-Each job ticks them all. Paddock recalls one at once, and the others share its search.
+Each job ticks them all. By default Paddock recalls one at once, and the others share its search.
 Its metrics are at http://{admin}/metrics
 
 Be a runner. This poll parks, and gets 204 when a job is queued. Repeat it to take the job:

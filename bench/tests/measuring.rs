@@ -105,15 +105,33 @@ fn recall_gets_jobs_through_the_shipped_snippets_and_none_to_a_vanished_runner()
 
 #[test]
 fn searches_that_are_only_put_off_are_counted() {
-    let tables =
-        bench("herd --runners 1000 --speed 10 --only burst,lone,workers --pods 2 --out herd");
+    let tables = bench("herd --runners 1000 --speed 10 --only burst --pods 2 --out herd");
     let cell = |figure| tables.cell("2 bursts", &format!("{DEFAULTS}; 2 pods"), figure);
     // In each burst, a search for each of 5 jobs and an empty one for each of 20 managers.
     assert!(cell("Searches") >= 2.0 * (5.0 + 20.0), "{}", tables.0);
     assert_eq!(cell("Jobs"), 10.0);
-    assert_eq!(tables.cell("only worker", DEFAULTS, "Jobs"), 20.0);
     let page = std::fs::read_to_string(concat!(env!("CARGO_TARGET_TMPDIR"), "/herd/report.html"));
-    assert!(page.unwrap().contains("a token each"));
+    assert!(page.unwrap().contains("2 bursts of 5 jobs"));
+}
+
+#[test]
+fn lone_runners_take_every_job_with_and_without_a_lagging_replica() {
+    let tables = bench("herd --runners 600 --speed 8 --only lone");
+    let cell = |load, figure| tables.cell("a token each", &format!("{DEFAULTS}; {load}"), figure);
+    assert_eq!(
+        cell("12 runners, a job every 500ms, replica lag 0s", "Jobs"),
+        240.0
+    );
+    assert_eq!(
+        cell("2 runners, a job every 4s, replica lag 50ms", "Jobs"),
+        30.0
+    );
+}
+
+#[test]
+fn a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs() {
+    let tables = bench("herd --runners 500 --speed 8 --only workers");
+    assert_eq!(tables.cell("only worker", DEFAULTS, "Jobs"), 10.0);
 }
 
 #[test]

@@ -196,7 +196,7 @@ fn proxies(args: &Args, paddock: &Path) -> Vec<Proxy> {
         ]);
     let modes = args.mode.iter();
     modes
-        .map(|mode| Proxy::Paddock(launch.clone().args(mode.flags(SPEED))))
+        .map(|mode| Proxy::Paddock(launch.clone().args(mode.flag(SPEED))))
         .collect()
 }
 

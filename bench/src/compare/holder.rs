@@ -217,7 +217,7 @@ impl Running {
             Kind::BareLoop => return BareLoop::spawn(polls).await.map(Self::BareLoop),
             Kind::Paddock => &["--on-wake=release"],
             Kind::PaddockUnlogged => &["--on-wake=release", "--access-log=off"],
-            Kind::PaddockRecalling => &["--on-wake=recall", "--share-searches=1m"],
+            Kind::PaddockRecalling => &[],
         };
         let mut paddock = Pod::launch(&bench.paddock).args(flags).config(format!(
             "threads = 1\npoll.duration = '{}s'\nlimits.parked_polls = {polls}",

@@ -58,7 +58,7 @@ enum Measure {
     Memory,
     /// The same over TLS
     TlsMemory,
-    /// The same with --on-wake recall and --share-searches, beside release
+    /// The same with the default recall and sharing, beside release
     RecallMemory,
     /// The same on connections that first uploaded 1 MiB
     UploadMemory,

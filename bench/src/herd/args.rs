@@ -139,7 +139,7 @@ impl Args {
     ) -> Result<Plan> {
         let paddock = |mode: Mode, concurrency: u64, config: &str| {
             let launch = Pod::launch(self.setup.paddock()?)
-                .args(mode.flags(self.speed))
+                .args(mode.flag(self.speed))
                 .args([
                     format!("--poll-duration={}ms", poll_duration.as_millis()),
                     format!("--jobs-concurrency={concurrency}"),

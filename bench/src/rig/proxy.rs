@@ -22,24 +22,21 @@ pub enum Proxy {
 pub enum Mode {
     /// --on-wake release
     Release,
-    /// --on-wake recall --share-searches 0s
+    /// --share-searches 0s
     Recall,
-    /// --on-wake recall --share-searches 1m, which are Paddock's defaults
+    /// Paddock's defaults: recall, and shared searches
     #[default]
     Sharing,
 }
 
 impl Mode {
-    pub fn flags(self, speed: Speed) -> [String; 2] {
-        let (on_wake, sharing) = match self {
-            Self::Release => ("release", Duration::ZERO),
-            Self::Recall => ("recall", Duration::ZERO),
-            Self::Sharing => ("recall", speed.share_searches()),
-        };
-        [
-            format!("--on-wake={on_wake}"),
-            format!("--share-searches={}ms", sharing.as_millis()),
-        ]
+    pub fn flag(self, speed: Speed) -> Option<String> {
+        match self {
+            Self::Release => Some("--on-wake=release".to_owned()),
+            Self::Recall => Some("--share-searches=0s".to_owned()),
+            Self::Sharing => (speed != Speed::TRUE)
+                .then(|| format!("--share-searches={}ms", speed.share_searches().as_millis())),
+        }
     }
 }
 

@@ -111,8 +111,16 @@ fn proxy(scenario: Scenario, settings: &Settings) -> Proxy {
         .config(format!(
             "[upstream]\nhealth_path = {health_path:?}\nhealth_interval = {health_interval:?}\n"
         ))
-        .args(["--on-wake", settings.on_wake.name()])
-        .args(["--share-searches", &time(settings.share_searches)])
+        .args(
+            settings
+                .on_wake
+                .map(|it| format!("--on-wake={}", it.name())),
+        )
+        .args(
+            settings
+                .share_searches
+                .map(|it| format!("--share-searches={}", time(it))),
+        )
         .args(["--poll-duration", &time(settings.poll_duration)])
         .args(["--drain-delay", &time(scenario.drain_delay(settings))])
         .args(["--drain-timeout", &time(settings.drain_timeout())]);

@@ -10,7 +10,6 @@ use humantime::{format_duration, parse_duration};
 use super::Scenario;
 use crate::process::{BalancerKind, Program, paddock_binary, version_of};
 use crate::report::Facts;
-use crate::rig::Speed;
 use crate::workload::Shape;
 
 /// Well under the ten minutes after which the runners and the balancers give up on a request.
@@ -48,10 +47,10 @@ pub struct Args {
     /// Paddock's --drain-delay [default: 5s; quick: 1500ms]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     drain_delay: Option<Duration>,
-    /// Paddock's --on-wake
-    #[arg(long, value_enum, default_value_t)]
-    on_wake: OnWake,
-    /// Paddock's --share-searches, which needs --on-wake recall [default: 1m; with release: 0s]
+    /// Paddock's --on-wake [default: its own]
+    #[arg(long, value_enum)]
+    on_wake: Option<OnWake>,
+    /// Paddock's --share-searches [default: its own]
     #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
     share_searches: Option<Duration>,
     /// Processes that poll with each runner's token
@@ -74,10 +73,9 @@ pub struct Args {
     pub(super) render: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum OnWake {
     Release,
-    #[default]
     Recall,
 }
 
@@ -100,8 +98,8 @@ pub struct Settings {
     pub grace: Duration,
     pub lag: Duration,
     pub drain_delay: Duration,
-    pub on_wake: OnWake,
-    pub share_searches: Duration,
+    pub on_wake: Option<OnWake>,
+    pub share_searches: Option<Duration>,
     pub managers: usize,
     pub paddock: PathBuf,
     pub workhorse: Option<PathBuf>,
@@ -139,10 +137,7 @@ impl Args {
             lag: self.lag.unwrap_or(millis(2_000, 500)),
             drain_delay: self.drain_delay.unwrap_or(millis(5_000, 1_500)),
             on_wake: self.on_wake,
-            share_searches: self.share_searches.unwrap_or(match self.on_wake {
-                OnWake::Release => Duration::ZERO,
-                OnWake::Recall => Speed::TRUE.share_searches(),
-            }),
+            share_searches: self.share_searches,
             managers: self.managers.into(),
             paddock: self
                 .paddock_bin
@@ -166,7 +161,8 @@ impl Settings {
             );
         }
         ensure!(
-            self.share_searches.is_zero() || matches!(self.on_wake, OnWake::Recall),
+            self.share_searches.is_none_or(|it| it.is_zero())
+                || !matches!(self.on_wake, Some(OnWake::Release)),
             "--share-searches needs --on-wake recall"
         );
         ensure!(
@@ -210,6 +206,7 @@ impl Settings {
     }
 
     pub fn facts(&self) -> Facts {
+        const DEFAULT: &str = "Paddock's default";
         let time = |duration| format_duration(duration).to_string();
         let mut facts = self.shape.facts();
         facts.extend(
@@ -219,8 +216,14 @@ impl Settings {
                 ("drain delay", time(self.drain_delay)),
                 ("grace period", time(self.grace)),
                 ("managers of a token", self.managers.to_string()),
-                ("share searches", time(self.share_searches)),
-                ("on wake", self.on_wake.name().to_owned()),
+                (
+                    "share searches",
+                    self.share_searches.map_or(DEFAULT.to_owned(), time),
+                ),
+                (
+                    "on wake",
+                    self.on_wake.map_or(DEFAULT, OnWake::name).to_owned(),
+                ),
                 ("pods", self.pods.to_string()),
                 ("poll duration", time(self.poll_duration)),
             ]
