@@ -31,7 +31,8 @@ pub(super) fn prepare(
         .collect();
     let traced = RequestId::HEADER;
     // When a server dies, HAProxy answers 502 only to the first request of a client connection,
-    // and hangs up on a later one. So every request is made a first one. Pods keep their keep-alive.
+    // and hangs up on a later one without logging it. So every answer closes that connection, its
+    // own 502 and 503 included. Pods keep their keep-alive.
     let config = format!(
         "\
 global
@@ -57,7 +58,7 @@ listen pods
     http-request set-var(txn.id) req.hdr({traced})
     http-request set-log-level silent unless {{ req.hdr({traced}) -m found }}
     http-reuse always
-    http-response set-header Connection close
+    http-after-response set-header Connection close
 {servers}"
     );
     fs::write(dir.join("haproxy.cfg"), config)?;
