@@ -11,6 +11,7 @@ mod followed;
 mod load;
 mod login;
 mod redis;
+mod rules;
 mod schema;
 mod source;
 mod validate;
@@ -28,6 +29,7 @@ pub(crate) use self::{
     followed::Followed,
     login::{Credentials, Login, PasswordOrigin, read_secret},
     redis::{RedisSettings, RedisTarget, SentinelSettings},
+    rules::{Restraint, Rule},
     schema::*,
     source::{Reading, Source},
     values::{Network, Secret, SocketMode, UrlRoot},

@@ -11,7 +11,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{
-    Address, ClientTls, ListenAddr, RedisSettings, Service,
+    Address, ClientTls, ListenAddr, RedisSettings, Rule, Service,
     address::upstream_urls,
     values::{HealthPath, Network, SocketMode, UrlRoot, duration, memory, positive_duration},
 };
@@ -31,6 +31,8 @@ pub struct Config {
     pub(crate) admin_token_file: Option<PathBuf>,
     pub(crate) poll: PollSettings,
     pub(crate) gate: GateSettings,
+    pub(crate) gitlab: GitLabSettings,
+    pub(crate) rules: Vec<Rule>,
     pub(crate) upstream: PoolSettings,
     pub(crate) jobs_upstream: PoolSettings,
     pub(crate) redis: RedisSettings,
@@ -48,6 +50,8 @@ impl Config {
             trusted_proxies: _,
             poll: _,
             gate: _,
+            gitlab: _,
+            rules: _,
             upstream: _,
             jobs_upstream: _,
             relative_url_root,
@@ -99,6 +103,8 @@ impl Default for Config {
             admin_token_file: None,
             poll: PollSettings::default(),
             gate: GateSettings::default(),
+            gitlab: GitLabSettings::default(),
+            rules: Vec::new(),
             upstream: PoolSettings::default(),
             jobs_upstream: PoolSettings::default(),
             redis: RedisSettings::default(),
@@ -108,6 +114,13 @@ impl Default for Config {
             log: LogSettings::default(),
         }
     }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct GitLabSettings {
+    /// With this, the runners are listed, and those that GitLab treats alike share their searches.
+    pub api_token_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Deserialize, PartialEq)]

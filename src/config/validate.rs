@@ -6,6 +6,7 @@ use humantime::format_duration;
 
 use super::{
     Address, Config, ConfigError, ListenAddr, ListenerSettings, PollSettings, RedisSettings,
+    rules::MOST_RULES,
 };
 
 const HEADER_BYTES: RangeInclusive<u32> = 1024..=256 * 1024;
@@ -40,6 +41,7 @@ impl Config {
             ),
         )?;
         validate_sharing(&self.poll)?;
+        self.validate_rules()?;
         for (name, pool) in [
             ("upstream", &self.upstream),
             ("jobs_upstream", &self.jobs_upstream),
@@ -72,6 +74,33 @@ impl Config {
         )?;
         validate_listeners(self.listeners.iter().chain(&self.admin_listeners))?;
         validate_redis(&self.redis)
+    }
+
+    fn validate_rules(&self) -> Result<(), ConfigError> {
+        require(
+            self.rules.len() <= MOST_RULES,
+            "rules",
+            format_args!("there may be {MOST_RULES} at most"),
+        )?;
+        for (index, rule) in self.rules.iter().enumerate() {
+            let setting = format!("rule {}", index + 1);
+            require(
+                rule.tag.is_none() || self.gitlab.api_token_file.is_some(),
+                &setting,
+                "polls carry no tags, so a tag needs gitlab.api_token_file; or match by token, system_id or address",
+            )?;
+            if let Some(earlier) = self.rules[..index]
+                .iter()
+                .position(|other| other.shadows(rule))
+            {
+                let problem = format!(
+                    "can never apply, since the first rule that matches does; move it before rule {}",
+                    earlier + 1
+                );
+                return Err(ConfigError::new(&setting, problem));
+            }
+        }
+        Ok(())
     }
 }
 

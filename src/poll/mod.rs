@@ -10,6 +10,7 @@ mod driver;
 mod forward;
 mod recall;
 mod request;
+mod roster;
 mod scheduler;
 mod service;
 #[cfg(test)]
@@ -22,6 +23,7 @@ pub use self::{
     forward::Assignment,
     recall::Recall,
     request::{BodyError, LARGEST_BODY, POLLING_HEADER, Poll, PollSource, read_body},
+    roster::{Listed, Roster},
     scheduler::Link,
     service::Polls,
 };

@@ -202,6 +202,6 @@ async fn next_verdict(ticket: &Ticket, caller: &mut impl Caller) -> Verdict {
 
 fn end(outcome: Outcome, answer: Answer, ticket: &Ticket, record: &mut Record) -> Answer {
     record.poll_ended(outcome);
-    ticket.note_end(outcome, answer.status());
+    record.rule = ticket.note_end(outcome, answer.status());
     answer
 }

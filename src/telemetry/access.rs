@@ -1,6 +1,6 @@
 //! The account of one request, which ends as HTTP metrics and a line in the access log.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, num::NonZeroU8, sync::Arc, time::Duration};
 
 use hyper::{HeaderMap, Method, StatusCode};
 use tokio::time::Instant;
@@ -31,6 +31,8 @@ pub struct Record {
     pub read_bytes: u64,
     pub written_bytes: u64,
     pub poll: PollRecord,
+    /// The rule that held the poll back. It fits here, and would make `poll` eight bytes larger.
+    pub rule: Option<NonZeroU8>,
 }
 
 impl Record {
@@ -53,6 +55,7 @@ impl Record {
             read_bytes: 0,
             written_bytes: 0,
             poll: PollRecord::default(),
+            rule: None,
         })
     }
 
@@ -119,6 +122,7 @@ impl Record {
             forward_reason = poll.reason.map(Label::label),
             runner = poll.name.runner.text(),
             system_id = poll.name.system_id.text(),
+            rule = self.rule,
             job_id = poll.job_id,
             duration_ms = elapsed.as_millis() as u64,
             ttfb_ms = first_byte.as_millis() as u64,

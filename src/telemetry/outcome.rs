@@ -10,6 +10,7 @@ labels! {
         Woken = "woken",
         Recalled = "recalled",
         Spared = "spared",
+        Held = "held",
         Expired = "expired",
         Drained = "drained",
         Shed = "shed",

@@ -127,7 +127,10 @@ fn jobs(report: &Report) -> String {
 }
 
 fn state(manager: &ManagerEntry) -> String {
-    let parked = |since| format!("parked for {}", age(since));
+    let parked = |since| match manager.rule {
+        Some(rule) => format!("held by rule {rule} for {}", age(since)),
+        None => format!("parked for {}", age(since)),
+    };
     manager
         .parked_since
         .as_ref()

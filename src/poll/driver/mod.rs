@@ -13,10 +13,14 @@ use tokio::{
     sync::Notify,
     time::{Instant, sleep_until},
 };
+use tracing::warn;
 
 use self::ticket::Mailbox;
 pub use self::{supervisor::Supervisor, ticket::Ticket};
-use super::scheduler::{Action, Arrival, Gauges, Link, Scheduler, Settings, Tally};
+use super::{
+    roster::Roster,
+    scheduler::{Action, Arrival, Gauges, Link, Scheduler, Settings, Tally},
+};
 use crate::{
     config::Config,
     lifecycle::Phase,
@@ -73,6 +77,11 @@ impl Driver {
         metrics.queue_limit.set(config.gate.queue as f64);
         metrics.queue_timeout.set(config.gate.wait.as_secs_f64());
         self.step(|scheduler, now| scheduler.on_settings(Settings::of(config), now));
+    }
+
+    /// Replaces the last roster.
+    pub fn on_roster(&self, roster: Roster) {
+        self.step(|scheduler, now| scheduler.on_roster(roster, now));
     }
 
     pub(super) fn on_arrival(self: &Arc<Self>, arrival: Arrival<'_>) -> Arc<Ticket> {
@@ -136,6 +145,20 @@ impl Driver {
                     wakers.extend(state.mailboxes[poll.index()].deliver(verdict, now));
                 }
                 Action::Count(tally) => self.count(tally),
+                Action::Restrain(poll, rule) => {
+                    if state.mailboxes[poll.index()].rule.replace(rule) != Some(rule) {
+                        let ruled = &self.process.metrics.poll.ruled;
+                        ruled.with_label_values(&[rule.to_string()]).inc();
+                    }
+                }
+                Action::Exile(runner) => {
+                    self.process.metrics.poll.exiles.inc();
+                    warn!(
+                        runner = runner.text(),
+                        "this runner found a job that its set's searches had missed, so it searches \
+                         alone for an hour; was it just edited?"
+                    );
+                }
             }
         }
         let deadline = state.scheduler.next_deadline(now);

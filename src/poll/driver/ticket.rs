@@ -3,7 +3,7 @@
 use std::{
     future::poll_fn,
     mem,
-    num::NonZeroU64,
+    num::{NonZeroU8, NonZeroU64},
     sync::Arc,
     task::{Poll, Waker},
 };
@@ -28,6 +28,7 @@ pub struct Mailbox {
     verdicts: [Option<Verdict>; 2],
     delivered: Option<Instant>,
     waker: Option<Waker>,
+    pub rule: Option<NonZeroU8>,
     /// The rest is for the note on the poll's manager.
     reason: Option<Reason>,
     has_searched: bool,
@@ -76,11 +77,14 @@ impl Ticket {
         });
     }
 
-    pub fn note_end(&self, outcome: Outcome, status: u16) {
+    /// Returns the rule that held the poll back, if any did.
+    pub fn note_end(&self, outcome: Outcome, status: u16) -> Option<NonZeroU8> {
+        let mut state = self.driver.state.lock();
         // It is noted when it is dropped, by which time any search that it began has ended.
         if outcome != Outcome::RunnerLeft {
-            self.note(&mut self.driver.state.lock(), outcome, status);
+            self.note(&mut state, outcome, status);
         }
+        state.mailboxes[self.poll.index()].rule
     }
 
     fn note(&self, state: &mut State, outcome: Outcome, status: u16) {

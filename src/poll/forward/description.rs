@@ -1,6 +1,6 @@
 //! What Paddock reads in the body of a 201.
 
-use std::{collections::HashMap, fmt, num::NonZeroU64};
+use std::{collections::HashMap, fmt, num::NonZeroU64, time::Duration};
 
 use serde::{
     Deserialize, Deserializer,
@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::poll::scheduler::Finding;
 
-/// What a job means for the runner's other polls. Older GitLabs send neither field.
+/// What a job means for the runner's other polls. Older GitLabs send none of these fields.
 pub fn finding(description: &[u8]) -> Finding {
     #[derive(Default, Deserialize)]
     struct Fields {
@@ -22,7 +22,9 @@ pub fn finding(description: &[u8]) -> Finding {
     let fields: Fields = serde_json::from_slice(description).unwrap_or_default();
     let is_set = |value: &Value| !value.is_null() && *value != false && *value != "";
     let queue_size = fields.job_info["queue_size"].as_u64();
+    let waited = fields.job_info["time_in_queue_seconds"].as_u64();
     Finding::Job {
+        waited: Duration::from_secs(waited.unwrap_or(0)),
         backlog: queue_size.unwrap_or(0).saturating_sub(1),
         pins_manager: fields
             .suspend_options
@@ -112,6 +114,7 @@ mod tests {
             ("<html>", 0, false),
         ] {
             let expected = Finding::Job {
+                waited: Duration::ZERO,
                 backlog,
                 pins_manager,
             };

@@ -7,13 +7,12 @@ use tokio::time::Instant;
 use super::{
     Link, Scheduler,
     events::{Arrival, Tally, Verdict},
-    polls::{Holds, Poll, PollId, Stage},
-    runner::RunnerId,
-    sharing::Sharing,
+    polls::{Group, Holds, Poll, PollId, Stage},
+    runner::Subject,
 };
 use crate::{
     poll::claim::Claim,
-    telemetry::{Outcome, Reason, runners::ManagerId},
+    telemetry::{Outcome, Reason},
     watch::Revision,
 };
 
@@ -24,12 +23,18 @@ impl Scheduler {
     /// The id is the poll's until [`Scheduler::on_departure`].
     pub fn on_arrival(&mut self, arrival: Arrival<'_>, now: Instant) -> PollId {
         let token = arrival.claim.token();
-        let runner = self.runners.find_or_add(token, now);
+        let usable = token.filter(|token| token.is_plausible()).cloned();
+        let runner = self
+            .runners
+            .find_or_add(usable.map_or(Subject::Nobody, Subject::Token), now);
+        self.runners[runner].short = arrival.name.unwrap_or_default().runner;
+        self.assign_set(runner, now);
         let manager = token
             .zip(arrival.name)
             .map(|(token, name)| self.directory.look_up(token, name, arrival.client));
         let poll = self.polls.insert(Poll {
             runner,
+            set: runner,
             manager,
             client: arrival.client,
             seen: arrival.claim.seen().cloned(),
@@ -40,7 +45,7 @@ impl Scheduler {
             stage: Stage::Ended,
             deadline: None,
         });
-        self.notice_manager(runner, manager, now);
+        self.notice_manager(runner, poll, now);
 
         let is_parking = self.link != Link::Unused && !self.settings.poll.duration.is_zero();
         match arrival.claim {
@@ -50,22 +55,8 @@ impl Scheduler {
             _ if self.link == Link::Down => self.queue(poll, Reason::RedisAway, now),
             Claim::Complete { seen, .. } => self.compare(poll, seen, now),
         }
-        self.review(runner, now);
-        self.serve_line(now);
+        self.settle(now);
         poll
-    }
-
-    /// A runner shares searches from the moment that a second manager or a second poll shows.
-    fn notice_manager(&mut self, runner: RunnerId, manager: Option<ManagerId>, now: Instant) {
-        let runner = &mut self.runners[runner];
-        let last = std::mem::replace(&mut runner.last_manager, manager);
-        let has_several = runner.counts.total() > 0 || last.is_some_and(|_| last != manager);
-        if has_several && runner.sharing.is_none() && self.settings.sharing().is_some() {
-            let sharing = runner.sharing.insert(Box::new(Sharing::new(now)));
-            if let Some(revision) = &runner.key.revision {
-                sharing.on_revision_read(revision, now);
-            }
-        }
     }
 
     /// Asks Redis only if what is known does not tell.
@@ -77,7 +68,7 @@ impl Scheduler {
         if self.replaced_at(poll).is_some() {
             return self.found_stale(poll, now);
         }
-        match self.runners[id].token {
+        match self.runners[id].subject.token() {
             Some(_) => self.check(poll, now + REDIS_PATIENCE, now),
             None => self.queue(poll, Reason::KeyAbsent, now),
         }
@@ -88,7 +79,7 @@ impl Scheduler {
         let began = self.errands.stamp();
         self.advance(poll, Stage::Checking { began }, Some(deadline), now);
         let runner = &mut self.runners[self.polls[poll].runner];
-        if let (Link::Up, Some(token)) = (self.link, &runner.token) {
+        if let (Link::Up, Some(token)) = (self.link, runner.subject.token()) {
             self.errands.read(token, &mut runner.key);
         }
     }
@@ -105,7 +96,8 @@ impl Scheduler {
             return self.queue(poll, Reason::RedisLeft, now);
         }
         let runners = self.runners.len();
-        let is_calm = self.line.is_empty() && !self.gate.is_probing();
+        let is_calm =
+            self.line.is_empty() && !self.gate.is_probing() && self.rule_for(poll).is_none();
         let runner = &mut self.runners[runner];
         if runner.counts.queued() == 0 {
             self.line.give_up_turn(&mut runner.standing);
@@ -132,14 +124,21 @@ impl Scheduler {
             runner, recalls, ..
         } = self.polls[poll];
         let (stale_since, spared_until) = (self.stale_since(poll), self.spared_until(poll, now));
-        let runner = &mut self.runners[runner];
-        let under_way = runner.searches_under_way();
-        let (Some(sharing), Some(stale_since)) = (&mut runner.sharing, stale_since) else {
+        let (set, is_returning) = (self.runners[runner].set, recalls.is_returning());
+        // Jobs are spread: one that is expected goes to the manager that has waited longest for one.
+        let idlest = self.polls.first(set, Group::Idlest);
+        let has_idler = idlest.is_some_and(|other| self.last_job(other) < self.last_job(poll));
+        let set = &mut self.runners[set];
+        let under_way = set.searches_under_way();
+        let (Some(sharing), Some(stale_since)) = (&mut set.sharing, stale_since) else {
             return self.queue(poll, Reason::KeyChanged, now);
         };
-        let is_returning = recalls.is_returning();
         let is_saving = !is_returning && sharing.is_saving(stale_since, now);
-        let is_wanted = sharing.on_stale_poll(under_way, is_returning, now);
+        let gives_way = !is_returning && has_idler && sharing.expects_job();
+        let is_wanted = !gives_way && sharing.has_use_for(under_way, is_returning, now);
+        if is_wanted {
+            sharing.on_searcher_found();
+        }
         if is_saving {
             self.allowance.on_saved(self.polls.len());
             self.count(Tally::Saved);

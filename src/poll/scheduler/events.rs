@@ -1,20 +1,21 @@
 //! What goes into the scheduler, and what comes out.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, num::NonZeroU8, time::Duration};
 
 use super::polls::PollId;
 use crate::{
-    config::{Config, GateSettings, OnWake, PollSettings},
+    config::{Config, GateSettings, OnWake, PollSettings, Rule},
     poll::{
         claim::Claim,
         recall::{Recall, Recalls},
     },
-    telemetry::{Outcome, Reason, RunnerName},
+    telemetry::{Outcome, Reason, RunnerName, runners::ShortToken},
     watch::Revision,
 };
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
+    pub rules: Vec<Rule>,
     pub poll: PollSettings,
     pub gate: GateSettings,
     pub most_parked: usize,
@@ -24,6 +25,7 @@ pub struct Settings {
 impl Settings {
     pub fn of(config: &Config) -> Self {
         Self {
+            rules: config.rules.clone(),
             poll: config.poll,
             gate: config.gate,
             most_parked: config.limits.parked_polls,
@@ -55,6 +57,8 @@ pub enum Finding {
     Job {
         /// How many more were queued for this runner, if GitLab said.
         backlog: u64,
+        /// How long it was queued, if GitLab said.
+        waited: Duration,
         /// The job can be suspended, and only this manager can then resume it.
         pins_manager: bool,
     },
@@ -84,6 +88,10 @@ pub struct Timing {
 pub enum Action {
     Tell(PollId, Verdict),
     Count(Tally),
+    /// The rule with this number holds a poll back.
+    Restrain(PollId, NonZeroU8),
+    /// A runner was taken out of its set, which GitLab does not treat as one.
+    Exile(ShortToken),
 }
 
 /// A poll is told to `Park` or to `Queue` at most once before any other verdict.

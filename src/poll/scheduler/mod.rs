@@ -5,7 +5,8 @@
 //! Redis, and calls [`Scheduler::on_time`] at the [next deadline](Scheduler::next_deadline).
 //!
 //! A poll's way is told in order by [`arrival`], [`waiting`] and [`searching`], and [`watching`]
-//! is what Redis has to say meanwhile. Each guarantee of the manual has one home:
+//! is what Redis has to say meanwhile. [`sets`] and [`ruling`] apply what GitLab lists and what the
+//! operator asks, and [`review`] ends every event. Each guarantee of the manual has one home:
 //!
 //! | Guarantee | Kept by |
 //! |---|---|
@@ -21,20 +22,25 @@ mod arrival;
 mod bound;
 mod events;
 mod gate;
+mod history;
 mod key;
 mod line;
 mod lingering;
 mod polls;
+mod review;
+mod ruling;
 mod runner;
 mod searching;
+mod sets;
 mod sharing;
 mod trouble;
 mod trust;
 mod waiting;
 mod watching;
+mod waves;
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeSet, HashMap, VecDeque},
     time::Duration,
 };
 
@@ -49,6 +55,7 @@ use self::{
     key::Errands,
     line::Line,
     polls::{Group, Polls, Stage},
+    ruling::Delays,
     runner::{RunnerId, Runners},
     trust::Trust,
 };
@@ -57,9 +64,10 @@ pub use self::{
     key::{BATCH, SubscriptionChange},
     polls::PollId,
 };
+use super::roster::Roster;
 use crate::telemetry::{
     Outcome,
-    runners::{Directory, ManagerId},
+    runners::{Directory, ManagerId, ShortToken},
 };
 
 /// How often gitlab-runner asks for work, unless it is told otherwise.
@@ -74,12 +82,18 @@ pub struct Scheduler {
     polls: Polls,
     /// The notes on each manager that `paddock runners` shows.
     pub directory: Directory,
+    roster: Roster,
+    /// The runners that were taken out of their sets, and until when.
+    exiles: HashMap<ShortToken, Instant>,
+    delays: Delays,
     line: Line,
     gate: Gate,
     allowance: Allowance,
     errands: Errands,
     /// Each runner's next reason to be looked at. Polls keep their own deadlines.
     reviews: BTreeSet<(Instant, RunnerId)>,
+    /// The runners to review before the event in hand is done.
+    touched: Vec<RunnerId>,
     actions: VecDeque<Action>,
     rng: Rng,
 }
@@ -104,10 +118,14 @@ impl Scheduler {
             runners: Runners::default(),
             polls: Polls::default(),
             directory,
+            roster: Roster::default(),
+            exiles: HashMap::new(),
+            delays: Delays::default(),
             line: Line::default(),
             allowance: Allowance::default(),
             errands: Errands::default(),
             reviews: BTreeSet::new(),
+            touched: Vec::new(),
             actions: VecDeque::new(),
             rng,
         }
@@ -134,9 +152,10 @@ impl Scheduler {
             self.reach_deadline(poll, now);
         }
         while let Some(&(_, runner)) = self.reviews.first().filter(|(at, _)| *at <= now) {
-            self.review(runner, now);
+            self.reviews.pop_first();
+            self.touch(runner);
         }
-        self.serve_line(now);
+        self.settle(now);
     }
 
     /// A shorter poll duration counts from now for the polls that are parked. They follow the
@@ -145,9 +164,9 @@ impl Scheduler {
         if settings.poll.duration < self.settings.poll.duration {
             self.hasten(Outcome::Expired, |_| now + settings.poll.duration, now);
         }
-        self.settings = settings;
         self.gate.settings = settings.gate;
-        self.serve_line(now);
+        self.settings = settings;
+        self.regroup(now);
     }
 
     /// From now on, every poll that is not yet on its way to GitLab gets 204.
@@ -161,18 +180,16 @@ impl Scheduler {
                     self.release(poll, Outcome::Drained, now);
                 }
             }
-            self.review(runner, now);
         }
+        self.settle(now);
     }
 
     /// The driver is done with a poll, at whatever stage. Its id may then be used again.
     pub fn on_departure(&mut self, poll: PollId, now: Instant) {
-        let runner = self.polls[poll].runner;
         if self.polls[poll].stage != Stage::Ended {
             self.gate.leave(poll, &self.polls[poll].stage);
             self.advance(poll, Stage::Ended, None, now);
-            self.review(runner, now);
-            self.serve_line(now);
+            self.settle(now);
         }
         if let Some(manager) = self.polls.remove(poll).manager {
             self.directory.let_go(manager);
@@ -197,15 +214,17 @@ impl Scheduler {
             in_flight: count(Group::Searching) + count(Group::Slow),
             bound: self.gate.bound(),
             subscriptions: self.errands.subscriptions,
-            bytes: self.runners.bytes() + self.directory.bytes(),
+            bytes: self.runners.bytes() + self.directory.bytes() + self.delays.bytes(),
         }
     }
 
-    /// Every change of a poll's stage passes through here. The caller then reviews its runner.
+    /// Every change of a poll's stage passes through here.
     fn advance(&mut self, poll: PollId, stage: Stage, deadline: Option<Instant>, now: Instant) {
         let (runner, was_parked) = (self.polls[poll].runner, self.polls[poll].is_parked());
-        let counts = &mut self.runners[runner].counts;
-        self.polls.advance(poll, stage, deadline, counts);
+        self.touch(self.polls[poll].owner());
+        self.polls.advance(poll, stage, deadline, &mut self.runners);
+        self.touch(self.polls[poll].owner());
+        self.touch(runner);
         let poll = &self.polls[poll];
         if let Some(manager) = poll.manager.filter(|_| poll.is_parked() != was_parked) {
             self.directory.set_parked(manager, poll.is_parked(), now);

@@ -9,7 +9,10 @@ use std::{
 use slab::Slab;
 use tokio::time::Instant;
 
-use super::{key::Stamp, runner::RunnerId};
+use super::{
+    key::Stamp,
+    runner::{RunnerId, Runners},
+};
 use crate::{
     poll::recall::Recalls,
     telemetry::{Outcome, Reason, runners::ManagerId},
@@ -28,6 +31,8 @@ impl PollId {
 
 pub struct Poll {
     pub runner: RunnerId,
+    /// Its runner's set, as it was when the poll came to its stage.
+    pub set: RunnerId,
     pub manager: Option<ManagerId>,
     pub client: Option<IpAddr>,
     /// Its `last_update`.
@@ -63,7 +68,11 @@ pub enum Stage {
         stale_since: Instant,
         /// It was parked when the tick came.
         was_woken: bool,
+        /// Its manager's last job, as [`Directory::last_job`](crate::telemetry::runners::Directory::last_job) counts.
+        last_job: u32,
     },
+    /// A rule holds it back, for good or until a time.
+    Ruled { until: Option<Instant> },
     /// It waits for its runner's turn.
     Queued {
         since: Instant,
@@ -88,6 +97,9 @@ pub enum Group {
     Checking,
     Current,
     Spared,
+    /// The spared ones again, by how long their managers have gone without a job.
+    Idlest,
+    Ruled,
     QueuedForAll,
     QueuedForItself,
     Searching,
@@ -95,36 +107,58 @@ pub enum Group {
 }
 
 impl Group {
-    pub const WAITING: [Self; 5] = [
+    pub const WAITING: [Self; 6] = [
         Self::Checking,
         Self::Current,
         Self::Spared,
+        Self::Ruled,
         Self::QueuedForAll,
         Self::QueuedForItself,
     ];
 }
 
-impl Stage {
-    /// Its list, and the time by which that list is ordered.
-    fn listing(&self) -> Option<(Group, Option<Instant>)> {
-        Some(match *self {
-            Self::Checking { .. } => (Group::Checking, None),
-            Self::Current { .. } => (Group::Current, None),
-            Self::Spared { stale_since, .. } => (Group::Spared, Some(stale_since)),
-            Self::Queued {
-                since, is_for_all, ..
-            } => match is_for_all {
-                true => (Group::QueuedForAll, Some(since)),
-                false => (Group::QueuedForItself, Some(since)),
-            },
-            Self::Searching { is_slow: false, .. } => (Group::Searching, None),
-            Self::Searching { is_slow: true, .. } => (Group::Slow, None),
-            Self::Ended => return None,
-        })
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Order {
+    Any,
+    Time(Instant),
+    Count(u32),
 }
 
 impl Poll {
+    /// The lists that it is in: whose, which, and where in it.
+    fn listings(&self) -> impl Iterator<Item = (RunnerId, Group, Order)> + use<> {
+        use {Group::*, Order::*};
+        let (runner, set) = (self.runner, self.set);
+        let first = match self.stage {
+            Stage::Checking { .. } => Some((runner, Checking, Any)),
+            Stage::Current { .. } => Some((runner, Current, Any)),
+            Stage::Spared { stale_since, .. } => Some((set, Spared, Time(stale_since))),
+            Stage::Ruled { .. } => Some((runner, Ruled, Any)),
+            Stage::Queued {
+                since,
+                is_for_all: true,
+                ..
+            } => Some((set, QueuedForAll, Time(since))),
+            Stage::Queued { since, .. } => Some((runner, QueuedForItself, Time(since))),
+            Stage::Searching { is_slow, .. } => {
+                Some((set, if is_slow { Slow } else { Searching }, Any))
+            }
+            Stage::Ended => None,
+        };
+        let second = match self.stage {
+            Stage::Spared { last_job, .. } => Some((set, Idlest, Count(last_job))),
+            _ => None,
+        };
+        first.into_iter().chain(second)
+    }
+
+    /// The entry that it is counted in.
+    pub fn owner(&self) -> RunnerId {
+        self.listings()
+            .next()
+            .map_or(self.runner, |(owner, ..)| owner)
+    }
+
     pub fn is_parked(&self) -> bool {
         self.holds == Holds::Nothing && self.stage != Stage::Ended
     }
@@ -132,7 +166,7 @@ impl Poll {
 
 /// How many polls are in each group.
 #[derive(Clone, Copy, Default)]
-pub struct Counts([u32; 7]);
+pub struct Counts([u32; 9]);
 
 impl Counts {
     pub fn of(&self, group: Group) -> usize {
@@ -151,11 +185,11 @@ impl Counts {
 #[derive(Default)]
 pub struct Polls {
     polls: Slab<Poll>,
-    lists: BTreeSet<(RunnerId, Group, Option<Instant>, PollId)>,
+    lists: BTreeSet<(RunnerId, Group, Order, PollId)>,
     deadlines: BTreeSet<(Instant, PollId)>,
     counts: Counts,
-    parked: usize,
-    held: usize,
+    parked: u32,
+    held: u32,
 }
 
 impl Polls {
@@ -169,44 +203,60 @@ impl Polls {
         self.polls.remove(id.index())
     }
 
-    /// `counts` are those of the poll's runner.
     pub fn advance(
         &mut self,
         id: PollId,
         stage: Stage,
         deadline: Option<Instant>,
-        counts: &mut Counts,
+        runners: &mut Runners,
     ) {
+        self.list(id, false, runners);
         let poll = &mut self.polls[id.index()];
-        if let Some((group, order)) = poll.stage.listing() {
-            self.lists.remove(&(poll.runner, group, order, id));
-            counts.0[group as usize] -= 1;
-            self.counts.0[group as usize] -= 1;
-            self.parked -= usize::from(poll.holds == Holds::Nothing);
-            self.held -= usize::from(poll.holds == Holds::Answer);
-        }
         poll.holds = match (poll.stage, stage, poll.holds) {
             (Stage::Searching { .. }, Stage::Checking { .. }, _) => Holds::Answer,
-            (_, Stage::Current { .. } | Stage::Spared { .. }, Holds::Request) => Holds::Nothing,
+            (
+                _,
+                Stage::Current { .. } | Stage::Spared { .. } | Stage::Ruled { .. },
+                Holds::Request,
+            ) => Holds::Nothing,
             (.., holds) => holds,
         };
-        poll.stage = stage;
-        if let Some((group, order)) = stage.listing() {
-            self.lists.insert((poll.runner, group, order, id));
-            counts.0[group as usize] += 1;
-            self.counts.0[group as usize] += 1;
-            self.parked += usize::from(poll.holds == Holds::Nothing);
-            self.held += usize::from(poll.holds == Holds::Answer);
+        if !matches!(poll.stage, Stage::Searching { .. }) {
+            poll.set = runners[poll.runner].set;
         }
+        poll.stage = stage;
         if let Some(old) = std::mem::replace(&mut poll.deadline, deadline) {
             self.deadlines.remove(&(old, id));
         }
         self.deadlines.extend(deadline.map(|at| (at, id)));
+        self.list(id, true, runners);
+    }
+
+    /// Enters a poll in the lists and counts of its stage, or takes it out of them.
+    fn list(&mut self, id: PollId, is_in: bool, runners: &mut Runners) {
+        let poll = &self.polls[id.index()];
+        let count = |count: &mut u32| *count = if is_in { *count + 1 } else { *count - 1 };
+        for (owner, group, order) in poll.listings() {
+            match is_in {
+                true => self.lists.insert((owner, group, order, id)),
+                false => self.lists.remove(&(owner, group, order, id)),
+            };
+            count(&mut runners[owner].counts.0[group as usize]);
+            count(&mut self.counts.0[group as usize]);
+        }
+        if poll.stage != Stage::Ended {
+            count(&mut runners[poll.runner].open);
+            match poll.holds {
+                Holds::Nothing => count(&mut self.parked),
+                Holds::Answer => count(&mut self.held),
+                Holds::Request => {}
+            }
+        }
     }
 
     /// Oldest first, where the group has an order.
     pub fn of(&self, runner: RunnerId, group: Group) -> impl Iterator<Item = PollId> {
-        let from = self.lists.range((runner, group, None, PollId(0))..);
+        let from = self.lists.range((runner, group, Order::Any, PollId(0))..);
         from.map_while(move |&(r, g, _, id)| ((r, g) == (runner, group)).then_some(id))
     }
 
@@ -231,12 +281,12 @@ impl Polls {
     }
 
     pub fn parked(&self) -> usize {
-        self.parked
+        self.parked as usize
     }
 
     /// Those that count towards the limit on parked polls.
     pub fn parked_or_held(&self) -> usize {
-        self.parked + self.held
+        (self.parked + self.held) as usize
     }
 }
 

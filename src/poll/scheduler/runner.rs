@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     ops::{Index, IndexMut},
+    sync::Arc,
 };
 
 use slab::Slab;
@@ -10,6 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     allowance::Stake,
+    history::History,
     key::Key,
     line::{Lane, Standing},
     lingering::Lingering,
@@ -17,7 +19,10 @@ use super::{
     sharing::Sharing,
     trouble::Trouble,
 };
-use crate::{telemetry::runners::ManagerId, watch::Token};
+use crate::{
+    telemetry::runners::{ManagerId, ShortToken},
+    watch::Token,
+};
 
 /// A runner's token and revision, and its share of the tables that point to it.
 const OTHER_BYTES: usize = 256;
@@ -25,9 +30,26 @@ const OTHER_BYTES: usize = 256;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RunnerId(u32);
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Token(Token),
+    /// A set of runners, by its name.
+    Set(Arc<str>),
+    /// All polls with no usable token.
+    Nobody,
+}
+
 pub struct Runner {
-    /// `None` for the one entry that takes the polls with no usable token.
-    pub token: Option<Token>,
+    pub subject: Subject,
+    pub short: ShortToken,
+    /// The entry that holds its `sharing`: its set's, or else this one.
+    pub set: RunnerId,
+    /// For a set: how many runners in the table belong to it.
+    pub members: u32,
+    /// Its polls that have not ended, in whichever entry they are counted.
+    pub open: u32,
+    /// It waits to be reviewed.
+    pub is_touched: bool,
     pub key: Key,
     pub counts: Counts,
     /// When GitLab was last asked whether it agrees with Redis, or else when this entry was made.
@@ -37,7 +59,8 @@ pub struct Runner {
     pub standing: Standing,
     /// The sender of its last poll.
     pub last_manager: Option<ManagerId>,
-    /// Once it is seen to have several managers.
+    /// These two, once it is seen to have several managers or is in a set.
+    pub history: Option<Box<History>>,
     pub sharing: Option<Box<Sharing>>,
     pub stake: Option<Stake>,
     /// From its last poll's end to the next one's arrival.
@@ -53,6 +76,15 @@ pub enum Repute {
     Proven,
     /// GitLab refused or failed its last poll.
     Failing,
+}
+
+impl Subject {
+    pub fn token(&self) -> Option<&Token> {
+        match self {
+            Self::Token(token) => Some(token),
+            _ => None,
+        }
+    }
 }
 
 impl Runner {
@@ -72,21 +104,26 @@ impl Runner {
 #[derive(Default)]
 pub struct Runners {
     runners: Slab<Runner>,
-    ids: HashMap<Option<Token>, RunnerId>,
+    ids: HashMap<Subject, RunnerId>,
     /// What the shared runners' memories of revisions took at the last sweep.
     pub sharing_bytes: usize,
 }
 
 impl Runners {
     pub fn find(&self, token: &Token) -> Option<RunnerId> {
-        self.ids.get(&Some(token.clone())).copied()
+        self.ids.get(&Subject::Token(token.clone())).copied()
     }
 
-    pub fn find_or_add(&mut self, token: Option<&Token>, now: Instant) -> RunnerId {
-        let token = token.filter(|token| token.is_plausible()).cloned();
-        *self.ids.entry(token).or_insert_with_key(|token| {
-            RunnerId(self.runners.insert(Runner {
-                token: token.clone(),
+    pub fn find_or_add(&mut self, subject: Subject, now: Instant) -> RunnerId {
+        *self.ids.entry(subject).or_insert_with_key(|subject| {
+            let id = RunnerId(self.runners.vacant_key() as u32);
+            self.runners.insert(Runner {
+                subject: subject.clone(),
+                short: ShortToken::default(),
+                set: id,
+                members: 0,
+                open: 0,
+                is_touched: false,
                 key: Key::default(),
                 counts: Counts::default(),
                 checked: now,
@@ -94,16 +131,18 @@ impl Runners {
                 trouble: Trouble::default(),
                 standing: Standing::default(),
                 last_manager: None,
+                history: None,
                 sharing: None,
                 stake: None,
                 lingering: None,
                 next_review: None,
-            }) as u32)
+            });
+            id
         })
     }
 
     pub fn remove(&mut self, id: RunnerId) {
-        self.ids.remove(&self.runners.remove(id.0 as usize).token);
+        self.ids.remove(&self.runners.remove(id.0 as usize).subject);
     }
 
     pub fn ids(&self) -> Vec<RunnerId> {

@@ -1,6 +1,6 @@
 //! A poll's last step: it waits for its runner's turn, goes to GitLab, and is answered.
 
-use std::time::Duration;
+use std::{iter, time::Duration};
 
 use tokio::time::Instant;
 
@@ -19,7 +19,9 @@ const SLOW: Duration = Duration::from_secs(1);
 
 impl Scheduler {
     pub(super) fn queue(&mut self, poll: PollId, reason: Reason, now: Instant) {
-        self.join_line(poll, reason, false, now);
+        if !self.restrain(poll, self.replaced_at(poll), now) {
+            self.join_line(poll, reason, false, now);
+        }
     }
 
     pub(super) fn queue_for_all(&mut self, poll: PollId, now: Instant) {
@@ -39,8 +41,8 @@ impl Scheduler {
 
     /// Gives a queued poll's runner a turn at the back of the line, unless it has one.
     fn take_turn(&mut self, poll: PollId) {
-        let Poll { runner, client, .. } = self.polls[poll];
-        let runner = &mut self.runners[runner];
+        let client = self.polls[poll].client;
+        let runner = &mut self.runners[self.polls[poll].owner()];
         let lane = runner.lane();
         self.line.take_turn(&mut runner.standing, lane, client);
     }
@@ -50,44 +52,53 @@ impl Scheduler {
         first(Group::QueuedForItself).or_else(|| first(Group::QueuedForAll))
     }
 
-    /// Lets polls through while the gate is open, and sheds those that the queue has no space for.
-    pub(super) fn serve_line(&mut self, now: Instant) {
-        while self.gate.is_open(self.polls.count(Group::Searching), now)
-            && let Some(runner) = self.line.next()
-            && let Some(poll) = self.first_queued(runner)
-        {
-            self.line.on_served(&mut self.runners[runner].standing);
-            self.forward(poll, now);
-            if let Some(next) = self.first_queued(runner) {
-                self.take_turn(next);
-            }
-            self.review(runner, now);
+    /// Lets one poll through, if there is one and the gate is open.
+    pub(super) fn serve_next(&mut self, now: Instant) -> bool {
+        let is_open = self.gate.is_open(self.polls.count(Group::Searching), now);
+        let owner = self.line.next().filter(|_| is_open);
+        let Some((owner, poll)) = owner.and_then(|id| Some((id, self.first_queued(id)?))) else {
+            return false;
+        };
+        self.line.on_served(&mut self.runners[owner].standing);
+        self.runners[owner].trouble.on_forward(now);
+        self.forward(poll, now);
+        if let Some(next) = self.first_queued(owner) {
+            self.take_turn(next);
         }
+        true
+    }
+
+    /// Sheds one poll, if the queue has too many.
+    pub(super) fn shed_next(&mut self, now: Instant) -> bool {
         let most = self.settings.gate.queue;
-        while self.polls.queued() > most
-            && let Some(id) = self.line.to_shed(most)
-            && let Some(poll) = self.first_queued(id)
-        {
-            self.count(Tally::QueueFull);
-            self.release(poll, Outcome::Shed, now);
-            // Otherwise a flood of made-up tokens would leave a turn behind for each.
-            let runner = &mut self.runners[id];
-            if runner.lane() == Lane::Doubtful && runner.counts.queued() == 0 {
-                self.line.give_up_turn(&mut runner.standing);
-            }
-            self.review(id, now);
+        let owner = (self.polls.queued() > most)
+            .then(|| self.line.to_shed(most))
+            .flatten();
+        let Some((owner, poll)) = owner.and_then(|id| Some((id, self.first_queued(id)?))) else {
+            return false;
+        };
+        self.count(Tally::QueueFull);
+        self.release(poll, Outcome::Shed, now);
+        // Otherwise a flood of made-up tokens would leave a turn behind for each.
+        let owner = &mut self.runners[owner];
+        if owner.lane() == Lane::Doubtful && owner.counts.queued() == 0 {
+            self.line.give_up_turn(&mut owner.standing);
         }
+        true
     }
 
     fn forward(&mut self, poll: PollId, now: Instant) {
         let Stage::Queued { since, reason, .. } = self.polls[poll].stage else {
             return;
         };
-        let runner = &mut self.runners[self.polls[poll].runner];
-        runner.trouble.on_forward(now);
-        if let Some(stake) = &mut runner.stake {
-            stake.on_forward();
+        let id = self.polls[poll].runner;
+        let set = self.runners[id].set;
+        for entry in [id, set] {
+            if let Some(stake) = &mut self.runners[entry].stake {
+                stake.on_forward();
+            }
         }
+        let runner = &self.runners[set];
         let stage = Stage::Searching {
             began: now,
             reason,
@@ -136,28 +147,28 @@ impl Scheduler {
         let is_wanted = !self.line.is_empty();
         self.gate.on_answer(began, finding, timing, is_wanted, now);
 
-        let polls = self.polls.len();
-        let runner = &mut self.runners[id];
-        runner.trouble.on_answer(finding, now);
-        if *finding == Finding::Throttled {
-            // GitLab's rate limit is for one token, so a run is not needed to believe it.
-            runner.trouble.begin(now);
+        let (set, polls) = (self.polls[poll].set, self.polls.len());
+        for entry in iter::once(id).chain((set != id).then_some(set)) {
+            let entry = &mut self.runners[entry];
+            entry.trouble.on_answer(finding, now);
+            if *finding == Finding::Throttled {
+                // GitLab's rate limit is for one token, so a run is not needed to believe it.
+                entry.trouble.begin(now);
+            }
         }
+        let has_own_stake = self.runners[id].stake.is_some();
+        let stake = &mut self.runners[if has_own_stake { id } else { set }].stake;
+        self.allowance.on_answer(stake, finding, recalls, polls);
+        self.share_finding(poll, Search { began, ticks }, finding, now);
+        self.pace(poll, finding, now);
+
+        let runner = &mut self.runners[id];
         runner.repute = match finding {
             Finding::Job { .. } | Finding::Empty(_) | Finding::Conflict => Repute::Proven,
             Finding::Throttled | Finding::Failed | Finding::Refused => Repute::Failing,
             Finding::Unsent => runner.repute,
         };
-        self.allowance
-            .on_answer(&mut runner.stake, finding, recalls, polls);
-        if let Some(sharing) = &mut runner.sharing {
-            sharing.on_answer(Search { began, ticks }, finding, now);
-            // This manager stays stale, and is spared like any other.
-            if matches!(finding, Finding::Job { .. }) {
-                self.allowance.refund_one(&mut runner.stake);
-            }
-        }
-        if let (Some(token), Some(seen)) = (&runner.token, &self.polls[poll].seen)
+        if let (Some(token), Some(seen)) = (runner.subject.token(), &self.polls[poll].seen)
             && self
                 .trust
                 .on_answer(token, seen, reason, finding, self.errands.stamp())
@@ -167,17 +178,16 @@ impl Scheduler {
         }
         if let Some(manager) = manager {
             match finding {
-                Finding::Job {
-                    pins_manager: true, ..
-                } => self.directory.pin(manager),
+                Finding::Job { pins_manager, .. } => {
+                    self.directory.note_assignment(manager, *pins_manager)
+                }
                 Finding::Conflict => self.directory.note_conflict(manager, began),
                 _ => {}
             }
         }
 
         self.conclude(poll, reason, finding, now);
-        self.review(id, now);
-        self.serve_line(now);
+        self.settle(now);
     }
 
     /// GitLab's answer is passed on at once, unless the poll has reason to park after all.

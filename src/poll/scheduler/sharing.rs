@@ -1,52 +1,40 @@
-//! How many searches a runner with several managers is owed.
+//! How many searches are owed to a runner with several managers, or to a set of runners.
 //!
 //! *Prompt* is kept here, and most of *Cheap*. Every job brings one tick, and a tick is *covered*
 //! once a search that began after it has found the queue empty. Until then:
 //!
-//! - one search goes at a time, and one more for each further job that is found;
+//! - one search goes at a time, and one more for each job that is found while others wait;
 //! - if that takes too long, one goes for each job that may still be waiting.
 //!
 //! A tick that yields no job is checked once more, since the job may not have been visible yet.
 
-use std::{
-    collections::HashMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    time::Duration,
-};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{CHECK_INTERVAL, events::Finding};
-use crate::watch::Revision;
+use super::{CHECK_INTERVAL, events::Finding, waves::Waves};
 
-/// After a search that got nothing, ticks gather for this long: their jobs are likely going to
-/// another pod or runner.
+/// How long a search that is unlikely to find a job is put off, so that ticks can gather: after one
+/// that got nothing, after the last job that was ticked, and for the rest of a job's ticks.
 const REST: Duration = Duration::from_millis(700);
 /// With [`REST`], this is the second that Prompt allows on top of a manager's next check.
 const OVERDUE: Duration = Duration::from_millis(300);
 const RECHECK: Duration = Duration::from_secs(2);
 /// If recalled polls are not back by then, as many again are recalled. Too many cost GitLab nothing.
 const RECALL_PATIENCE: Duration = Duration::from_millis(50);
-/// Past this, the older half is forgotten, and managers that hold one search for themselves.
-const MOST_REVISIONS: usize = 8192;
-
-type Digest = u64;
-
-fn digest(revision: &Revision) -> Digest {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(revision.as_bytes())
-}
 
 pub struct Sharing {
     born: Instant,
-    latest: Option<Digest>,
-    /// A spared manager keeps its old revision, so any pod can tell how long it has been spared.
-    replaced: HashMap<Digest, Instant>,
+    pub waves: Waves,
+    /// One for each job.
     pub ticks: u64,
     covered: u64,
     last_tick: Instant,
     /// The time of the oldest tick that is not covered, or an earlier one.
     owed_since: Instant,
-    last_empty: Instant,
+    further: Option<Further>,
+    last_empty: Option<Instant>,
+    last_job: Option<Instant>,
     /// Since the last empty answer.
     jobs: u64,
     /// Those of them that came since the last 409, and the ticks that that search had begun after.
@@ -62,7 +50,25 @@ pub struct Sharing {
     busy: u64,
 }
 
+/// Ticks that count as no new job, and that no empty search has yet begun after.
+#[derive(Clone, Copy)]
+struct Further {
+    last: Instant,
+    due: Instant,
+}
+
+/// What the revision in an empty answer shows.
+#[derive(Clone, Copy)]
+pub enum Emptied {
+    /// The queue was empty after every tick so far.
+    Now,
+    AsItBegan,
+    /// It is not one that the key held during the search.
+    No,
+}
+
 /// A search as it began.
+#[derive(Clone, Copy)]
 pub struct Search {
     pub began: Instant,
     pub ticks: u64,
@@ -72,13 +78,14 @@ impl Sharing {
     pub fn new(now: Instant) -> Self {
         Self {
             born: now,
-            latest: None,
-            replaced: HashMap::new(),
+            waves: Waves::default(),
             ticks: 0,
             covered: 0,
             last_tick: now,
             owed_since: now,
-            last_empty: now,
+            further: None,
+            last_empty: None,
+            last_job: None,
             jobs: 0,
             run: 0,
             examined: 0,
@@ -90,32 +97,15 @@ impl Sharing {
         }
     }
 
-    pub fn replaced_at(&self, revision: &Revision) -> Option<Instant> {
-        self.replaced.get(&digest(revision)).copied()
-    }
-
-    /// A notification may be late, so it cannot bring back a revision that was replaced.
-    pub fn on_revision_announced(&mut self, revision: &Revision, now: Instant) {
-        if self.replaced_at(revision).is_none() {
-            self.on_revision_read(revision, now);
-        }
-    }
-
-    pub fn on_revision_read(&mut self, revision: &Revision, now: Instant) {
-        let new = digest(revision);
-        if self.latest == Some(new) {
-            return;
-        }
-        self.replaced.remove(&new);
-        self.replaced
-            .extend(self.latest.replace(new).map(|old| (old, now)));
-        if self.replaced.len() > MOST_REVISIONS
-            && let Some(oldest) = self.replaced.values().min()
-        {
-            self.forget_older_than((now - *oldest) / 2, now);
-        }
+    pub fn on_job_ticked(&mut self, now: Instant) {
         self.last_tick = now;
         self.tick(now);
+    }
+
+    /// For a tick that is likely one more for a job that has been counted.
+    pub fn on_further_tick(&mut self, now: Instant) {
+        let due = self.further.map_or(now + REST, |further| further.due);
+        self.further = Some(Further { last: now, due });
     }
 
     fn tick(&mut self, now: Instant) {
@@ -125,22 +115,19 @@ impl Sharing {
         self.ticks += 1;
     }
 
-    pub fn forget_older_than(&mut self, age: Duration, now: Instant) {
-        self.replaced.retain(|_, replaced| now < *replaced + age);
-        self.replaced.shrink_to(2 * self.replaced.len());
-    }
-
-    /// Sends every manager to GitLab once.
-    pub fn forget_revisions(&mut self) {
-        (self.latest, self.replaced) = (None, HashMap::new());
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.replaced.capacity() * size_of::<(Digest, Instant)>()
-    }
-
     pub fn is_owed(&self, now: Instant) -> bool {
-        self.covered < self.ticks || self.recheck.is_some_and(|at| at <= now)
+        self.covered < self.ticks || self.is_check_due(now)
+    }
+
+    fn is_check_due(&self, now: Instant) -> bool {
+        let checks = [self.recheck, self.further.map(|further| further.due)];
+        checks.into_iter().flatten().any(|at| at <= now)
+    }
+
+    /// Whether the queue was found empty after `time` and before `search` began.
+    pub fn was_empty_after(&self, time: Instant, search: Search) -> bool {
+        self.last_empty
+            .is_some_and(|at| (time..=search.began).contains(&at))
     }
 
     fn overdue_at(&self) -> Instant {
@@ -148,28 +135,51 @@ impl Sharing {
         self.owed_since.max(rested) + OVERDUE
     }
 
-    /// How many searches should be under way.
-    fn wanted(&self, is_urgent: bool, now: Instant) -> usize {
-        let is_resting = self.rest_until.is_some_and(|until| now < until);
-        if !self.is_owed(now) || (is_resting && !is_urgent) {
-            return 0;
-        }
-        let untaken = (self.ticks - self.covered.max(self.examined)).saturating_sub(self.run);
-        let may_be_waiting = match is_urgent || self.overdue_at() <= now {
-            true => untaken.max(self.backlog),
-            false => 0,
-        };
-        self.run.max(may_be_waiting).max(1) as usize
+    fn uncovered(&self) -> u64 {
+        self.ticks - self.covered.max(self.examined)
     }
 
-    /// Whether a stale poll that has just come is to search. One that was recalled is urgent: some
+    /// Whether the next search is likely to find a job, and is not only to make sure of none.
+    pub fn expects_job(&self) -> bool {
+        self.run != self.uncovered() || self.backlog > 0
+    }
+
+    /// Until when the search that makes sure of no more jobs is put off. The manager that makes it
+    /// is away until its next check, and would miss its share of the next jobs of a pipeline.
+    fn pause_until(&self) -> Option<Instant> {
+        let last_job = self
+            .last_job
+            .filter(|_| self.run > 0 && !self.expects_job());
+        Some(last_job? + REST)
+    }
+
+    /// How many searches should be under way.
+    fn wanted(&self, is_urgent: bool, now: Instant) -> usize {
+        let lasts = |until: Option<Instant>| until.is_some_and(|until| now < until);
+        let is_paused = lasts(self.pause_until()) && !self.is_check_due(now);
+        if !self.is_owed(now) || is_paused || (lasts(self.rest_until) && !is_urgent) {
+            return 0;
+        }
+        let untaken = self.uncovered().saturating_sub(self.run);
+        // Jobs that no tick told of may have any number behind them.
+        let untold = self.run.saturating_sub(self.uncovered());
+        let may_be_waiting = match is_urgent || self.overdue_at() <= now {
+            true => untaken.max(self.backlog),
+            false => untaken.min(self.run),
+        };
+        may_be_waiting.max(untold).max(1) as usize
+    }
+
+    /// Whether a stale poll that has just come could search. One that was recalled is urgent: some
     /// pod is waiting for it.
-    pub fn on_stale_poll(&mut self, under_way: usize, is_returning: bool, now: Instant) -> bool {
-        let is_wanted = under_way < self.wanted(is_returning, now);
-        if let Some((recalled, _)) = self.recalled.as_mut().filter(|_| is_wanted) {
+    pub fn has_use_for(&self, under_way: usize, is_returning: bool, now: Instant) -> bool {
+        under_way < self.wanted(is_returning, now)
+    }
+
+    pub fn on_searcher_found(&mut self) {
+        if let Some((recalled, _)) = &mut self.recalled {
             *recalled = recalled.saturating_sub(1);
         }
-        is_wanted
     }
 
     /// How many spared polls to recall now. To be followed by [`Self::on_recalled`].
@@ -198,11 +208,25 @@ impl Sharing {
     pub fn next_change(&self, now: Instant) -> Option<Instant> {
         let overdue = self.is_owed(now).then(|| self.overdue_at());
         let late = self.recalled.map(|(_, late)| late);
-        let times = [self.rest_until, self.recheck, overdue, late];
+        let further = self.further.map(|further| further.due);
+        let times = [
+            self.rest_until,
+            self.pause_until(),
+            self.recheck,
+            further,
+            overdue,
+            late,
+        ];
         times.into_iter().flatten().filter(|at| now < *at).min()
     }
 
-    pub fn on_answer(&mut self, mut search: Search, finding: &Finding, now: Instant) {
+    pub fn on_answer(
+        &mut self,
+        mut search: Search,
+        finding: &Finding,
+        emptied: Emptied,
+        now: Instant,
+    ) {
         if search.began <= self.born {
             search.ticks = 0;
         }
@@ -211,7 +235,8 @@ impl Sharing {
                 self.busy += 1;
                 self.rest_until = self.rest_until.map(|until| until.min(now));
                 // An empty answer that overtook this one has already closed its account.
-                if search.began >= self.last_empty {
+                if Some(search.began) >= self.last_empty {
+                    self.last_job = Some(now);
                     // A job that came with no tick may have others behind it.
                     if self.covered == self.ticks {
                         self.tick(now);
@@ -219,12 +244,16 @@ impl Sharing {
                     (self.jobs, self.run, self.backlog) = (self.jobs + 1, self.run + 1, *backlog);
                 }
             }
-            Finding::Empty(revision) => {
-                let ticks = match self.replaced_at(revision) {
-                    _ if self.latest == Some(digest(revision)) => self.ticks,
-                    Some(replaced) if replaced >= search.began => search.ticks,
-                    _ => return,
+            Finding::Empty(_) => {
+                let ticks = match emptied {
+                    Emptied::Now => self.ticks,
+                    Emptied::AsItBegan => search.ticks,
+                    Emptied::No => return,
                 };
+                self.further.take_if(|further| further.last < search.began);
+                if let Some(further) = &mut self.further {
+                    further.due = further.due.max(search.began + REST);
+                }
                 if self.jobs == 0 && ticks > self.covered {
                     self.rest_until = Some(now + REST);
                 }
@@ -255,7 +284,7 @@ impl Sharing {
             self.recheck = Some(now + RECHECK);
         }
         self.covered = self.covered.max(ticks);
-        (self.jobs, self.run, self.backlog, self.last_empty) = (0, 0, 0, now);
+        (self.jobs, self.run, self.backlog, self.last_empty) = (0, 0, 0, Some(now));
     }
 
     /// Whether Workhorse would have made a second search for this manager by now, where Paddock

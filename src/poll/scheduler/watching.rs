@@ -47,13 +47,13 @@ impl Scheduler {
             if let Some(runner) = self.runners.find(token) {
                 self.learn(runner, reads, found.as_ref(), now);
                 self.decide_checks(runner, token, reads, found.as_ref(), now);
-                self.review(runner, now);
+                self.touch(runner);
             }
         }
         if was_trusted && self.trust.is_lost() {
             self.on_long_gap(now);
         }
-        self.serve_line(now);
+        self.settle(now);
     }
 
     /// Wakes the polls of a key that changed or vanished unannounced.
@@ -68,10 +68,10 @@ impl Scheduler {
         if found.is_some() && runner.repute == Repute::Unknown {
             runner.repute = Repute::Proven;
         }
-        match (&mut runner.sharing, found) {
-            (Some(sharing), Some(found)) if key.is_current => sharing.on_revision_read(found, now),
+        match (&mut runner.history, found) {
+            (Some(_), Some(found)) if key.is_current => self.learn_revision(id, found, now),
             // Every manager must reach GitLab, which takes that for a sign of life.
-            (Some(sharing), None) => sharing.forget_revisions(),
+            (Some(history), None) => history.forget(),
             _ => {}
         }
         if has_changed {
@@ -103,7 +103,7 @@ impl Scheduler {
         let runner = &mut self.runners[id];
         if is_match_open && runner.key.subscription == Subscription::Confirmed {
             self.errands.read(token, &mut runner.key);
-        } else if is_match_open || (found.is_some() && runner.sharing.is_some()) {
+        } else if is_match_open || (found.is_some() && runner.history.is_some()) {
             self.errands.subscribe(token, &mut runner.key);
         }
     }
@@ -131,9 +131,9 @@ impl Scheduler {
             self.errands.subscriptions += 1;
             runner.key.subscription = Subscription::Confirmed;
             runner.key.void(stamp);
-            if runner.counts.of(Group::Checking) > 0 || runner.sharing.is_some() {
+            if runner.counts.of(Group::Checking) > 0 || runner.history.is_some() {
                 self.errands.read(token, &mut runner.key);
-            } else if runner.counts.total() > 0 {
+            } else if runner.open > 0 {
                 self.errands.routine_reads.push_back(token.clone());
             }
         }
@@ -158,13 +158,21 @@ impl Scheduler {
             lingering.on_notification();
         }
         self.allowance.on_tick(&mut runner.stake);
-        if let Some(sharing) = &mut runner.sharing {
-            sharing.on_revision_announced(payload, now);
+        // Only a runner that is in no set relies on knowing which revision is the latest.
+        if runner.sharing.is_some() {
             self.errands.read(token, &mut runner.key);
         }
+        // A notification may be late, so it cannot bring back a revision that was replaced.
+        if runner
+            .history
+            .as_ref()
+            .is_some_and(|history| history.replaced_at(payload).is_none())
+        {
+            self.learn_revision(id, payload, now);
+        }
+        self.touch(id);
         let woken = self.wake(id, waking, now);
-        self.review(id, now);
-        self.serve_line(now);
+        self.settle(now);
         woken
     }
 
@@ -174,11 +182,12 @@ impl Scheduler {
         let (mut vacancies, mut sharing_bytes) = (MOST_KEPT, 0);
         for id in self.runners.ids() {
             let runner = &mut self.runners[id];
-            if let Some(sharing) = &mut runner.sharing {
-                sharing.forget_older_than(self.settings.poll.share_searches, now);
-                sharing_bytes += sharing.bytes();
+            if let Some(history) = &mut runner.history {
+                history.forget_older_than(self.settings.poll.share_searches, now);
+                sharing_bytes += history.bytes();
             }
-            let (key, Some(token)) = (&mut runner.key, &runner.token) else {
+            sharing_bytes += runner.sharing.as_deref().map_or(0, size_of_val);
+            let (key, Some(token)) = (&mut runner.key, runner.subject.token()) else {
                 continue;
             };
             let value = match key.revision {
@@ -198,12 +207,14 @@ impl Scheduler {
                     self.errands.subscriptions -= 1;
                     self.errands.to_unsubscribe.push_back(token.clone());
                     (key.subscription, key.is_current) = (Subscription::None, false);
-                    (key.revision, runner.sharing) = (None, None);
-                    self.review(id, now);
+                    (key.revision, runner.history, runner.sharing) = (None, None, None);
+                    self.touch(id);
                 }
             }
         }
         self.runners.sharing_bytes = sharing_bytes;
+        self.delays.sweep(now);
+        self.settle(now);
         self.runners.shrink();
     }
 
@@ -220,35 +231,36 @@ impl Scheduler {
                     self.queue(poll, Reason::RedisAway, now);
                 }
             }
-            self.review(id, now);
+            self.touch(id);
         }
-        self.serve_line(now);
+        self.settle(now);
     }
 
     /// Any key may have changed unheard, so parked polls must not wait for Redis any longer.
     pub fn on_long_gap(&mut self, now: Instant) {
         for id in self.runners.ids() {
-            if let Some(sharing) = &mut self.runners[id].sharing {
-                sharing.forget_revisions();
+            if let Some(history) = &mut self.runners[id].history {
+                history.forget();
             }
         }
         let spread = |rng: &mut Rng| now + OUTAGE_SPREAD.mul_f32(rng.f32());
         self.hasten(Outcome::RedisLost, spread, now);
+        self.settle(now);
     }
 
     pub fn on_link_up(&mut self, now: Instant) {
         self.link = Link::Up;
         for id in self.runners.ids() {
             let runner = &mut self.runners[id];
-            let waiting = [Group::Checking, Group::Current, Group::Spared];
-            let is_watched = waiting.iter().any(|group| runner.counts.of(*group) > 0);
-            if let Some(token) = runner.token.as_ref().filter(|_| is_watched) {
+            let is_watched = runner.repute == Repute::Proven && runner.open > 0;
+            if let Some(token) = runner.subject.token().filter(|_| is_watched) {
                 self.errands.subscribe(token, &mut runner.key);
             } else {
                 // No poll has seen this revision, and nothing tells when it was replaced.
-                (runner.key.revision, runner.sharing) = (None, None);
+                (runner.key.revision, runner.history) = (None, None);
             }
-            self.review(id, now);
+            self.touch(id);
         }
+        self.settle(now);
     }
 }

@@ -136,6 +136,7 @@ impl<'a> Paddock<'a> {
         let finding = match reply {
             Reply::Job { queue_size, .. } => Finding::Job {
                 backlog: queue_size as u64 - 1,
+                waited: Duration::ZERO,
                 pins_manager: false,
             },
             Reply::NoJob(Some(value)) => Finding::Empty(revision(value)),

@@ -1,6 +1,6 @@
 //! Metrics of the poll routes and the gate.
 
-use prometheus::{Gauge, Histogram, IntCounter, IntGauge};
+use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec, IntGauge};
 
 use super::catalog::Catalog;
 use crate::telemetry::{
@@ -19,6 +19,8 @@ pub struct PollMetrics {
     pub wake_seconds: Histogram,
     pub searches: IntCounter,
     pub searches_spared: IntCounter,
+    pub ruled: IntCounterVec,
+    pub exiles: IntCounter,
     pub unanswered: IntCounter,
     pub undelivered_jobs: IntCounter,
     pub handed_back: IntCounter,
@@ -75,6 +77,15 @@ impl PollMetrics {
             searches_spared: catalog.counter(
                 "paddock_searches_spared_total",
                 "Searches that Workhorse would have sent and that sharing saved, not counting those put off.",
+            ),
+            ruled: catalog.counters(
+                "paddock_rule_polls_total",
+                "Polls that a rule held back, by the rule's number in the file.",
+                &["rule"],
+            ),
+            exiles: catalog.counter(
+                "paddock_set_mismatches_total",
+                "Runners taken out of their set, for finding a job that its searches had missed.",
             ),
             unanswered: catalog.counter(
                 "paddock_unanswered_polls_total",

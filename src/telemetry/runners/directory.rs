@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     hash::{BuildHasher, Hash, RandomState},
     net::IpAddr,
-    num::{NonZeroU32, NonZeroU64},
+    num::{NonZeroU8, NonZeroU32, NonZeroU64},
     time::{Duration, SystemTime},
 };
 
@@ -26,7 +26,7 @@ const MOST_JOBS: usize = 16_384;
 const REACH: usize = 64;
 
 /// Names a manager for as long as one of its polls holds on to it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ManagerId(u32);
 
 #[derive(Clone, Copy)]
@@ -46,6 +46,7 @@ pub struct Directory {
     /// Where the next look for an entry to reuse begins.
     cursor: usize,
     referenced: usize,
+    assignments: u32,
     jobs: VecDeque<RecentJob>,
 }
 
@@ -64,6 +65,7 @@ impl Directory {
             unrecognised: VecDeque::new(),
             cursor: 0,
             referenced: 0,
+            assignments: 0,
             jobs: VecDeque::new(),
         }
     }
@@ -109,11 +111,28 @@ impl Directory {
             manager.is_real = true;
         } else {
             manager.parked -= 1;
+            manager.rule.take_if(|_| manager.parked == 0);
         }
     }
 
-    pub fn pin(&mut self, id: ManagerId) {
-        self.managers[id.0 as usize].is_pinned = true;
+    pub fn name(&self, id: ManagerId) -> RunnerName {
+        self.managers[id.0 as usize].name
+    }
+
+    pub fn note_rule(&mut self, id: ManagerId, rule: NonZeroU8) {
+        self.managers[id.0 as usize].rule = Some(rule);
+    }
+
+    pub fn note_assignment(&mut self, id: ManagerId, pins: bool) {
+        self.assignments = self.assignments.wrapping_add(1);
+        let manager = &mut self.managers[id.0 as usize];
+        manager.last_assignment = self.assignments;
+        manager.is_pinned |= pins;
+    }
+
+    /// How many jobs had come through this pod with the manager's last one. Zero if it has had none.
+    pub fn last_job(&self, id: ManagerId) -> u32 {
+        self.managers[id.0 as usize].last_assignment
     }
 
     pub fn is_pinned(&self, id: ManagerId) -> bool {

@@ -4,7 +4,7 @@
 
 use std::{
     net::IpAddr,
-    num::{NonZeroU32, NonZeroU64},
+    num::{NonZeroU8, NonZeroU32, NonZeroU64},
     time::{Duration, SystemTime},
 };
 
@@ -61,6 +61,9 @@ pub struct Manager {
     pub is_real: bool,
     /// One of its jobs can be suspended, so GitLab may have jobs that no other manager is offered.
     pub is_pinned: bool,
+    /// The number of the rule that holds its parked poll back.
+    pub rule: Option<NonZeroU8>,
+    pub last_assignment: u32,
     /// In seconds of the directory's life.
     pub last_conflict: Option<NonZeroU32>,
     /// Newest first. A repeat of the newest only moves its time.
@@ -81,6 +84,8 @@ impl Manager {
             parked_since: Second(0),
             is_real: false,
             is_pinned: false,
+            rule: None,
+            last_assignment: 0,
             last_conflict: None,
             latest: [None; 3],
             last_job: None,
@@ -141,6 +146,6 @@ mod tests {
 
     #[test]
     fn a_manager_stays_small() {
-        assert!(size_of::<Manager>() <= 104, "{}", size_of::<Manager>());
+        assert!(size_of::<Manager>() <= 108, "{}", size_of::<Manager>());
     }
 }

@@ -8,6 +8,6 @@ mod report;
 pub use self::{
     directory::{Directory, ManagerId},
     manager::PollEnd,
-    name::RunnerName,
+    name::{RunnerName, ShortToken, SystemId, without_prefix},
     report::{JobEntry, ManagerEntry, OutcomeEntry, Query, Report, Time},
 };

@@ -77,6 +77,8 @@ pub struct ManagerEntry {
     pub client: Option<IpAddr>,
     pub parked: bool,
     pub parked_since: Option<Time>,
+    /// The number of the rule that holds its poll back.
+    pub rule: Option<u8>,
     pub searches: u64,
     /// Newest first.
     pub latest: Vec<OutcomeEntry>,
@@ -135,6 +137,7 @@ impl ManagerEntry {
             client: manager.client,
             parked: manager.parked > 0,
             parked_since: (manager.parked > 0).then(|| manager.parked_since.into()),
+            rule: manager.rule.filter(|_| manager.parked > 0).map(u8::from),
             searches: manager.searches(now),
             latest: latest.collect(),
             last_job: manager.last_job.map(|job| JobEntry::new(job, manager.name)),
@@ -144,6 +147,7 @@ impl ManagerEntry {
     /// Takes in what another pod knows of the same manager.
     fn absorb(&mut self, other: Self) {
         self.parked |= other.parked;
+        self.rule = self.rule.or(other.rule);
         self.parked_since = self.parked_since.take().max(other.parked_since);
         self.searches += other.searches;
         self.latest.extend(other.latest);
