@@ -28,6 +28,7 @@ mod config;
 #[doc(hidden)]
 pub mod fuzz;
 mod lifecycle;
+mod listing;
 mod memory;
 mod net;
 mod poll;

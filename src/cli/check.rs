@@ -11,12 +11,17 @@ use clap::{Args, ValueEnum};
 use futures_util::future::{OptionFuture, join_all};
 use tokio::{join, runtime::Builder};
 
-use crate::{Config, server::Prepared, upstream::Pools};
+use crate::{
+    Config,
+    listing::{self, Listing},
+    server::Prepared,
+    upstream::Pools,
+};
 
 /// How far a check goes.
 #[derive(Args)]
 pub struct Options {
-    /// Also try Redis and each upstream, or only a part of that
+    /// Also try Redis, each upstream and the API token, or only a part of that
     #[arg(long, value_name = "WHAT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "all")]
     connect: Option<Reach>,
@@ -27,7 +32,7 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Reach {
-    /// Redis and each upstream
+    /// Redis, each upstream and the API token
     All,
     /// Only whether some endpoint takes polls, as a start-up probe should
     JobsPool,
@@ -77,12 +82,52 @@ pub fn run(config: &Config, options: Options) -> anyhow::Result<ExitCode> {
             Reach::Names => runtime.block_on(try_names(&prepared.pools, &mut report)),
             _ => runtime.block_on(try_servers(config, &prepared, reach, &mut report)),
         }
+        if let (Reach::All, Some(token_file)) = (reach, &config.gitlab.api_token_file) {
+            let (pool, root) = (&prepared.pools.jobs, &config.relative_url_root);
+            match runtime.block_on(listing::in_time(listing::list(pool, root, token_file))) {
+                Ok(listing) => describe(&listing, config, &mut report),
+                Err(error) => report.fail("listing", error),
+            }
+        }
     }
     Ok(if report.has_failed {
         ExitCode::FAILURE
     } else {
         ExitCode::SUCCESS
     })
+}
+
+fn describe(listing: &Listing, config: &Config, report: &mut Report) {
+    let (total, sets) = (listing.total, listing.sets());
+    let alone = total - sets.values().sum::<usize>();
+    let counts = format!("runners: {total}, sets: {}, alone: {alone}", sets.len());
+    report.pass("listing", counts);
+    for (name, size) in sets {
+        report.pass(format_args!("set {name}"), format_args!("{size} runners"));
+    }
+    for (number, rule) in (1..).zip(&config.rules) {
+        if let Some(tag) = rule.tag.as_ref().filter(|tag| !listing.has_tag(tag)) {
+            let finding = format!("no runner has the tag {tag:?}");
+            report.warn(format_args!("rule {number}"), finding);
+        }
+    }
+    for (count, cause) in [
+        (
+            listing.ambiguous,
+            "they share a short token; reset their tokens",
+        ),
+        (
+            listing.of_hidden_groups,
+            "the token's user cannot see their group",
+        ),
+    ] {
+        if count > 0 {
+            report.warn(
+                "listing",
+                format_args!("{count} of {total} runners stay alone because {cause}"),
+            );
+        }
+    }
 }
 
 async fn try_names(pools: &Pools, report: &mut Report) {

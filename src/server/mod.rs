@@ -28,7 +28,11 @@ use std::{future::ready, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use futures_util::{Stream, StreamExt, stream};
-use tokio::{join, select, sync::oneshot, time::timeout};
+use tokio::{
+    join, select,
+    sync::{self, oneshot},
+    time::timeout,
+};
 use tracing::info;
 
 pub use self::drain::{Exit, Stop};
@@ -49,6 +53,7 @@ pub(crate) use self::{
 use crate::{
     config::{Config, ConfigError},
     lifecycle::Work,
+    listing::Lister,
     memory::Budget,
     poll::{Driver, Link, Polls, Supervisor},
     process::Process,
@@ -186,6 +191,9 @@ impl Server {
             let following = process.budget.clone().follow_cgroup();
             background.spawn("the reader of the memory limit", following);
         }
+        let (api_token_file, changes) = sync::watch::channel(config.gitlab.api_token_file.clone());
+        let lister = Lister::new(&config, changes, pools.clone(), driver.clone(), &process);
+        background.spawn("the listing of runners", lister.run());
 
         let token_file = config.admin_token_file.clone();
         let routes = admin::routes(
@@ -226,6 +234,7 @@ impl Server {
             context,
             pools,
             redis: prepared.redis,
+            api_token_file,
         };
         background.spawn("the upkeep of pools and settings", reloader.run(reloads));
         let stops = stream::select(stops, background.failures());

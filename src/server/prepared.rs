@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::listener::Setup;
 use crate::{
     config::{Config, ConfigError, ListenerSettings, read_secret},
+    listing::check_token_file,
     telemetry::Metrics,
     upstream::Pools,
     watch::Redis,
@@ -26,6 +27,7 @@ impl Prepared {
                 .and_then(|token| token.ok_or(format!("{} is empty", file.display())))
                 .map_err(ConfigError::on("admin_token_file"))?;
         }
+        check_token_file(config)?;
         let set_up = |listeners: &[ListenerSettings], protocols| {
             let setups = listeners.iter().map(|one| Setup::new(one, protocols));
             setups.collect::<Result<_, _>>()

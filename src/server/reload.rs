@@ -1,16 +1,17 @@
 //! Taking up changed settings while polls stay parked.
 
-use std::{future::pending, sync::Arc};
+use std::{future::pending, path::PathBuf, sync::Arc};
 
 use arc_swap::ArcSwap;
 use futures_util::{StreamExt, future::OptionFuture, stream::BoxStream};
 use sd_notify::NotifyState;
-use tokio::{join, select, task::spawn_blocking};
+use tokio::{join, select, sync::watch, task::spawn_blocking};
 use tracing::{error, info, warn};
 
 use super::{client::Context, drain::tell_systemd};
 use crate::{
     config::{Config, ConfigError, Reading, Source},
+    listing::check_token_file,
     telemetry::log,
     upstream::Pools,
     watch::Redis,
@@ -28,6 +29,8 @@ pub struct Reloader {
     pub context: Arc<Context>,
     pub pools: Arc<ArcSwap<Pools>>,
     pub redis: Option<Redis>,
+    /// Has the runners listed again.
+    pub api_token_file: watch::Sender<Option<PathBuf>>,
 }
 
 impl Reloader {
@@ -95,6 +98,7 @@ impl Reloader {
         let reading = spawn_blocking(move || read()).await;
         let Reading { config, overridden } =
             reading.map_err(ConfigError::on("reading the settings"))??;
+        check_token_file(&config)?;
         let pools = self.pools.load_full().renewed(&config, metrics).await?;
         if let Some(redis) = &self.redis {
             redis.reconfigure(&config.redis, metrics)?;
@@ -103,6 +107,8 @@ impl Reloader {
         pools.limit_connections(descriptors.polls, descriptors.proxied);
         self.pools.store(pools.into());
         self.context.router.reconfigure(&config);
+        self.api_token_file
+            .send_replace(config.gitlab.api_token_file.clone());
         log::set_level(config.log.level);
 
         warn_of(

@@ -17,6 +17,7 @@ mod http2_streams;
 mod jobs;
 mod limits;
 mod listeners;
+mod listing;
 mod lookups;
 mod memory;
 mod memory_limit;

@@ -4,6 +4,7 @@
 mod catalog;
 mod expiry;
 mod http;
+mod listing;
 mod poll;
 mod server;
 mod upstream;
@@ -13,8 +14,8 @@ use parking_lot::Mutex;
 use prometheus::{IntCounter, IntGauge, IntGaugeVec, TextEncoder};
 
 use self::{
-    catalog::Catalog, http::HttpMetrics, poll::PollMetrics, server::ServerMetrics,
-    upstream::UpstreamMetrics, watch::WatchMetrics,
+    catalog::Catalog, http::HttpMetrics, listing::ListingMetrics, poll::PollMetrics,
+    server::ServerMetrics, upstream::UpstreamMetrics, watch::WatchMetrics,
 };
 pub use self::{http::RouteLabels, server::Refusal, upstream::PoolMetrics, watch::DialMetrics};
 use super::log;
@@ -25,6 +26,7 @@ use crate::{
 
 pub struct Metrics {
     pub http: HttpMetrics,
+    pub listing: ListingMetrics,
     pub poll: PollMetrics,
     pub server: ServerMetrics,
     pub upstream: UpstreamMetrics,
@@ -76,6 +78,7 @@ impl Default for Metrics {
         };
         Self {
             http: HttpMetrics::new(&catalog),
+            listing: ListingMetrics::new(&catalog),
             poll: PollMetrics::new(&catalog),
             server: ServerMetrics::new(&catalog),
             upstream: UpstreamMetrics::new(&catalog),
