@@ -246,6 +246,21 @@ tests:
               summary: Paddock is close to its memory budget.
               description: Add pods, or raise the memory limit of bad.
 
+  - name: a listing that keeps failing is told from one that failed while GitLab restarted
+    interval: 1m
+    input_series:
+      - {series: 'paddock_listing_up{job="paddock", instance="bad"}', values: 1 0x20}
+      - {series: 'paddock_listing_up{job="paddock", instance="back"}', values: 1 0x9 1x10}
+    alert_rule_test:
+      - {alertname: PaddockListingFails, eval_time: 14m}
+      - alertname: PaddockListingFails
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: paddock, instance: bad}
+            exp_annotations:
+              summary: Paddock cannot list GitLab's runners.
+              description: Runner sets save no searches on bad. Its log says why; the API token may have expired.
+
   - name: a failed reload counts until one succeeds
     interval: 1m
     input_series:

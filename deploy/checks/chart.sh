@@ -165,6 +165,11 @@ expect "a spread is hard only where required" \
 expect "with an admin token, one name has every pod" \
   "$(query options Service 'select(.spec.clusterIP == "None" and .spec.selector["app.kubernetes.io/name"]) | .metadata.name') $(grep admin_token "$scratch/options/paddock.toml")" \
   "paddock-pods admin_token_file = \"$scratch/options/admin-token\""
+expect "the API token comes from its Secret" \
+  "$(query options Deployment "$pod"'.volumes[0].projected.sources[].secret | select(.name == "paddock-api") | .items[] | "\(.key) \(.path)"') $(grep api_token "$scratch/options/paddock.toml")" \
+  "token gitlab-api-token gitlab.api_token_file = \"$scratch/options/gitlab-api-token\""
+expect "rules keep their order, and their text stays text" "$(grep ^rules "$scratch/options/paddock.toml")" \
+  'rules = [{ hold = true, system_id = "s_0123456789ab", token = "12345678" }, { delay = "10s", tag = "a \"b\" \u003cc\u003e" }, { address = "10.1.0.0/16", delay = "1m" }]'
 ports='.spec | [.ingress, .egress | map([.ports[]?.port])]'
 expect "the network policy opens DNS, Puma, its own pods and what it is told" \
   "$(query options NetworkPolicy "$ports")" '[[[8282],[9292]],[[53,53],[8080],[9292],[6379,26379]]]'
@@ -211,6 +216,21 @@ short                         route.runners={glrt-AbCd1234restOfTheSecret}
 short                         route.runners={AbCd.*|x}
 route.weight=100              route.runners={AbCd1234},route.weight=10
 route.traffic=polls           route.runners={AbCd1234},route.traffic=all
+gitlab.apiTokenSecret         settings.gitlab.api_token_file=/token
+gitlab.apiTokenSecret         rules[0].tag=cloud,rules[0].delay=10s
+empty                         rules[0].token=,rules[0].hold=true
+empty                         rules[0].system_id=null,rules[0].hold=true
+short                         rules[0].token=glrt-AbCd1234restOfTheSecret,rules[0].hold=true
+network                       rules[0].address=runners.example.com,rules[0].hold=true
+either                        rules[0].token=AbCd1234
+either                        rules[0].delay=10s,rules[0].hold=true
+delay                         rules[0].delay=10
+30m                           rules[0].delay=30m1s
+30m                           rules[0].delay=0s
+never                         rules[0].delay=30m,rules[1].token=AbCd1234,rules[1].hold=true
+several                       rules[0].tag=a\,b,rules[0].hold=true
+s_0123456789ab                rules[0].system_id=s_0123456789abcdef,rules[0].hold=true
+systemId                      rules[0].systemId=s_0123456789ab,rules[0].hold=true
 workhorseTls                  global.workhorse.tls.enabled=true
 scheme                        route.host=https://gitlab.example.com
 --set-string                  image.tag=1

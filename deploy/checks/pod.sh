@@ -5,7 +5,7 @@ container=.spec.template.spec.containers[0]
 # No Redis listens there.
 redis=redis://$host:16379
 cat >"$scratch/base.yaml" <<END
-gitlab: {pumaUrl: "http://$host:18080", workhorseUrl: "http://$host:18080"}
+gitlab: {pumaUrl: "http://$host:18080", workhorseUrl: "http://$host:18080", apiTokenSecret: paddock-api}
 redis: {url: "$redis"}
 route: {traffic: all}
 END
@@ -39,6 +39,7 @@ succeeds "the start-up probe passes with Puma alone" in_pod probed '.startupProb
 cat >"$scratch/in-place.yaml" <<END
 trustedProxies: [10.0.0.0/8]
 poll: {durationSeconds: 40, onWake: release}
+rules: [{tag: cloud, delay: 10s}, {token: AbCd1234, hold: true}]
 gitlab: {workhorseUrl: "http://$host:18080/"}
 redis: {url: "redis://$host:16380"}
 settings:
@@ -56,6 +57,7 @@ expect "a setting that can be reloaded replaces no pod" "$(query after Deploymen
 mount_as before before
 in_pod before '"paddock", .args[]' &>"$scratch/paddock.log" &
 eventually "Paddock starts" has_metric 'gitlab_workhorse_queueing_limit{.*} 64'
+eventually "it tries the token from its Secret" has_metric 'paddock_listing_up [01]'
 mount_as after before
 eventually "Paddock follows its file" has_metric 'gitlab_workhorse_queueing_limit{.*} 8'
 eventually "and says so" grep 'reloaded the settings' "$scratch/paddock.log"

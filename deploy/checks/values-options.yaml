@@ -1,7 +1,7 @@
 # Turns on every option that the presets leave off.
 image: {repository: team/paddock, tag: "1.0", pullSecrets: [pull]}
 global: {imageRegistry: registry.example.com}
-gitlab: {release: main, webservice: api, relativeUrlRoot: /gitlab, pumaUrl: "http://main-webservice-api:8080"}
+gitlab: {release: main, webservice: api, apiTokenSecret: paddock-api, relativeUrlRoot: /gitlab, pumaUrl: "http://main-webservice-api:8080"}
 redis:
   password: {secret: own-redis, key: password}
   sentinel:
@@ -10,6 +10,10 @@ redis:
     password: {enabled: true}
 trustedProxies: [10.0.0.0/8, "fd00::/8"]
 poll: {durationSeconds: 30, shareSearchesSeconds: 1800}
+rules:
+  - {token: 12345678, system_id: s_0123456789ab, hold: "true", delay: }
+  - {tag: 'a "b" <c>', delay: 10s}
+  - {address: 10.1.0.0/16, delay: 1m}
 route:
   annotations: {nginx.ingress.kubernetes.io/enable-access-log: "false"}
   ingress: {className: nginx, tlsSecret: gitlab-tls, hashByRunnerToken: false}

@@ -32,10 +32,19 @@ async fn exported() -> Metrics {
     )
     .unwrap();
     let pem_path = pem.path().to_str().unwrap();
+    let api_token = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&api_token, "unknown").unwrap();
     let launch = Pod::launch(PADDOCK)
+        .config(format!("gitlab.api_token_file = {:?}", api_token.path()))
         .args(["--jobs-upstream", &puma.url(), "--redis", &redis.url()])
         .args(["--tls-cert", pem_path, "--tls-key", pem_path]);
-    launch.start().await.unwrap().metrics().await.unwrap()
+    let pod = launch.start().await.unwrap();
+    let is_listing = |series: &Series| series.name == "paddock_listing_up";
+    let listed = || async {
+        let metrics = pod.metrics().await.unwrap();
+        metrics.series().iter().any(is_listing).then_some(metrics)
+    };
+    pod.process().wait_for("a listing", listed).await.unwrap()
 }
 
 fn is_in_name(letter: char) -> bool {

@@ -41,6 +41,9 @@ gitlab:
     caSecretName: ""
   # GitLab's global.gatewayApi.internalGateway. An HTTPRoute then joins <release>-gw-internal too.
   internalGateway: false
+  # A Secret with a token for GitLab's API under the key "token". With it, runners that are offered
+  # the same jobs share their searches; see docs/runner-sets.md.
+  apiTokenSecret: ""
 
 # The Redis to which Rails writes runners' keys: the first that GitLab's values have of
 # global.redis.workhorse, global.redis.sharedState and global.redis.
@@ -75,6 +78,11 @@ poll:
   # The managers of one token share a search of GitLab's queue, and each still reaches GitLab this
   # often. Sharing is off at 0, and under "release".
   shareSearchesSeconds: 60
+
+# Which runners wait or are held, as in [{tag: cloud, delay: 10s}, {token: "AbCd1234", hold: true}].
+# A rule picks them by tag, token (the short one), system_id or address, and with none of these it
+# picks all. The first that matches applies. A tag needs gitlab.apiTokenSecret.
+rules: []
 
 # Paddock's drain timeout is the sum of these two, and the pod's grace period is 2 s more.
 drain:

@@ -135,6 +135,15 @@ groups:
           summary: Paddock is close to its memory budget.
           description: Add pods, or raise the memory limit of {{ $labels.instance }}.
 
+      - alert: PaddockListingFails
+        expr: paddock_listing_up{job="paddock"} == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Paddock cannot list GitLab's runners.
+          description: Runner sets save no searches on {{ $labels.instance }}. Its log says why; the API token may have expired.
+
       - alert: PaddockReloadFailed
         expr: paddock_config_last_reload_successful{job="paddock"} == 0
         for: 5m

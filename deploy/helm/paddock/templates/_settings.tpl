@@ -18,6 +18,10 @@ relative_url_root: {{ quote . }}
 {{- if .Values.adminTokenSecret }}
 admin_token_file: /etc/paddock/admin-token
 {{- end }}
+{{- if $gitlab.apiTokenSecret }}
+gitlab:
+  api_token_file: /etc/paddock/gitlab-api-token
+{{- end }}
 trusted_proxies: {{ toJson .Values.trustedProxies }}
 poll:
   duration: {{ int .Values.poll.durationSeconds }}s
@@ -80,6 +84,16 @@ write as 64.0; JSON's spelling of a value is also TOML's.
 {{- end }}
 {{- end -}}
 
+{{/* Takes one of the rules, and writes it as an inline table. */}}
+{{- define "paddock.rule" -}}
+{{- $pairs := list -}}
+{{- range $key, $value := . -}}
+{{- $text := include "paddock.text" $value -}}
+{{- if $text }}{{ $pairs = append $pairs (printf "%s = %s" $key (eq $key "hold" | ternary $text (toJson $text))) }}{{ end -}}
+{{- end -}}
+{ {{ join ", " $pairs }} }
+{{- end -}}
+
 {{- define "paddock.toml" -}}
 {{- $settings := deepCopy .Values.settings -}}
 {{- include "paddock.fill" (list $settings (include "paddock.derivedSettings" . | fromYaml)) -}}
@@ -90,6 +104,9 @@ listeners = [{ addr = "{{ $any }}:8282" }
 {{- end }}]
 admin_listeners = [{ addr = "{{ $any }}:9292" }]
 {{- include "paddock.dottedKeys" (dict "prefix" "" "table" $settings) }}
+{{- with .Values.rules }}
+rules = [{{ range $index, $rule := . }}{{ if $index }}, {{ end }}{{ include "paddock.rule" $rule }}{{ end }}]
+{{- end }}
 {{- end -}}
 
 {{/*
@@ -107,7 +124,7 @@ value stays in, so that it stalls a rollout where someone sees it.
   (print $pool `\.((connect|header|idle)_timeout|(resolve|health)_interval) = ` $duration)
   (print $pool `\.health_path = "/.*"`)
   (print `(` $pool `|redis|redis\.sentinel)\.tls\.((ca|cert|key)_file|server_name) = ".*"`)
-  (print `(trusted_proxies|(` $pool `|redis\.sentinel)\.urls) = .*`)
+  (print `(rules|trusted_proxies|(` $pool `|redis\.sentinel)\.urls) = .*`)
   `(poll\.on_wake|redis\.(url|sentinel\.master|(sentinel\.)?(username|password_file))) = ".*"` -}}
 {{ regexReplaceAll (printf `(?m)\n(%s)$` (join "|" $inPlace)) (include "paddock.toml" .) "" }}
 {{- end -}}

@@ -160,6 +160,12 @@ spec:
                   items:
                     - {key: ca.crt, path: workhorse-ca.crt}
               {{- end }}
+              {{- with .Values.gitlab.apiTokenSecret }}
+              - secret:
+                  name: {{ quote . }}
+                  items:
+                    - {key: token, path: gitlab-api-token}
+              {{- end }}
               {{- with .Values.adminTokenSecret }}
               - secret:
                   name: {{ quote . }}

@@ -43,9 +43,53 @@
 {{- $byte := `(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])` }}
 {{- $v4 := printf `(%s\.){3}%s(/(3[0-2]|[12]?[0-9]))?` $byte $byte }}
 {{- $v6 := `([0-9A-Fa-f]{0,4}:){2,7}[0-9A-Fa-f.]*(/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))?` }}
+{{- $network := printf "^(%s|%s)$" $v4 $v6 }}
 {{- range .Values.trustedProxies }}
-{{- if not (regexMatch (printf "^(%s|%s)$" $v4 $v6) .) }}
+{{- if not (regexMatch $network .) }}
 {{- fail (printf "trustedProxies: %q is neither an address nor a network such as 10.244.0.0/16" .) }}
+{{- end }}
+{{- end }}
+
+{{- /* No rollout would show a bad rule, since running pods take these from their file. */}}
+{{- range $index, $rule := .Values.rules }}
+{{- $entry := printf "rules: entry %d" (add1 $index) }}
+{{- range $key, $value := omit $rule "delay" "hold" }}
+{{- $text := include "paddock.text" $value }}
+{{- if not (trim $text) }}
+{{- fail (printf "%s has an empty %s. Give one, or leave the key out if the rule is for everyone" $entry $key) }}
+{{- else if and (eq $key "token") (not (regexMatch "^[A-Za-z0-9_-]{8,9}$" $text)) }}
+{{- fail (printf "%s has no short token. Give, in quotes, the 8 characters that GitLab shows after the runner's number, and never a whole token" $entry) }}
+{{- else if and (eq $key "address") (not (regexMatch $network $text)) }}
+{{- fail (printf "%s has %q, which is neither an address nor a network such as 10.1.0.0/16" $entry $text) }}
+{{- else if and (eq $key "system_id") (not (regexMatch "^[!-~]{1,14}$" $text)) }}
+{{- fail (printf "%s needs a system_id as `paddock runners` shows it, such as s_0123456789ab" $entry) }}
+{{- else if and (eq $key "tag") (contains "," $text) }}
+{{- fail (printf "%s has several tags; write a rule for each" $entry) }}
+{{- else if and (eq $key "tag") (not $.Values.gitlab.apiTokenSecret) }}
+{{- fail (printf "%s has a tag, and Paddock knows runners' tags only with gitlab.apiTokenSecret" $entry) }}
+{{- end }}
+{{- end }}
+{{- if eq (empty $rule.delay) (ne (toString $rule.hold) "true") }}
+{{- fail (printf "%s needs either a delay, such as 10s, or hold: true" $entry) }}
+{{- end }}
+{{- with $rule.delay }}
+{{- $milliseconds := 0 }}
+{{- range regexFindAll "[0-9]+[a-z]+" . -1 }}
+{{- $unit := get (dict "ms" 1 "s" 1000 "m" 60000 "h" 3600000) (regexFind "[a-z]+" .) }}
+{{- $milliseconds = add $milliseconds (mul (regexFind "[0-9]+" . | atoi) $unit) }}
+{{- end }}
+{{- if or (le $milliseconds 0) (gt $milliseconds 1800000) }}
+{{- fail (printf "%s needs a delay above 0s, and of 30m at most; for longer, use hold: true" $entry) }}
+{{- end }}
+{{- end }}
+{{- range $before, $earlier := slice $.Values.rules 0 $index }}
+{{- $shadows := true }}
+{{- range $key, $value := omit $earlier "delay" "hold" }}
+{{- $shadows = and $shadows (eq (toString $value) (toString (get $rule $key))) }}
+{{- end }}
+{{- if $shadows }}
+{{- fail (printf "%s can never apply, since the first rule that matches does; move it before entry %d" $entry (add1 $before)) }}
+{{- end }}
 {{- end }}
 {{- end }}
 
@@ -70,6 +114,8 @@
   "admin_listeners" "ipv6"
   "relative_url_root" "gitlab.relativeUrlRoot"
   "admin_token_file" "adminTokenSecret"
+  "gitlab.api_token_file" "gitlab.apiTokenSecret"
+  "rules" "rules"
   "trusted_proxies" "trustedProxies"
   "poll.duration" "poll.durationSeconds"
   "poll.on_wake" "poll.onWake"
