@@ -1,6 +1,6 @@
 //! Rails' answers to a poll, and the keys that it keeps in Redis.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use super::scenario::{Fault, Lag, Scenario};
 
@@ -16,6 +16,7 @@ pub enum Reply {
     Job {
         job: usize,
         queue_size: usize,
+        waited: Duration,
     },
     /// From GitLab it has a revision, and from a proxy it has none.
     NoJob(Option<Value>),
@@ -33,6 +34,8 @@ pub struct GitLab<'a> {
     /// For each value, when it is replaced or expires.
     pub ends: Vec<Duration>,
     pub pending: Vec<usize>,
+    /// When each job ticks each runner.
+    pub ticks: HashMap<(usize, usize), Duration>,
     /// Every value that was stored and has yet to be published, with its runner.
     pub unpublished: Vec<(usize, Value)>,
 }
@@ -44,6 +47,7 @@ impl<'a> GitLab<'a> {
             keys: vec![None; scenario.runners.len()],
             ends: Vec::new(),
             pending: Vec::new(),
+            ticks: HashMap::new(),
             unpublished: Vec::new(),
         }
     }
@@ -98,7 +102,12 @@ impl<'a> GitLab<'a> {
             Some(&job) => {
                 self.pending.retain(|pending| *pending != job);
                 let queue_size = candidates.len();
-                Reply::Job { job, queue_size }
+                let waited = now - self.scenario.jobs[job].created;
+                Reply::Job {
+                    job,
+                    queue_size,
+                    waited,
+                }
             }
             None if candidates.is_empty() => Reply::NoJob(Some(value)),
             None if matches!(self.scenario.lag, Lag::Empty(_)) => Reply::NoJob(Some(value)),

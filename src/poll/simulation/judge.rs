@@ -8,7 +8,7 @@ use super::{
     scenario::{Fault, Lag, Scenario, Shape, ms},
 };
 use crate::{
-    config::PollSettings,
+    config::{PollSettings, Restraint},
     poll::scheduler::{Verdict, Waking},
     telemetry::Outcome,
 };
@@ -150,8 +150,8 @@ impl<'a> Judge<'a> {
     /// Prompt and Recovers.
     pub fn inspect(&mut self, gitlab: &GitLab, managers: &[Manager], now: Duration) {
         let scenario = self.scenario;
-        // The longest search, the ticks of one job, and the way of a recall and of the poll.
-        let slack = scenario.search * 3 / 2 + ms(50) + 3 * scenario.distance;
+        // The longest search, Redis, and the way of a recall and of the poll.
+        let slack = scenario.search * 3 / 2 + ms(10) + 3 * scenario.distance;
         for (number, manager) in managers.iter().enumerate() {
             let suits = |job: &&usize| scenario.jobs[**job].tag == manager.shape.tag;
             let (Some(&job), Some(polling)) = (
@@ -161,19 +161,25 @@ impl<'a> Judge<'a> {
                 continue;
             };
             // GitLab itself hides a job from a manager that it has told there is none.
-            let last_job = scenario.jobs[job].created + ms(50);
-            let is_told = manager
-                .seen
-                .is_some_and(|seen| gitlab.ends[seen] > last_job);
+            let ticked = gitlab.ticks[&(job, manager.runner)];
+            let is_told = manager.seen.is_some_and(|seen| gitlab.ends[seen] > ticked);
             if is_told && matches!(scenario.lag, Lag::Empty(_)) {
                 continue;
             }
-            let due = gitlab.visible_at(job).max(polling) + PROMPT;
+            let exception = match scenario.rule_for(manager.runner) {
+                Some(Restraint::Hold) => continue,
+                Some(Restraint::Delay(delay)) => delay,
+                None if scenario.listed_tag(manager.runner) != manager.shape.tag => {
+                    PollSettings::default().share_searches
+                }
+                None => Duration::ZERO,
+            };
+            let due = gitlab.visible_at(job).max(ticked).max(polling) + PROMPT;
             let (guarantee, due) = match self.recovered_at(now) {
                 recovered if recovered > due => (Guarantee::Recovers, recovered),
                 _ => (Guarantee::Prompt, due),
             };
-            if now > due + slack {
+            if now > due + exception + slack {
                 let created = scenario.jobs[job].created;
                 let what = format!(
                     "at {now:.1?}, job {job} of {created:.1?} waits while manager {number} polls"
@@ -232,6 +238,9 @@ impl<'a> Judge<'a> {
         let (Some(parked_since), Some(ticked)) = (parked_since, ticked) else {
             return;
         };
+        if self.scenario.rule_for(runner).is_some() {
+            return;
+        }
         let stale_since = ticked.max(self.recovered_at(now));
         if now > stale_since.max(parked_since) + FREED {
             let what =
@@ -297,6 +306,12 @@ impl<'a> Judge<'a> {
                 Guarantee::Invariant,
                 request.runner,
                 format!("pod {pod} forwards as it drains"),
+            );
+        } else if self.scenario.rule_for(request.runner) == Some(Restraint::Hold) {
+            self.fail(
+                Guarantee::Invariant,
+                request.runner,
+                format!("pod {pod} forwards a poll that is held"),
             );
         } else if request.manager.is_some() {
             self.check_turn(request.runner, now);

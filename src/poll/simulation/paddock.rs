@@ -16,10 +16,11 @@ use super::{
     world::Effect,
 };
 use crate::{
-    config::Config,
+    config::{Config, Restraint},
     poll::{
         claim::Claim,
         recall::Recalls,
+        roster::{Listed, Roster},
         scheduler::{
             Action, Arrival, Finding, Link, PollId, Reads, Scheduler, Settings, SubscriptionChange,
             Timing, Verdict, Waking,
@@ -64,6 +65,40 @@ fn token(runner: usize) -> Token {
     Token::new(&runner.to_string())
 }
 
+fn name(runner: usize, manager: usize) -> RunnerName {
+    RunnerName::new(&format!("{runner:08}--------"), &manager.to_string())
+}
+
+fn settings(scenario: &Scenario) -> Settings {
+    let token = format!("token = '{:08}'", scenario.runners.len() - 1);
+    let text = match scenario.rule {
+        Some(Restraint::Hold) => format!("rules = [{{ {token}, hold = true }}]"),
+        Some(Restraint::Delay(delay)) => {
+            format!("rules = [{{ {token}, delay = '{}us' }}]", delay.as_micros())
+        }
+        None => String::new(),
+    };
+    Settings::of(&Config::from_toml(&text).unwrap())
+}
+
+/// Runners with the same tag are one set. With `has_sets` false, the list has failed.
+pub fn roster(scenario: &Scenario, has_sets: bool) -> Roster {
+    let listed = |runner| {
+        let tag = scenario.listed_tag(runner).to_string();
+        let set = has_sets.then(|| tag.as_str().into());
+        (
+            name(runner, 0).runner,
+            Listed {
+                set,
+                tags: [tag].into(),
+            },
+        )
+    };
+    Roster {
+        runners: (0..scenario.runners.len()).map(listed).collect(),
+    }
+}
+
 pub fn runner_of(token: &Token) -> usize {
     let key = token.key();
     key.rsplit(':').next().unwrap().parse().unwrap()
@@ -75,7 +110,7 @@ fn revision(value: Value) -> Revision {
 
 impl<'a> Paddock<'a> {
     pub fn new(scenario: &'a Scenario, flaw: Option<Flaw>, rng: Rng) -> Self {
-        let (epoch, settings) = (Instant::now(), Settings::of(&Config::default()));
+        let (epoch, settings) = (Instant::now(), settings(scenario));
         Self {
             scenario,
             scheduler: Scheduler::new(settings, Link::Down, Directory::new(epoch), rng),
@@ -108,7 +143,7 @@ impl<'a> Paddock<'a> {
         let manager = request.manager.unwrap_or(255);
         let arrival = Arrival {
             claim: &claim,
-            name: Some(RunnerName::new("", &manager.to_string())),
+            name: Some(name(request.runner, manager)),
             client: Some(IpAddr::from([10, 0, 0, manager as u8])),
             recalls: match shape.is_some_and(|shape| !shape.is_relayed) {
                 true => Recalls::Had(request.recalls),
@@ -134,9 +169,11 @@ impl<'a> Paddock<'a> {
         now: Duration,
     ) -> Vec<Effect> {
         let finding = match reply {
-            Reply::Job { queue_size, .. } => Finding::Job {
+            Reply::Job {
+                queue_size, waited, ..
+            } => Finding::Job {
                 backlog: queue_size as u64 - 1,
-                waited: Duration::ZERO,
+                waited,
                 pins_manager: false,
             },
             Reply::NoJob(Some(value)) => Finding::Empty(revision(value)),

@@ -4,6 +4,8 @@ use std::{fmt, ops::Range, time::Duration};
 
 use fastrand::Rng;
 
+use crate::config::Restraint;
+
 pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
@@ -31,13 +33,29 @@ pub struct Scenario {
     pub restarts: Vec<(Duration, usize)>,
     /// The time between polls with made-up tokens.
     pub flood: Option<Duration>,
+    /// How long the ticks of one job take in all, at most.
+    pub ticking: Duration,
+    pub listing: Listing,
+    /// It is for the last runner.
+    pub rule: Option<Restraint>,
+}
+
+/// What the pods know of the runners' tags.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Listing {
+    None,
+    Right,
+    /// The list fails then, and comes back half a minute later.
+    Lapses(Duration),
+    /// The first runner has been edited, and is listed with the tag of the second.
+    Wrong,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
     /// Runners with one manager or several, whose tags overlap.
     Mixed,
-    /// One token with many managers, and ticks that never let up.
+    /// Many managers, with one token or in one set, and ticks that never let up.
     Busy,
     /// More runners than Puma can serve.
     Crowded,
@@ -114,7 +132,23 @@ impl Scenario {
         );
         let (first_restart, between) = (within(rng, 10_000..40_000), within(rng, 0..20_000));
         let restart = |pod| (first_restart + between * pod as u32 / pods as u32, pod);
-        let runners = runners(shape, rng);
+        let lapse = Listing::Lapses(within(rng, 10_000..60_000));
+        let listing = match shape {
+            Shape::Busy => pick(rng, &[Listing::None, Listing::Right]),
+            _ => pick(
+                rng,
+                &[
+                    Listing::None,
+                    Listing::None,
+                    Listing::Right,
+                    lapse,
+                    Listing::Wrong,
+                ],
+            ),
+        };
+        let runners = runners(shape, listing, rng);
+        let rules = [Restraint::Hold, Restraint::Delay(within(rng, 1000..15_000))];
+        let rule = (shape == Shape::Mixed && rng.u8(..4) == 0).then(|| pick(rng, &rules));
         let is_crowded = shape == Shape::Crowded;
         Self {
             seed,
@@ -122,6 +156,9 @@ impl Scenario {
             length,
             jobs: jobs(shape, length, &runners, rng),
             runners,
+            ticking: ms(pick(rng, &[20, 20, 200, 2000])),
+            listing,
+            rule,
             pods,
             balancing: pick(rng, &[Balancing::RoundRobin, Balancing::Hashed]),
             threads: if is_crowded { rng.usize(1..4) } else { 512 },
@@ -154,6 +191,16 @@ impl Scenario {
         self.runners.iter().map(|runner| runner.managers).sum()
     }
 
+    pub fn rule_for(&self, runner: usize) -> Option<Restraint> {
+        self.rule.filter(|_| runner + 1 == self.runners.len())
+    }
+
+    /// The tag that the pods are told of.
+    pub fn listed_tag(&self, runner: usize) -> usize {
+        let is_edited = self.listing == Listing::Wrong && runner == 0 && self.runners.len() > 1;
+        self.runners[runner + usize::from(is_edited)].tag
+    }
+
     pub fn fault_at(&self, now: Duration) -> Option<Fault> {
         let (fault, span) = self.fault.as_ref()?;
         span.contains(&now).then_some(*fault)
@@ -164,9 +211,10 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-fn runners(shape: Shape, rng: &mut Rng) -> Vec<Runner> {
+fn runners(shape: Shape, listing: Listing, rng: &mut Rng) -> Vec<Runner> {
     let (count, tags) = match shape {
         Shape::Mixed => (pick(rng, &[1, 2, 3, 6, 20]), rng.usize(1..4)),
+        Shape::Busy if listing == Listing::Right => (rng.usize(50..80), 1),
         Shape::Busy => (1, 1),
         Shape::Crowded => (rng.usize(20..40), 1),
         Shape::Quiet => (rng.usize(1..3), 1),
@@ -174,7 +222,8 @@ fn runners(shape: Shape, rng: &mut Rng) -> Vec<Runner> {
     let runner = |number| Runner {
         tag: number % tags,
         managers: match shape {
-            Shape::Busy => rng.usize(50..80),
+            Shape::Busy if count == 1 => rng.usize(50..80),
+            Shape::Busy => 1,
             Shape::Quiet => rng.usize(1..3),
             _ if count < 20 || number == 0 => pick(rng, &[1, 1, 2, 3, 5, 12]),
             _ => 1,
@@ -238,7 +287,8 @@ impl fmt::Display for Scenario {
             f,
             "{shape:?}: {runners} runners, {managers} managers {distance:?} away, {jobs} jobs, \
              {pods} pods {balancing:?}, {threads} threads of {search:?}, lag {lag:?}, \
-             fault {fault:?}, restart {restart:?}, flood {flood:?}"
+             fault {fault:?}, restart {restart:?}, flood {flood:?}, ticking {:?}, listing {:?}, rule {:?}",
+            self.ticking, self.listing, self.rule
         )
     }
 }

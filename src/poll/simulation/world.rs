@@ -8,8 +8,8 @@ use super::{
     fleet::{Manager, Request},
     gitlab::{GitLab, Reply},
     judge::{Breach, Judge},
-    paddock::{Errand, Flaw, Paddock, runner_of},
-    scenario::{Balancing, Fault, Scenario, Shape, ms, within},
+    paddock::{Errand, Flaw, Paddock, roster, runner_of},
+    scenario::{Balancing, Fault, Listing, Scenario, Shape, ms, within},
     workhorse::Workhorse,
 };
 use crate::{
@@ -67,6 +67,8 @@ enum Event {
     Connect(usize),
     LongGap(usize),
     Sweep(usize),
+    /// With whether the listing has worked.
+    List(usize, bool),
     Restart(usize),
     Inspect,
 }
@@ -184,6 +186,16 @@ impl<'a> World<'a> {
         });
         let number = self.slots.len() - 1;
         self.after(Duration::ZERO, Event::Connect(number));
+        if self.scenario.listing != Listing::None {
+            let listed = within(&mut self.rng, 0..1000);
+            self.after(listed, Event::List(number, true));
+        }
+        if let Listing::Lapses(at) = self.scenario.listing
+            && self.now < at
+        {
+            self.at(at, Event::List(number, false));
+            self.at(at + ms(30_000), Event::List(number, true));
+        }
         self.after(self.config.redis.reread_interval, Event::Sweep(number));
         number
     }
@@ -287,6 +299,11 @@ impl<'a> World<'a> {
                 self.after(self.config.redis.reread_interval, event);
             }
             Event::Sweep(_) => {}
+            Event::List(pod, has_sets) => self.paddock(pod, |pod| {
+                pod.step(now, |scheduler, now| {
+                    scheduler.on_roster(roster(scenario, has_sets), now)
+                })
+            }),
             Event::Restart(index) => {
                 let new = self.start_pod();
                 let old = std::mem::replace(&mut self.serving[index], new);
@@ -318,21 +335,24 @@ impl<'a> World<'a> {
         );
     }
 
-    /// Its ticks follow one by one.
+    /// Its ticks follow one by one, in any order.
     fn create_job(&mut self, job: usize) {
         self.gitlab.pending.push(job);
-        let (scenario, mut delay) = (self.scenario, Duration::ZERO);
+        let scenario = self.scenario;
         for (runner, shape) in scenario.runners.iter().enumerate() {
             if shape.tag == scenario.jobs[job].tag {
-                delay += within(&mut self.rng, 0..2);
-                self.after(delay, Event::Tick(runner));
+                let at = self.now + scenario.ticking.mul_f64(self.rng.f64());
+                self.gitlab.ticks.insert((job, runner), at);
+                self.at(at, Event::Tick(runner));
             }
         }
         if scenario.shape != Shape::Crowded {
-            for step in 0..20 {
+            for step in 0..28 {
                 self.after(ms(4000 + 250 * step), Event::Inspect);
             }
-            self.after(ms(30_000), Event::Inspect);
+            for later in [15_000, 20_000, 30_000, 70_000] {
+                self.after(ms(later), Event::Inspect);
+            }
         }
     }
 
