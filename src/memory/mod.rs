@@ -113,6 +113,11 @@ impl Charge {
         self.bytes
     }
 
+    /// A charge of nothing against the same budget.
+    pub fn beside(&self) -> Self {
+        self.budget.nothing()
+    }
+
     /// The limit of the budget that it counts against.
     pub fn limit(&self) -> usize {
         self.budget.limit()

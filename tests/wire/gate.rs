@@ -177,6 +177,15 @@ async fn a_flood_of_made_up_tokens_does_not_starve_another_clients_first_poll() 
 }
 
 #[tokio::test]
+async fn a_restarted_runner_passes_a_flood_from_its_own_address() {
+    let (mut jam, restarted) = (Jam::start("gate.wait = '1h'").await, "restarted".into());
+    jam.add(made_up_polls()).await;
+    jam.site.know(&restarted).await;
+    jam.add([first_poll(&restarted)]).await;
+    assert!(jam.ahead_of(&restarted).await < 10);
+}
+
+#[tokio::test]
 async fn one_real_token_does_not_starve_another() {
     let (mut jam, small) = (Jam::start(QUEUE_OF_20).await, "small".into());
     jam.add(vec![jam.stale_poll(&"big".into()).await; 30]).await;

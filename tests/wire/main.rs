@@ -28,6 +28,7 @@ mod proxying;
 mod recall;
 mod redis;
 mod reload;
+mod rules;
 mod runners;
 mod support;
 mod survey;

@@ -17,12 +17,13 @@ async fn answered(site: &Site, status: u16, headers: &[&str]) -> Socket {
 #[tokio::test]
 async fn after_a_run_of_errors_one_poll_probes_and_its_success_lets_the_others_go() {
     let site = Site::setup().config("gate.wait = '1h'").start().await;
-    for _ in 0..5 {
-        let mut runner = answered(&site, 500, &[]).await;
+    for token in runner_tokens(5) {
+        let mut runner = site.send(poll_request(&token)).await;
+        site.puma.next().await.answer(500, &[], "").await;
         runner.read().await.assert_poll_answer(500);
     }
     let mut runners = Vec::new();
-    for token in runner_tokens(40) {
+    for token in runner_tokens(45).skip(5) {
         runners.push(site.send(poll_request(&token)).await);
     }
     let began = Instant::now();
@@ -37,6 +38,27 @@ async fn after_a_run_of_errors_one_poll_probes_and_its_success_lets_the_others_g
     site.puma.next().await.no_job().await;
     site.wait_for_metric("gitlab_workhorse_queueing_waiting", &[], 0)
         .await;
+}
+
+#[tokio::test]
+async fn runners_that_gitlab_always_fails_do_not_hold_up_the_others() {
+    let (site, healthy) = (Site::start().await, Token::from("healthy"));
+    let mut failing = Vec::new();
+    for token in runner_tokens(45) {
+        site.tick(&token).await;
+        failing.push(site.send(poll_request(&token)).await);
+        if failing.len() <= 5 {
+            site.puma.next().await.answer(500, &[], "").await;
+            failing.last_mut().unwrap().read().await;
+        }
+    }
+    site.tick(&healthy).await;
+    let _runner = site.send(poll_request(&healthy)).await;
+    let mut ahead = 0;
+    while !(site.puma.next().await.answer(500, &[], "").await.text()).contains(healthy.as_str()) {
+        ahead += 1;
+    }
+    assert!(ahead < 10, "{ahead}");
 }
 
 #[tokio::test]

@@ -15,6 +15,9 @@ use crate::{
     telemetry::{JobState, Metrics, RunnerName, log::ESSENTIAL},
 };
 
+/// A hand-back's task and request. A full pod forwards no poll, which bounds how many there are.
+const HAND_BACK_BYTES: usize = 8 * 1024;
+
 /// However this is dropped, a job that was not delivered is handed back or else reported.
 pub struct Assignment {
     state: State,
@@ -45,7 +48,7 @@ pub struct Witness {
     pub _in_flight: InFlight,
 }
 
-/// Logs a line that is never dropped, and that names the runner and the request.
+/// Logs a line that is among the last to be dropped, and that names the runner and the request.
 macro_rules! log_for {
     ($witness:expr, $level:ident, $($rest:tt)+) => {
         $level!(
@@ -158,7 +161,12 @@ impl Drop for Assignment {
                 job_id,
                 "a job was assigned but not delivered to its runner; handing it back"
             );
-            runtime.spawn(undelivered.hand_back(hand_back, id, token));
+            let mut memory = self.memory.beside();
+            memory.add(HAND_BACK_BYTES);
+            runtime.spawn(async move {
+                undelivered.hand_back(hand_back, id, token).await;
+                drop(memory);
+            });
         }
     }
 }

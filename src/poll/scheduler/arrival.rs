@@ -135,7 +135,7 @@ impl Scheduler {
         };
         let is_saving = !is_returning && sharing.is_saving(stale_since, now);
         let gives_way = !is_returning && has_idler && sharing.expects_job();
-        let is_wanted = !gives_way && sharing.has_use_for(under_way, is_returning, now);
+        let is_wanted = !gives_way && sharing.has_use_for(runner, under_way, is_returning, now);
         if is_wanted {
             sharing.on_searcher_found();
         }

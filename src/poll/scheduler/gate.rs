@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     bound::Bound,
-    events::{Finding, Timing},
+    events::Timing,
     polls::{PollId, Stage},
     trouble::{PROBE_INTERVAL, Trouble},
 };
@@ -25,7 +25,7 @@ pub struct Gate {
     places: BTreeSet<(Instant, PollId)>,
     /// The last answer, or the moment from which a search has been waiting if that is later.
     silent_since: Option<Instant>,
-    trouble: Trouble,
+    pub trouble: Trouble,
 }
 
 impl Gate {
@@ -100,12 +100,10 @@ impl Gate {
     pub fn on_answer(
         &mut self,
         began: Instant,
-        finding: &Finding,
         timing: Option<Timing>,
         is_wanted: bool,
         now: Instant,
     ) {
-        self.trouble.on_answer(finding, now);
         let Some(timing) = timing else {
             return;
         };

@@ -16,7 +16,7 @@ const DOUBTFUL_SHARE: usize = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
     Proven,
-    /// Tokens that may be made up, or that GitLab has just failed.
+    /// Tokens that may be made up.
     Doubtful,
 }
 
@@ -120,8 +120,12 @@ impl Line {
         }
     }
 
-    pub fn next(&self) -> Option<RunnerId> {
-        let [proven, doubtful] = self.ready.each_ref().map(|lane| lane.values().next());
+    /// A probe is the latest to have come: those ahead of it may be the ones that GitLab fails.
+    pub fn next(&self, is_probe: bool) -> Option<RunnerId> {
+        let [mut proven, doubtful] = self.ready.each_ref().map(|lane| lane.values().next());
+        if is_probe {
+            proven = self.ready[Lane::Proven as usize].values().next_back();
+        }
         match self.proven_run + 1 < DOUBTFUL_SHARE {
             true => proven.or(doubtful).copied(),
             false => doubtful.or(proven).copied(),

@@ -8,10 +8,9 @@ use super::{
     Scheduler,
     key::Subscription,
     lingering::Lingering,
-    polls::Group,
-    runner::{Repute, Runner, RunnerId},
+    polls::{Group, PollId},
+    runner::{Repute, Runner, RunnerId, Subject},
 };
-use crate::telemetry::Outcome;
 
 /// How long a runner with no poll and no subscription is remembered: a few of its checks.
 const REMEMBERED: Duration = Duration::from_secs(10);
@@ -81,30 +80,32 @@ impl Scheduler {
         }
     }
 
-    /// Has as many of a set's polls search as it is owed searches, and no more.
+    /// Has as many of a set's polls search as it is owed searches.
     fn share(&mut self, id: RunnerId, now: Instant) {
-        let runner = &mut self.runners[id];
-        let under_way = runner.searches_under_way();
-        let Some(sharing) = &mut runner.sharing else {
+        let Some(sharing) = &self.runners[id].sharing else {
             return;
         };
-        let is_settled = !sharing.is_owed(now);
-        let mut due = sharing.recalls_due(under_way, now);
         let group = if sharing.expects_job() {
             Group::Idlest
         } else {
             Group::Spared
         };
         let is_late = sharing.is_recall_late(now);
-        while is_settled && let Some(poll) = self.polls.first(id, Group::QueuedForAll) {
-            self.release(poll, Outcome::Spared, now);
-        }
+        let is_other = |first, poll: &PollId| self.polls[*poll].runner != first;
+        let other = |first| self.polls.of(id, group).find(|poll| is_other(first, poll));
+        let mut confirmer = sharing.to_confirm(now).and_then(other);
+
+        let runner = &mut self.runners[id];
+        let under_way = runner.searches_under_way();
+        let sharing = runner.sharing.as_mut();
+        let due = sharing.map_or(0, |sharing| {
+            sharing.recalls_due(under_way, confirmer.is_some(), now)
+        });
         let mut recalled = 0;
-        while due > 0
-            && let Some(poll) = self.polls.first(id, group)
+        while recalled < due
+            && let Some(poll) = confirmer.take().or_else(|| self.polls.first(id, group))
         {
-            let is_recalled = usize::from(self.recall(poll, is_late, now));
-            (due, recalled) = (due - is_recalled, recalled + is_recalled);
+            recalled += usize::from(self.recall(poll, is_late, now));
         }
         if let Some(sharing) = &mut self.runners[id].sharing {
             sharing.on_recalled(recalled, now);
@@ -118,9 +119,10 @@ impl Runner {
         let is_watched = self.key.subscription != Subscription::None;
         let since = self.lingering.as_ref().filter(|_| !is_watched)?.since;
         Some(match (self.repute, self.standing.has_turn()) {
+            _ if matches!(self.subject, Subject::Set(_)) => since,
             (Repute::Proven, true) => since + TURN_KEPT,
             (Repute::Proven, false) | (_, true) => since + REMEMBERED,
-            (Repute::Failing, false) if self.trouble.has_failures() => since + REMEMBERED,
+            _ if self.trouble.has_failures() => since + REMEMBERED,
             // A made-up token leaves nothing behind.
             _ => since,
         })

@@ -74,8 +74,8 @@ pub enum Repute {
     Unknown,
     /// Redis has its key, or GitLab has served it.
     Proven,
-    /// GitLab refused or failed its last poll.
-    Failing,
+    /// GitLab refused its last poll, whatever Redis holds.
+    Refused,
 }
 
 impl Subject {
@@ -93,10 +93,11 @@ impl Runner {
         self.counts.queued() + self.counts.of(Group::Searching)
     }
 
-    pub fn lane(&self) -> Lane {
-        match self.repute {
-            Repute::Proven => Lane::Proven,
-            Repute::Unknown | Repute::Failing => Lane::Doubtful,
+    /// While GitLab is being probed, the runners that it has not yet failed go first.
+    pub fn lane(&self, is_probing: bool) -> Lane {
+        match self.repute == Repute::Proven && !(is_probing && self.trouble.has_failures()) {
+            true => Lane::Proven,
+            false => Lane::Doubtful,
         }
     }
 }

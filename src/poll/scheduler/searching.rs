@@ -7,7 +7,6 @@ use tokio::time::Instant;
 use super::{
     Link, Scheduler,
     events::{Finding, Tally, Timing, Verdict},
-    line::Lane,
     polls::{Group, Poll, PollId, Stage},
     runner::{Repute, RunnerId},
     sharing::Search,
@@ -37,17 +36,27 @@ impl Scheduler {
         self.advance(poll, stage, Some(now + self.settings.gate.wait), now);
         self.tell(poll, Verdict::Queue(reason));
         self.take_turn(poll);
+        // If a first poll has to wait, its key may show that it need not wait among made-up tokens.
+        let runner = &mut self.runners[self.polls[poll].runner];
+        let is_unproven = reason == Reason::MissingValues && runner.repute == Repute::Unknown;
+        if is_unproven
+            && !self.line.is_empty()
+            && self.link == Link::Up
+            && let Some(token) = runner.subject.token()
+        {
+            self.errands.read(token, &mut runner.key);
+        }
     }
 
     /// Gives a queued poll's runner a turn at the back of the line, unless it has one.
-    fn take_turn(&mut self, poll: PollId) {
+    pub(super) fn take_turn(&mut self, poll: PollId) {
         let client = self.polls[poll].client;
         let runner = &mut self.runners[self.polls[poll].owner()];
-        let lane = runner.lane();
+        let lane = runner.lane(self.gate.is_probing());
         self.line.take_turn(&mut runner.standing, lane, client);
     }
 
-    fn first_queued(&self, runner: RunnerId) -> Option<PollId> {
+    pub(super) fn first_queued(&self, runner: RunnerId) -> Option<PollId> {
         let first = |group| self.polls.first(runner, group);
         first(Group::QueuedForItself).or_else(|| first(Group::QueuedForAll))
     }
@@ -55,7 +64,7 @@ impl Scheduler {
     /// Lets one poll through, if there is one and the gate is open.
     pub(super) fn serve_next(&mut self, now: Instant) -> bool {
         let is_open = self.gate.is_open(self.polls.count(Group::Searching), now);
-        let owner = self.line.next().filter(|_| is_open);
+        let owner = self.line.next(self.gate.is_probing()).filter(|_| is_open);
         let Some((owner, poll)) = owner.and_then(|id| Some((id, self.first_queued(id)?))) else {
             return false;
         };
@@ -81,7 +90,7 @@ impl Scheduler {
         self.release(poll, Outcome::Shed, now);
         // Otherwise a flood of made-up tokens would leave a turn behind for each.
         let owner = &mut self.runners[owner];
-        if owner.lane() == Lane::Doubtful && owner.counts.queued() == 0 {
+        if owner.repute != Repute::Proven && owner.counts.queued() == 0 {
             self.line.give_up_turn(&mut owner.standing);
         }
         true
@@ -145,7 +154,12 @@ impl Scheduler {
         };
         self.gate.leave(poll, &stage);
         let is_wanted = !self.line.is_empty();
-        self.gate.on_answer(began, finding, timing, is_wanted, now);
+        self.gate.on_answer(began, timing, is_wanted, now);
+        // A runner that GitLab fails again and again says nothing new of the others.
+        let is_failure = matches!(finding, Finding::Throttled | Finding::Failed);
+        if !(is_failure && self.runners[id].trouble.has_failures()) {
+            self.gate.trouble.on_answer(finding, now);
+        }
 
         let (set, polls) = (self.polls[poll].set, self.polls.len());
         for entry in iter::once(id).chain((set != id).then_some(set)) {
@@ -159,14 +173,24 @@ impl Scheduler {
         let has_own_stake = self.runners[id].stake.is_some();
         let stake = &mut self.runners[if has_own_stake { id } else { set }].stake;
         self.allowance.on_answer(stake, finding, recalls, polls);
-        self.share_finding(poll, Search { began, ticks }, finding, now);
+        let member = (set != id).then_some(id);
+        self.share_finding(
+            poll,
+            Search {
+                began,
+                ticks,
+                member,
+            },
+            finding,
+            now,
+        );
         self.pace(poll, finding, now);
 
         let runner = &mut self.runners[id];
         runner.repute = match finding {
             Finding::Job { .. } | Finding::Empty(_) | Finding::Conflict => Repute::Proven,
-            Finding::Throttled | Finding::Failed | Finding::Refused => Repute::Failing,
-            Finding::Unsent => runner.repute,
+            Finding::Refused => Repute::Refused,
+            Finding::Throttled | Finding::Failed | Finding::Unsent => runner.repute,
         };
         if let (Some(token), Some(seen)) = (runner.subject.token(), &self.polls[poll].seen)
             && self

@@ -11,11 +11,15 @@ use super::{
     Scheduler,
     events::{Action, Finding},
     history::History,
-    polls::PollId,
+    polls::{Group, PollId},
     runner::{Repute, RunnerId, Subject},
     sharing::{Emptied, Search, Sharing},
 };
-use crate::{poll::roster::Roster, telemetry::runners::ShortToken, watch::Revision};
+use crate::{
+    poll::roster::Roster,
+    telemetry::{Outcome, runners::ShortToken},
+    watch::Revision,
+};
 
 /// A job that waited this long while its set's searches found nothing was offered to no other.
 const WRONGLY_WAITED: Duration = Duration::from_secs(10);
@@ -185,5 +189,9 @@ impl Scheduler {
             self.allowance.refund_one(&mut owner.stake);
         }
         sharing.on_answer(search, finding, emptied, now);
+        let is_settled = matches!(finding, Finding::Empty(_)) && !sharing.is_owed(now);
+        while is_settled && let Some(poll) = self.polls.first(set, Group::QueuedForAll) {
+            self.release(poll, Outcome::Spared, now);
+        }
     }
 }

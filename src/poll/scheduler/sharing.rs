@@ -6,20 +6,24 @@
 //! - one search goes at a time, and one more for each job that is found while others wait;
 //! - if that takes too long, one goes for each job that may still be waiting.
 //!
-//! A tick that yields no job is checked once more, since the job may not have been visible yet.
+//! A tick that yields no job is checked again, since the job may not have been visible yet. And in
+//! a set one token's empty answer is confirmed by another's, since the list of runners may be wrong.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{CHECK_INTERVAL, events::Finding, waves::Waves};
+use super::{CHECK_INTERVAL, events::Finding, runner::RunnerId, waves::Waves};
 
 /// How long a search that is unlikely to find a job is put off, so that ticks can gather: after one
 /// that got nothing, after the last job that was ticked, and for the rest of a job's ticks.
 const REST: Duration = Duration::from_millis(700);
 /// With [`REST`], this is the second that Prompt allows on top of a manager's next check.
 const OVERDUE: Duration = Duration::from_millis(300);
-const RECHECK: Duration = Duration::from_secs(2);
+/// The first check comes while the polls that the tick woke are still parked. The last comes when
+/// the last manager behind Workhorse would have searched.
+const RECHECKS: [Duration; 2] = [Duration::from_secs(2), CHECK_INTERVAL];
+const CONFIRMATION: Duration = Duration::from_millis(1400);
 /// If recalled polls are not back by then, as many again are recalled. Too many cost GitLab nothing.
 const RECALL_PATIENCE: Duration = Duration::from_millis(50);
 
@@ -43,7 +47,11 @@ pub struct Sharing {
     /// What the last of those jobs said was queued behind it.
     backlog: u64,
     rest_until: Option<Instant>,
+    /// When the next of the [`RECHECKS`] is due, and the last.
     recheck: Option<Instant>,
+    last_recheck: Instant,
+    /// The token whose empty answer no other has confirmed, and when that is due.
+    unconfirmed: Option<(RunnerId, Instant)>,
     /// Recalled polls that have yet to return, and when they are late.
     recalled: Option<(usize, Instant)>,
     /// Managers that were away with a job, and would not have searched meanwhile in any case.
@@ -72,6 +80,8 @@ pub enum Emptied {
 pub struct Search {
     pub began: Instant,
     pub ticks: u64,
+    /// Whose it is, in a set.
+    pub member: Option<RunnerId>,
 }
 
 impl Sharing {
@@ -92,6 +102,8 @@ impl Sharing {
             backlog: 0,
             rest_until: None,
             recheck: None,
+            last_recheck: now,
+            unconfirmed: None,
             recalled: None,
             busy: 0,
         }
@@ -124,6 +136,12 @@ impl Sharing {
         checks.into_iter().flatten().any(|at| at <= now)
     }
 
+    /// The token whose empty answer is due to be confirmed by another's.
+    pub fn to_confirm(&self, now: Instant) -> Option<RunnerId> {
+        let (member, due) = self.unconfirmed?;
+        (due <= now).then_some(member)
+    }
+
     /// Whether the queue was found empty after `time` and before `search` began.
     pub fn was_empty_after(&self, time: Instant, search: Search) -> bool {
         self.last_empty
@@ -154,10 +172,11 @@ impl Sharing {
     }
 
     /// How many searches should be under way.
-    fn wanted(&self, is_urgent: bool, now: Instant) -> usize {
+    fn wanted(&self, is_urgent: bool, can_confirm: bool, now: Instant) -> usize {
         let lasts = |until: Option<Instant>| until.is_some_and(|until| now < until);
         let is_paused = lasts(self.pause_until()) && !self.is_check_due(now);
-        if !self.is_owed(now) || is_paused || (lasts(self.rest_until) && !is_urgent) {
+        let is_owed = can_confirm || (self.is_owed(now) && !is_paused);
+        if !is_owed || (lasts(self.rest_until) && !is_urgent) {
             return 0;
         }
         let untaken = self.uncovered().saturating_sub(self.run);
@@ -170,10 +189,21 @@ impl Sharing {
         may_be_waiting.max(untold).max(1) as usize
     }
 
-    /// Whether a stale poll that has just come could search. One that was recalled is urgent: some
-    /// pod is waiting for it.
-    pub fn has_use_for(&self, under_way: usize, is_returning: bool, now: Instant) -> bool {
-        under_way < self.wanted(is_returning, now)
+    /// Whether a stale poll of `runner` that has just come could search. One that was recalled is
+    /// urgent, and goes even if this pod wants none: the pod that recalled it may be making a check.
+    pub fn has_use_for(
+        &self,
+        runner: RunnerId,
+        under_way: usize,
+        is_returning: bool,
+        now: Instant,
+    ) -> bool {
+        let can_confirm = self.to_confirm(now).is_some_and(|first| first != runner);
+        let is_idle = self
+            .last_empty
+            .max(self.last_job)
+            .is_none_or(|at| at + REST <= now);
+        under_way < self.wanted(is_returning, can_confirm || (is_returning && is_idle), now)
     }
 
     pub fn on_searcher_found(&mut self) {
@@ -183,8 +213,10 @@ impl Sharing {
     }
 
     /// How many spared polls to recall now. To be followed by [`Self::on_recalled`].
-    pub fn recalls_due(&mut self, under_way: usize, now: Instant) -> usize {
-        let short = self.wanted(false, now).saturating_sub(under_way);
+    pub fn recalls_due(&mut self, under_way: usize, can_confirm: bool, now: Instant) -> usize {
+        let short = self
+            .wanted(false, can_confirm, now)
+            .saturating_sub(under_way);
         self.recalled.take_if(|_| short == 0);
         match self.recalled {
             Some((recalled, late)) if late <= now => short.max(recalled),
@@ -214,6 +246,7 @@ impl Sharing {
             self.pause_until(),
             self.recheck,
             further,
+            self.unconfirmed.map(|(_, due)| due),
             overdue,
             late,
         ];
@@ -250,6 +283,12 @@ impl Sharing {
                     Emptied::AsItBegan => search.ticks,
                     Emptied::No => return,
                 };
+                let is_news = ticks > self.covered || self.further.is_some();
+                self.unconfirmed
+                    .take_if(|(first, _)| Some(*first) != search.member);
+                if let Some(member) = search.member.filter(|_| is_news) {
+                    self.unconfirmed.get_or_insert((member, now + CONFIRMATION));
+                }
                 self.further.take_if(|further| further.last < search.began);
                 if let Some(further) = &mut self.further {
                     further.due = further.due.max(search.began + REST);
@@ -259,7 +298,9 @@ impl Sharing {
                 }
                 self.owed_since = self.owed_since.max(search.began);
                 self.cover(ticks, now);
-                self.recheck.take_if(|at| *at <= search.began);
+                if self.recheck.is_some_and(|at| at <= search.began) {
+                    self.recheck = Some(self.last_recheck).filter(|last| search.began < *last);
+                }
             }
             Finding::Conflict => {
                 self.rest_until = Some(now + REST);
@@ -281,7 +322,7 @@ impl Sharing {
         // While an earlier tick's job is missing, a job that was found may have been that one.
         let explained = self.recheck.map_or(self.jobs, |_| 0);
         if ticks > self.covered + explained || self.backlog > 0 {
-            self.recheck = Some(now + RECHECK);
+            (self.recheck, self.last_recheck) = (Some(now + RECHECKS[0]), now + RECHECKS[1]);
         }
         self.covered = self.covered.max(ticks);
         (self.jobs, self.run, self.backlog, self.last_empty) = (0, 0, 0, Some(now));

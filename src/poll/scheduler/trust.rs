@@ -76,6 +76,18 @@ impl Trust {
         finding: &Finding,
         now: Stamp,
     ) -> bool {
+        if let (
+            State::Left {
+                token: left,
+                found: Some(found),
+            },
+            Finding::Empty(revision),
+        ) = (&self.state, finding)
+            && (left, found) == (token, revision)
+        {
+            self.state = State::Trusted;
+            return false;
+        }
         let is_current = match finding {
             Finding::Empty(revision) => revision == seen,
             Finding::Job { .. } | Finding::Conflict => false,

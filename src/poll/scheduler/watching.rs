@@ -65,7 +65,8 @@ impl Scheduler {
         if key.is_current {
             key.revision = found.cloned();
         }
-        if found.is_some() && runner.repute == Repute::Unknown {
+        let is_proof = found.is_some() && runner.repute == Repute::Unknown;
+        if is_proof {
             runner.repute = Repute::Proven;
         }
         match (&mut runner.history, found) {
@@ -73,6 +74,9 @@ impl Scheduler {
             // Every manager must reach GitLab, which takes that for a sign of life.
             (Some(history), None) => history.forget(),
             _ => {}
+        }
+        if is_proof && let Some(poll) = self.first_queued(id) {
+            self.take_turn(poll);
         }
         if has_changed {
             self.wake(id, Waking::Changed, now);
