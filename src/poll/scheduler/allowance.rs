@@ -11,18 +11,20 @@ use super::{CHECK_INTERVAL, events::Finding};
 use crate::poll::recall::Recalls;
 
 /// A pod earns one search to stake for every so many that it sends, and for each that it saves.
-const SEARCH: u64 = 20;
+const SEARCH: i64 = 20;
 /// What a pod starts with. It can save up one more for each poll that it holds.
-const FIRST_SEARCHES: u64 = 8;
+const FIRST_SEARCHES: i64 = 8;
+/// So that a long spell of 409s does not end recalls for much longer still.
+const MOST_DEBT: i64 = 64;
 
 pub struct Allowance {
-    /// In parts of a [`SEARCH`].
-    balance: u64,
+    /// In parts of a [`SEARCH`]. It is negative if polls that other pods recalled were wasted here.
+    balance: i64,
 }
 
 /// What rides on the recalls of one runner.
 pub struct Stake {
-    searches: u64,
+    searches: i64,
     /// By then the recalled managers have had their next check.
     pub until: Instant,
     state: State,
@@ -56,10 +58,10 @@ impl Default for Allowance {
 
 impl Allowance {
     pub fn try_stake(&mut self, stake: &mut Option<Stake>, now: Instant) -> bool {
-        let Some(rest) = self.balance.checked_sub(SEARCH) else {
+        if self.balance < SEARCH {
             return false;
-        };
-        self.balance = rest;
+        }
+        self.balance -= SEARCH;
         *stake = Some(Stake {
             searches: stake.as_ref().map_or(0, |stake| stake.searches) + 1,
             until: now + CHECK_INTERVAL,
@@ -90,7 +92,7 @@ impl Allowance {
             (Finding::Empty(_) | Finding::Conflict, Some(_)) => *stake = None,
             // The pod that recalled this poll cannot know.
             (Finding::Conflict, None) if recalls.is_returning() => {
-                self.balance = self.balance.saturating_sub(SEARCH);
+                self.balance = (self.balance - SEARCH).max(-MOST_DEBT * SEARCH);
             }
             _ => {}
         }
@@ -106,8 +108,8 @@ impl Allowance {
         self.earn(SEARCH, polls);
     }
 
-    fn earn(&mut self, parts: u64, polls: usize) {
-        let most = (FIRST_SEARCHES + polls as u64) * SEARCH;
+    fn earn(&mut self, parts: i64, polls: usize) {
+        let most = (FIRST_SEARCHES + polls as i64) * SEARCH;
         self.balance = self.balance.max(most.min(self.balance + parts));
     }
 

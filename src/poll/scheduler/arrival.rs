@@ -108,7 +108,7 @@ impl Scheduler {
         }
         if holds == Holds::Request
             && is_calm
-            && self.trust.try_check(&mut runner.checked, runners, now)
+            && self.trust.try_check(&mut runner.next_check, runners, now)
         {
             return self.queue(poll, Reason::SelfCheck, now);
         }

@@ -93,6 +93,24 @@ impl Bound {
         places.map_or(ceiling, |places| places.min(ceiling))
     }
 
+    /// How long Rails usually takes, or zero if it does not say.
+    pub fn runtime(&self) -> Duration {
+        let runtime = self.adapting.as_ref().map(|bound| bound.runtime);
+        Duration::from_secs_f64(runtime.unwrap_or(0.0))
+    }
+
+    /// A search has taken `waited` so far. If that is usual, a start cannot wait for its answer.
+    pub fn on_slow(&mut self, waited: Duration) {
+        let is_usual = 2 * self.runtime() >= waited;
+        if let Some(bound) = self
+            .adapting
+            .as_mut()
+            .filter(|bound| bound.is_starting && is_usual)
+        {
+            bound.places += 1.0;
+        }
+    }
+
     /// A bound that has not been reached for a while says nothing about today's Puma.
     pub fn on_forward(&mut self, in_flight: usize, now: Instant) {
         let Some(bound) = &mut self.adapting else {

@@ -20,7 +20,7 @@ const HUNG: Duration = Duration::from_secs(3);
 
 pub struct Gate {
     pub settings: GateSettings,
-    bound: Bound,
+    pub bound: Bound,
     /// The searches that have a place, by when they began.
     places: BTreeSet<(Instant, PollId)>,
     /// The last answer, or the moment from which a search has been waiting if that is later.
@@ -61,9 +61,14 @@ impl Gate {
             && self.trouble.next_probe().is_none_or(has_come)
     }
 
+    /// After how long with no answer a search is taken to hang.
+    fn patience(&self) -> Duration {
+        HUNG.max(2 * self.bound.runtime())
+    }
+
     fn hung_at(&self) -> Option<Instant> {
         let silent_since = self.silent_since.filter(|_| !self.places.is_empty());
-        Some(silent_since? + HUNG)
+        Some(silent_since? + self.patience())
     }
 
     fn next_hang_probe(&self) -> Option<Instant> {
@@ -108,7 +113,9 @@ impl Gate {
             return;
         };
         self.silent_since = Some(now);
-        let is_overtaken = |(other, _): &(Instant, PollId)| *other < began && *other + HUNG <= now;
+        let patience = self.patience();
+        let is_overtaken =
+            |(other, _): &(Instant, PollId)| *other < began && *other + patience <= now;
         while self.places.first().is_some_and(is_overtaken) {
             self.places.pop_first();
         }

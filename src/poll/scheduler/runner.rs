@@ -18,6 +18,7 @@ use super::{
     polls::{Counts, Group},
     sharing::Sharing,
     trouble::Trouble,
+    trust::Trust,
 };
 use crate::{
     telemetry::runners::{ManagerId, ShortToken},
@@ -52,8 +53,8 @@ pub struct Runner {
     pub is_touched: bool,
     pub key: Key,
     pub counts: Counts,
-    /// When GitLab was last asked whether it agrees with Redis, or else when this entry was made.
-    pub checked: Instant,
+    /// When GitLab may next be asked whether it agrees with Redis on this key.
+    pub next_check: Instant,
     pub repute: Repute,
     pub trouble: Trouble,
     pub standing: Standing,
@@ -127,7 +128,7 @@ impl Runners {
                 is_touched: false,
                 key: Key::default(),
                 counts: Counts::default(),
-                checked: now,
+                next_check: Trust::first_check(now),
                 repute: Repute::Unknown,
                 trouble: Trouble::default(),
                 standing: Standing::default(),

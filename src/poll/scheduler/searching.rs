@@ -10,6 +10,7 @@ use super::{
     polls::{Group, Poll, PollId, Stage},
     runner::{Repute, RunnerId},
     sharing::Search,
+    waiting::LONGEST_SPARING,
 };
 use crate::telemetry::{Outcome, Reason};
 
@@ -33,7 +34,12 @@ impl Scheduler {
             reason,
             is_for_all,
         };
-        self.advance(poll, stage, Some(now + self.settings.gate.wait), now);
+        // A manager whose token GitLab fails may have other work for the worker that this occupies.
+        let wait = match self.runners[self.polls[poll].runner].trouble.is_on() {
+            true => self.settings.gate.wait.min(LONGEST_SPARING),
+            false => self.settings.gate.wait,
+        };
+        self.advance(poll, stage, Some(now + wait), now);
         self.tell(poll, Verdict::Queue(reason));
         self.take_turn(poll);
         // If a first poll has to wait, its key may show that it need not wait among made-up tokens.
@@ -121,6 +127,9 @@ impl Scheduler {
     }
 
     pub(super) fn mark_slow(&mut self, poll: PollId, now: Instant) {
+        if !self.line.is_empty() {
+            self.gate.bound.on_slow(SLOW);
+        }
         let mut stage = self.polls[poll].stage;
         if let Stage::Searching { is_slow, .. } = &mut stage {
             *is_slow = true;

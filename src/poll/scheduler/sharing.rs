@@ -297,7 +297,7 @@ impl Sharing {
                     self.rest_until = Some(now + REST);
                 }
                 self.owed_since = self.owed_since.max(search.began);
-                self.cover(ticks, now);
+                self.cover(ticks, search.began.min(self.last_tick), now);
                 if self.recheck.is_some_and(|at| at <= search.began) {
                     self.recheck = Some(self.last_recheck).filter(|last| search.began < *last);
                 }
@@ -314,15 +314,16 @@ impl Sharing {
     /// Only an empty answer gives a manager the current revision, on whichever pod it was.
     pub fn on_current_poll(&mut self, now: Instant) {
         if self.covered < self.ticks {
-            self.cover(self.ticks, now);
+            self.cover(self.ticks, self.last_tick, now);
         }
     }
 
-    fn cover(&mut self, ticks: u64, now: Instant) {
+    /// The last of `ticks` came no later than `ticked`.
+    fn cover(&mut self, ticks: u64, ticked: Instant, now: Instant) {
         // While an earlier tick's job is missing, a job that was found may have been that one.
         let explained = self.recheck.map_or(self.jobs, |_| 0);
         if ticks > self.covered + explained || self.backlog > 0 {
-            (self.recheck, self.last_recheck) = (Some(now + RECHECKS[0]), now + RECHECKS[1]);
+            (self.recheck, self.last_recheck) = (Some(ticked + RECHECKS[0]), ticked + RECHECKS[1]);
         }
         self.covered = self.covered.max(ticks);
         (self.jobs, self.run, self.backlog, self.last_empty) = (0, 0, 0, Some(now));

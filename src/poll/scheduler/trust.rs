@@ -55,14 +55,20 @@ impl Trust {
         matches!(self.state, State::Left { .. })
     }
 
-    /// Whether to check a runner that was last checked at `checked`. All `runners` get their turn.
-    pub fn try_check(&mut self, checked: &mut Instant, runners: usize, now: Instant) -> bool {
+    /// When a runner that is new may first be checked: at the end of its first poll.
+    pub fn first_check(now: Instant) -> Instant {
+        now + INTERVAL * BURST
+    }
+
+    /// Whether to check a runner now. `due` then moves on so far that all `runners` get their turn.
+    pub fn try_check(&mut self, due: &mut Instant, runners: usize, now: Instant) -> bool {
         let spent_until = self.spent_until.map_or(now, |until| until.max(now));
         let is_due = self.last_notification.is_none_or(|at| at + SILENCE <= now)
-            && *checked + INTERVAL * BURST.max(runners as u32) <= now
+            && *due <= now
             && spent_until < now + INTERVAL * BURST;
         if is_due {
-            (*checked, self.spent_until) = (now, Some(spent_until + INTERVAL));
+            *due = now + INTERVAL * BURST.max(runners as u32);
+            self.spent_until = Some(spent_until + INTERVAL);
         }
         is_due
     }
@@ -137,5 +143,30 @@ impl Trust {
 
     pub fn on_notification(&mut self, now: Instant) {
         (self.last_notification, self.state) = (Some(now), State::Trusted);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_silent_redis_is_checked_within_a_poll_of_any_fleets_start_and_at_a_bounded_rate() {
+        let (mut trust, start) = (Trust::default(), Instant::now());
+        let mut dues = [Trust::first_check(start); 2000];
+        let mut checks_at = |trust: &mut Trust, second| {
+            let now = start + Duration::from_secs(second);
+            let checks = dues.iter_mut().map(|due| trust.try_check(due, 2000, now));
+            checks.filter(|is_made| *is_made).count()
+        };
+        assert_eq!(
+            [3, 51, 59].map(|second| checks_at(&mut trust, second)),
+            [0, 10, 2]
+        );
+        trust.on_notification(start + Duration::from_secs(100));
+        assert_eq!(
+            [102, 108].map(|second| checks_at(&mut trust, second)),
+            [0, 10]
+        );
     }
 }

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// The longest that a stale poll is parked. Its manager is then back for its next check.
-const LONGEST_SPARING: Duration = Duration::from_millis(2500);
+pub const LONGEST_SPARING: Duration = Duration::from_millis(2500);
 
 impl Scheduler {
     /// A runner's history, if it shares searches and any tick will be heard.
