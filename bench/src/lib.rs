@@ -53,7 +53,7 @@ pub mod load;
 #[cfg(feature = "commands")]
 mod measure;
 #[cfg(feature = "commands")]
-mod rig;
+pub mod rig;
 #[cfg(feature = "commands")]
 pub mod storm;
 

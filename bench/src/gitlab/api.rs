@@ -89,9 +89,16 @@ async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
                 .0
                 .database
                 .lock()
-                .tag_of(&token.as_str().into())
+                .runners
+                .get(&token.as_str().into())
                 .ok_or(StatusCode::FORBIDDEN)?;
             json(StatusCode::OK, &json!({ "id": 1, "token": token }))
+        }
+        ("POST", ["api", "graphql"]) => {
+            let bearer = (head.headers.get(header::AUTHORIZATION))
+                .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+            let (status, answer) = gitlab.graphql(bearer, &read_json(body).await?).await;
+            json(status, &answer)
         }
         ("GET", ["api", "v4", "version"]) => {
             json(StatusCode::OK, &json!({ "version": "simulated" }))

@@ -85,6 +85,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
             query_latency: args.query_latency,
             replica_lag: args.replica_lag,
             retry_latency: args.query_latency,
+            ..Default::default()
         },
     );
     // Later GitLab bears with a missing Redis, so this is the moment to notice a wrong URL.

@@ -1,9 +1,11 @@
-//! GitLab's database: runners, jobs and the queues between them.
+//! GitLab's database: runners, jobs and the queue between them.
 
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::jobs::{Job, JobId, JobState, Tag};
+use super::jobs::{Job, JobId, JobState};
+use super::matching::{Demand, Registration};
+use super::runners::Runners;
 use crate::{Manager, Token};
 
 /// A search that has tried this many jobs gives up.
@@ -13,13 +15,12 @@ const MOST_CANDIDATES: usize = 45;
 pub(super) struct Database {
     /// Searches read a replica, which is this far behind.
     pub replica_lag: Duration,
-    tags: HashMap<Token, Tag>,
-    runners: HashMap<Tag, Vec<Token>>,
+    pub runners: Runners,
     ticks: HashMap<Token, Instant>,
     contacts: HashMap<Manager, Contact>,
     windows: HashMap<Token, Window>,
     /// Oldest first.
-    queues: HashMap<Tag, VecDeque<Row>>,
+    queue: VecDeque<Row>,
     /// In order of id, from 1.
     jobs: Vec<Job>,
 }
@@ -59,19 +60,6 @@ pub(super) struct Offer {
 }
 
 impl Database {
-    pub fn register(&mut self, token: Token, tag: Tag) {
-        self.tags.insert(token.clone(), tag);
-        self.runners.entry(tag).or_default().push(token);
-    }
-
-    pub fn tag_of(&self, token: &Token) -> Option<Tag> {
-        self.tags.get(token).copied()
-    }
-
-    pub fn runners(&self, tag: Tag) -> Vec<Token> {
-        self.runners.get(&tag).cloned().unwrap_or_default()
-    }
-
     /// Counts a poll, and returns how many its token has sent in the current window.
     pub fn count_poll(&mut self, manager: &Manager, length: Duration) -> u32 {
         let fresh = || Window {
@@ -89,7 +77,9 @@ impl Database {
 
     pub fn note_tick(&mut self, tokens: &[Token]) {
         let now = Instant::now();
-        let known = tokens.iter().filter(|token| self.tags.contains_key(token));
+        let known = tokens
+            .iter()
+            .filter(|token| self.runners.get(token).is_some());
         self.ticks.extend(known.map(|token| (token.clone(), now)));
     }
 
@@ -119,18 +109,18 @@ impl Database {
             .collect()
     }
 
-    pub fn queue(&mut self, tag: Tag, script: &str) -> &mut Job {
+    pub fn queue(&mut self, demand: Demand, script: &str) -> &mut Job {
         let job = JobId(self.jobs.len() + 1);
         let row = Row { job, gone_at: None };
-        self.queues.entry(tag).or_default().push_back(row);
-        self.jobs.push_mut(Job::new(job, tag, script))
+        self.queue.push_back(row);
+        self.jobs.push_mut(Job::new(job, demand, script))
     }
 
     /// Queues a failed job again as a new one, which inherits the count of its attempts.
     pub fn retry(&mut self, id: JobId) -> Option<&Job> {
         let may_retry = |job: &&Job| job.state == JobState::Failed && job.retried_as.is_none();
         let failed = self.job(id).filter(may_retry)?.clone();
-        let retry = self.queue(failed.tag, &failed.script);
+        let retry = self.queue(failed.demand, &failed.script);
         retry.pinned_to = failed.pinned_to;
         retry.retry_limit = failed.retry_limit;
         retry.retries = failed.retries.saturating_add(1);
@@ -140,14 +130,16 @@ impl Database {
     }
 
     /// Marks the oldest job that `manager` may take as running. Nothing but a retry queues it again.
-    pub fn search(&mut self, tag: Tag, manager: &Manager, commit: Duration) -> Found {
+    pub fn search(&mut self, runner: &Registration, manager: &Manager, commit: Duration) -> Found {
         let (now, lag) = (Instant::now(), self.replica_lag);
-        let queue = self.queues.entry(tag).or_default();
+        let queue = &mut self.queue;
         queue.retain(|row| row.gone_at.is_none_or(|at| now < at));
         let is_candidate = |row: &&mut Row| {
             let job = &self.jobs[row.job.0 - 1];
             let pinned_to = job.pinned_to.as_ref();
-            job.queued_at + lag <= now && pinned_to.is_none_or(|only| *only == manager.system_id)
+            runner.takes(&job.demand)
+                && job.queued_at + lag <= now
+                && pinned_to.is_none_or(|only| *only == manager.system_id)
         };
         let candidates: Vec<_> = queue.iter_mut().filter(is_candidate).collect();
         let queue_size = candidates.len();

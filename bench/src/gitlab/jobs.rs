@@ -5,15 +5,12 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
+use super::matching::Demand;
 use crate::net::RequestId;
 use crate::{Manager, SystemId};
 
 /// How often GitLab retries a `scheduler_failure`, unless the pipeline says `retry:`.
 const USUAL_RETRY_LIMIT: u8 = 2;
-
-/// Matches jobs to runners: a job ticks, and can be taken by, the runners with the same tag.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Tag(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub usize);
@@ -55,7 +52,7 @@ pub struct Job {
     pub trace: Vec<u8>,
     /// The size of the artifact uploads, multipart framing included.
     pub artifact_bytes: u64,
-    pub tag: Tag,
+    pub demand: Demand,
     /// The only manager that is offered the job.
     pub pinned_to: Option<SystemId>,
     pub assigned_to: Option<Manager>,
@@ -72,7 +69,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub(crate) fn new(id: JobId, tag: Tag, script: &str) -> Self {
+    pub(crate) fn new(id: JobId, demand: impl Into<Demand>, script: &str) -> Self {
         Self {
             id,
             state: JobState::Pending,
@@ -81,7 +78,7 @@ impl Job {
             assigned_at: None,
             trace: Vec::new(),
             artifact_bytes: 0,
-            tag,
+            demand: demand.into(),
             pinned_to: None,
             assigned_to: None,
             poll: None,

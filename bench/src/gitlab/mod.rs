@@ -1,4 +1,4 @@
-//! A simulated GitLab: the runner API, its Redis keys and a record of every job.
+//! A simulated GitLab: the runner API, the list of runners, its Redis keys and a record of every job.
 //!
 //! One [`GitLab`] is the application and its database. Each [`Endpoint`] is one Puma in front of
 //! it. Beside the runner API, an endpoint serves the readiness probe and these routes:
@@ -15,15 +15,21 @@ mod api;
 pub mod command;
 mod database;
 mod endpoint;
+mod graphql;
 mod jobs;
 mod listener;
+mod matching;
 mod poll;
 mod redis_keys;
+mod runners;
+mod sidekiq;
 mod store;
 mod visits;
 
 pub use endpoint::{Endpoint, PumaOptions};
-pub use jobs::{Job, JobId, JobState, JobSummary, Tag};
+pub use graphql::{API_TOKEN, ApiTokenFile};
+pub use jobs::{Job, JobId, JobState, JobSummary};
+pub use matching::{Demand, Group, Project, Registration, Scope, Tag};
 pub use poll::RateLimit;
 pub use store::Store;
 pub use visits::Visit;
@@ -32,10 +38,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
+use tokio::sync::Semaphore;
 
 use crate::net::{Address, RequestId};
 use crate::token::random_hex;
@@ -47,7 +53,6 @@ use visits::Visits;
 pub const INSTANCE_HEADER: &str = "x-simulated-gitlab";
 
 const DEFAULT_SCRIPT: &str = "echo Hello from the simulated GitLab";
-const TICK_RETRY: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -65,6 +70,9 @@ pub struct Options {
     pub replica_lag: Duration,
     /// How long an update takes that makes GitLab retry the job, which it does within the request.
     pub retry_latency: Duration,
+    /// How long a background worker takes over each of a job's ticks, which it makes in a random
+    /// order. With zero they are all made at once, as the job is queued.
+    pub tick_time: Duration,
 }
 
 /// What has reached GitLab, over all its endpoints.
@@ -101,6 +109,8 @@ struct Shared {
     root: String,
     query_latency: Mutex<Duration>,
     retry_latency: Duration,
+    tick_time: Duration,
+    sidekiq: Arc<Semaphore>,
     store: Store,
     database: Mutex<Database>,
     rate_limit: Mutex<RateLimit>,
@@ -117,6 +127,8 @@ impl GitLab {
             root: options.root,
             query_latency: Mutex::new(options.query_latency),
             retry_latency: options.retry_latency,
+            tick_time: options.tick_time,
+            sidekiq: Semaphore::new(sidekiq::WORKERS).into(),
             store,
             database: Mutex::new(database),
             rate_limit: Mutex::default(),
@@ -147,67 +159,66 @@ impl GitLab {
         self.0.store.follow(url).await
     }
 
-    /// Lets these runners take the jobs that have `tag`. Any other token gets 403.
-    pub fn register(&self, tokens: impl IntoIterator<Item = Token>, tag: Tag) {
-        let mut database = self.0.database.lock();
-        tokens
-            .into_iter()
-            .for_each(|token| database.register(token, tag));
+    /// Makes these runners known. Any other token gets 403.
+    pub fn register(
+        &self,
+        tokens: impl IntoIterator<Item = Token>,
+        settings: impl Into<Registration>,
+    ) {
+        let (mut database, settings) = (self.0.database.lock(), Arc::new(settings.into()));
+        for token in tokens {
+            database.runners.set(token, settings.clone());
+        }
     }
 
-    /// Queues a job and ticks every runner that has `tag`.
-    pub async fn queue_job(&self, tag: Tag) -> JobId {
-        self.queue_script(tag, DEFAULT_SCRIPT).await
+    /// Changes a runner's settings, and ticks that runner alone.
+    pub async fn edit(&self, token: &Token, change: impl FnOnce(&mut Registration)) -> Result<()> {
+        let settings = self.0.database.lock().runners.get(token);
+        let mut settings = Arc::unwrap_or_clone(settings.context("no such runner")?);
+        change(&mut settings);
+        self.register([token.clone()], settings);
+        self.tick(std::slice::from_ref(token)).await
+    }
+
+    /// Queues a job and ticks every runner that could take it.
+    pub async fn queue_job(&self, demand: impl Into<Demand>) -> JobId {
+        self.queue_script(demand, DEFAULT_SCRIPT).await
     }
 
     /// Like [`Self::queue_job`], with the shell script for a real runner to run.
-    pub async fn queue_script(&self, tag: Tag, script: &str) -> JobId {
-        self.queue(tag, script, |_| {}).await
+    pub async fn queue_script(&self, demand: impl Into<Demand>, script: &str) -> JobId {
+        self.queue(demand.into(), script, |_| {}).await
     }
 
     /// Queues a job that only one manager is offered. Every runner that has `tag` is ticked.
     pub async fn queue_pinned(&self, tag: Tag, manager: &SystemId) -> JobId {
         let pin = |job: &mut Job| job.pinned_to = Some(manager.clone());
-        self.queue(tag, DEFAULT_SCRIPT, pin).await
+        self.queue(tag.into(), DEFAULT_SCRIPT, pin).await
     }
 
     /// Queues a job whose pipeline says `retry: LIMIT`.
     pub async fn queue_with_retry_limit(&self, tag: Tag, limit: u8) -> JobId {
-        self.queue(tag, DEFAULT_SCRIPT, |job| job.retry_limit = limit)
+        self.queue(tag.into(), DEFAULT_SCRIPT, |job| job.retry_limit = limit)
             .await
     }
 
     /// Retries a failed job whatever its limit, as a person can.
     pub async fn retry(&self, id: JobId) -> Option<JobId> {
-        let (id, tag) = (self.0.database.lock().retry(id)).map(|job| (job.id, job.tag))?;
-        self.announce(tag).await;
+        let (id, demand) =
+            (self.0.database.lock().retry(id)).map(|job| (job.id, job.demand.clone()))?;
+        self.announce(&demand).await;
         Some(id)
     }
 
-    async fn queue(&self, tag: Tag, script: &str, adjust: impl FnOnce(&mut Job)) -> JobId {
+    async fn queue(&self, demand: Demand, script: &str, adjust: impl FnOnce(&mut Job)) -> JobId {
         let id = {
             let mut database = self.0.database.lock();
-            let job = database.queue(tag, script);
+            let job = database.queue(demand.clone(), script);
             adjust(job);
             job.id
         };
-        self.announce(tag).await;
+        self.announce(&demand).await;
         id
-    }
-
-    async fn announce(&self, tag: Tag) {
-        let tokens = self.0.database.lock().runners(tag);
-        if self.tick(&tokens).await.is_err() {
-            // GitLab ticks from a Sidekiq job, which is retried until Redis is back.
-            let gitlab = Arc::downgrade(&self.0);
-            tokio::spawn(async move {
-                while let Some(gitlab) = gitlab.upgrade().map(Self)
-                    && gitlab.tick(&tokens).await.is_err()
-                {
-                    sleep(TICK_RETRY).await;
-                }
-            });
-        }
     }
 
     /// Gives each runner's key a new value and publishes it, without queueing anything.

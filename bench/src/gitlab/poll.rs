@@ -50,7 +50,7 @@ impl GitLab {
         id: Option<RequestId>,
     ) -> Answer {
         let shared = &*self.0;
-        let Some(tag) = shared.database.lock().tag_of(&manager.token) else {
+        let Some(runner) = shared.database.lock().runners.get(&manager.token) else {
             return Answer::UnknownToken;
         };
         let limit = *shared.rate_limit.lock();
@@ -66,7 +66,7 @@ impl GitLab {
             return Answer::RedisIsDown;
         };
         shared.database.lock().heard_from(manager);
-        if last_update == Some(&current) {
+        if runner.is_paused || last_update == Some(&current) {
             return Answer::NoJob {
                 last_update: current,
             };
@@ -75,7 +75,7 @@ impl GitLab {
         shared.stats.lock().queue_queries += 1;
         let latency = *shared.query_latency.lock();
         // Rails commits an assignment partway through the request, and then builds the payload.
-        let found = shared.database.lock().search(tag, manager, latency / 2);
+        let found = shared.database.lock().search(&runner, manager, latency / 2);
         if !latency.is_zero() {
             sleep(latency).await;
         }

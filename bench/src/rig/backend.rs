@@ -19,6 +19,7 @@ pub struct Layout {
     pub search_time: Duration,
     pub replica_lag: Duration,
     pub retry_time: Duration,
+    pub tick_time: Duration,
     pub pumas: usize,
     pub puma: PumaOptions,
     /// Runs the real program, with the threads of `puma`.
@@ -33,6 +34,7 @@ impl Default for Layout {
             search_time: Duration::ZERO,
             replica_lag: Duration::ZERO,
             retry_time: Duration::ZERO,
+            tick_time: Duration::ZERO,
             pumas: 1,
             puma: PumaOptions::default(),
             real_puma: false,
@@ -66,6 +68,7 @@ impl Backend {
             query_latency: layout.search_time,
             replica_lag: layout.replica_lag,
             retry_latency: layout.retry_time,
+            tick_time: layout.tick_time,
             ..Default::default()
         };
         let gitlab = GitLab::new(Store::redis(&redis.url())?.with_single_channel(), options);

@@ -26,7 +26,7 @@ use anyhow::{Context, Result};
 use tokio::time::sleep;
 
 use crate::fleet::{self, Fleet, Habits};
-use crate::gitlab::{GitLab, Job, JobId, RateLimit, Tag};
+use crate::gitlab::{GitLab, Job, JobId, RateLimit, Registration, Tag};
 use crate::{Token, runner_tokens, wait};
 
 #[derive(Clone, Debug)]
@@ -60,7 +60,15 @@ impl Plan {
     }
 
     pub async fn start(self) -> Result<Rig> {
+        self.start_with(&[]).await
+    }
+
+    /// Registers the first runners with these settings, before any pod can list them.
+    pub async fn start_with(self, runners: &[Registration]) -> Result<Rig> {
         let backend = Backend::start(self.layout).await?;
+        for (token, settings) in runner_tokens(runners.len()).zip(runners) {
+            backend.gitlab.register([token], settings.clone());
+        }
         backend.gitlab.set_rate_limit(self.rate_limit);
         let pods = Pods::start(
             &backend.wiring,
