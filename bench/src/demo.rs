@@ -13,26 +13,27 @@ use tokio::time::interval;
 
 use crate::Token;
 use crate::fleet::{Counts, POLL_PATH};
-use crate::gitlab::{self, GitLab, Store, Tag};
+use crate::gitlab::{self, ApiTokenFile, GitLab, Store, Tag};
 use crate::interrupt::interrupted;
 use crate::metrics::Metrics;
 use crate::net::Address;
 use crate::process::require_descriptors;
 use crate::report::{Observed, Seconds};
 use crate::wait;
-use crate::workload::{Managers, Routes, Shape, Workload, register_runners};
+use crate::workload::{Shape, Workload, register_like_runners};
 
 const SHAPE: Shape = Shape {
-    runners: 1,
+    runners: RUNNERS,
     jobs_per_second: 2,
     check_interval: Duration::from_secs(1),
     upload_duration: Duration::from_secs(1),
 };
-/// They all have the same token, so every job ticks every one of them.
-const MANAGERS: usize = 200;
+/// They have a token each and the same tags, so every job ticks every one of them.
+const RUNNERS: usize = 200;
+const TICK_TIME: Duration = Duration::from_millis(1);
 const SECONDS: u64 = 8;
-/// Both ends of a manager's connection are in this process.
-const DESCRIPTORS_PER_MANAGER: u64 = 2;
+/// Both ends of a runner's connection are in this process.
+const DESCRIPTORS_PER_RUNNER: u64 = 2;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -42,12 +43,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<ExitCode> {
-    require_descriptors(MANAGERS, DESCRIPTORS_PER_MANAGER)?;
+    require_descriptors(RUNNERS, DESCRIPTORS_PER_RUNNER)?;
     let store = MemoryStore::new();
-    let gitlab = GitLab::new(Store::memory(store.clone()), gitlab::Options::default());
-    register_runners(&gitlab, SHAPE.runners);
+    let options = gitlab::Options {
+        tick_time: TICK_TIME,
+        ..Default::default()
+    };
+    let gitlab = GitLab::new(Store::memory(store.clone()), options);
+    register_like_runners(&gitlab, SHAPE.runners);
     let puma = gitlab.listen(&Address::ANY_PORT)?;
 
+    let api_token = ApiTokenFile::new()?;
     let config = Config::from_toml(&format!(
         r#"
         listeners = [{{ addr = "127.0.0.1:0" }}]
@@ -55,8 +61,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         upstream.urls = ["{}"]
         drain.delay = "2s"
         log.access = false
+        {}
         "#,
-        puma.url()
+        puma.url(),
+        api_token.setting()
     ))?;
     let server = Server::bind(config).await?.with_store(store);
     let addr = server.addrs().pop().context("Paddock has no listener")?;
@@ -71,8 +79,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
 
     let ctrl_c = interrupted()?;
     introduce(&gitlab, addr, admin, args.keep).await;
-    let routes = Routes::all_through(addr.into(), puma.address().clone().into());
-    let workload = Workload::start_with(routes, SHAPE, Managers::per_token(MANAGERS));
+    let workload = Workload::start(addr.into(), puma.address().clone().into(), SHAPE);
     let seconds = if args.keep { u64::MAX } else { SECONDS };
     let show = async {
         tokio::select! {
@@ -113,8 +120,8 @@ async fn introduce(gitlab: &GitLab, addr: SocketAddr, admin: SocketAddr, keep: b
         "Run with --keep to have time for that."
     };
     println!(
-        r#"Paddock is at http://{addr}, between {MANAGERS} simulated runners on one token and a simulated GitLab.
-Each job ticks them all. By default Paddock recalls one at once, and the others share its search.
+        r#"Paddock is at http://{addr}, between {RUNNERS} simulated runners with a token each and a simulated GitLab.
+Each job ticks them all. GitLab's API says that they are alike, so Paddock recalls one, and the others share its search.
 Its metrics are at http://{admin}/metrics
 
 Be a runner. This poll parks, and gets 204 when a job is queued. Repeat it to take the job:
@@ -190,7 +197,7 @@ fn summarise(observed: &Observed, during_drain: &Counts, searches: u64) {
     if let Some(pick_up) = jobs.pick_up {
         println!("  median pick-up          {}", pick_up.p50);
     }
-    let first = searches.min(MANAGERS as u64);
+    let first = searches.min(RUNNERS as u64);
     println!("\nThe searches that GitLab made");
     println!("  as the runners started  {first}");
     println!("  afterwards              {}", searches - first);

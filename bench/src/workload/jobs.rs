@@ -8,13 +8,13 @@ use hyper::Method;
 use tokio::time::{interval, sleep};
 
 use super::Shared;
-use crate::Token;
 use crate::fleet::Fleet;
-use crate::gitlab::{GitLab, JobSummary, Tag};
+use crate::gitlab::{GitLab, JobSummary, Registration, Tag};
 use crate::ledger::account;
 use crate::net::{self, Client, full};
 use crate::report::Ledger;
 use crate::wait::PATIENCE;
+use crate::{Token, runner_tokens};
 
 /// How many runners one job wakes.
 const RUNNERS_PER_TAG: usize = 10;
@@ -32,6 +32,15 @@ pub fn register_runners(gitlab: &GitLab, count: usize) {
     for runner in 0..count {
         gitlab.register([Token::numbered(runner)], tag_of(runner));
     }
+}
+
+/// Like [`register_runners`], but each has every tag, so that a job wakes them all.
+pub fn register_like_runners(gitlab: &GitLab, count: usize) {
+    let settings = Registration {
+        tags: (0..count).map(tag_of).collect(),
+        ..Default::default()
+    };
+    gitlab.register(runner_tokens(count), settings);
 }
 
 pub(super) async fn feed(workload: Arc<Shared>) -> Result<()> {

@@ -3,7 +3,7 @@
 mod api;
 mod jobs;
 
-pub use jobs::register_runners;
+pub use jobs::{register_like_runners, register_runners};
 
 use std::iter::repeat_n;
 use std::sync::Arc;
