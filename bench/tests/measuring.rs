@@ -129,6 +129,19 @@ fn lone_runners_take_every_job_with_and_without_a_lagging_replica() {
 }
 
 #[test]
+fn every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow() {
+    let tables = bench("herd --runners 100 --speed 15 --pods 1 --only sets,spread,overflow");
+    let row = format!("{DEFAULTS}; 1 pod");
+    assert_eq!(tables.cell("in one set", &row, "Jobs"), 240.0);
+    assert!(tables.cell("10 jobs at", &row, "Most for one runner") >= 5.0);
+    let row = format!("{DEFAULTS}; simulated; is full");
+    assert_eq!(
+        tables.cell("a delay", &row, "To the delayed half, %"),
+        100.0
+    );
+}
+
+#[test]
 fn a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs() {
     let tables = bench("herd --runners 500 --speed 8 --only workers");
     assert_eq!(tables.cell("only worker", DEFAULTS, "Jobs"), 10.0);

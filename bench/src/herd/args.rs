@@ -20,7 +20,7 @@ pub struct Args {
     /// Measure Paddock in these modes, in place of each scenario's own choice
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
-    /// The pod counts to try [default: 1,4 for searches and burst; 2 for gate; 1,2,10 for gate-puma]
+    /// The pod counts to try [default: 1,4 for searches and burst; 1,3 for sets; 3 for sets-overlap; 1 for the spreads; 2 for gate; 1,2,10 for gate-puma]
     #[arg(long, value_delimiter = ',', value_parser = RangedU64ValueParser::<usize>::from(1..=64))]
     pods: Vec<usize>,
     /// Runners in the stampede. The other scenarios have a fixed share of them
@@ -32,7 +32,7 @@ pub struct Args {
     /// Compare with this gitlab-workhorse [default: a Paddock that is set up like it]
     #[arg(long, value_name = "PATH")]
     pub(super) workhorse_bin: Option<PathBuf>,
-    /// Also time the pick-up with this gitlab-runner, which runs `echo` in its shell executor
+    /// Also run pickup and overflow with this gitlab-runner, which runs `echo` in its shell executor
     #[arg(long, value_name = "PATH", conflicts_with = "speed")]
     pub(super) runner_bin: Option<PathBuf>,
     /// Plot GitLab's request rate through the outage to this SVG file
@@ -64,6 +64,16 @@ pub enum Scenario {
     Lone,
     /// The pick-up on runners whose only worker also serves a busy shared token
     Workers,
+    /// The searches of runners that have a token each, and that Paddock lists as one set
+    Sets,
+    /// The same for ten sets with overlapping tags, and the wait of jobs for one runner
+    SetsOverlap,
+    /// How evenly a flow of jobs goes to idle runners
+    Spread,
+    /// How evenly a burst of jobs goes to two managers
+    SpreadBurst,
+    /// The jobs that runners with a delay get, while others have room and while they have none
+    Overflow,
     /// Web requests during a stampede, with the gate adapting and fixed
     Gate,
     /// The same on a real Puma

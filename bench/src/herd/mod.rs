@@ -5,10 +5,14 @@ mod burst;
 mod comparison;
 mod gate;
 mod hang_ups;
+mod listed;
 mod lone;
 mod outage;
+mod overflow;
 mod pacing;
 mod pickup;
+mod sets;
+mod spread;
 mod stampede;
 mod steady;
 mod vanished;
@@ -33,7 +37,8 @@ impl Scenario {
     fn programs(self) -> &'static [Program] {
         match self {
             Self::Stampede | Self::Outage | Self::Pickup | Self::GateFar | Self::HangUps => &[],
-            Self::Lone | Self::Workers => &[],
+            Self::Lone | Self::Workers | Self::Spread | Self::SpreadBurst | Self::Overflow => &[],
+            Self::Sets | Self::SetsOverlap => &[Program::HAPROXY],
             Self::Searches | Self::Burst | Self::Gate => &[Program::HAPROXY],
             Self::PickupBalanced | Self::Vanished => &[Program::HAPROXY, Program::NGINX],
             Self::GatePuma => &[Program::HAPROXY, Program::PUMA],
@@ -44,7 +49,13 @@ impl Scenario {
     fn is_light(self) -> bool {
         matches!(
             self,
-            Self::Searches | Self::Burst | Self::Lone | Self::Workers
+            Self::Searches
+                | Self::Burst
+                | Self::Lone
+                | Self::Workers
+                | Self::Sets
+                | Self::SpreadBurst
+                | Self::Overflow
         )
     }
 
@@ -69,6 +80,11 @@ impl Scenario {
             Self::Burst => burst::run(args).await,
             Self::Lone => lone::run(args).await,
             Self::Workers => workers::run(args).await,
+            Self::Sets => sets::alike(args).await,
+            Self::SetsOverlap => sets::overlapping(args).await,
+            Self::Spread => spread::flow(args).await,
+            Self::SpreadBurst => spread::burst(args).await,
+            Self::Overflow => overflow::run(args).await,
             Self::Gate => gate::near(args, false).await,
             Self::GatePuma => gate::near(args, true).await,
             Self::GateFar => gate::far(args).await,

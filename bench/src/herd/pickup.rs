@@ -105,7 +105,7 @@ async fn run_jobs(args: &Args, way: &Way, runner_bin: Option<&Path>) -> Result<M
     let runners = runner_bin.map_or(args.scaled(SIMULATED_RUNNERS), |_| REAL_RUNNERS);
     let tokens = rig.register(runners, runners);
     let _real = runner_bin
-        .map(|binary| real_runner(binary, &rig.pods.target(), &tokens))
+        .map(|binary| real_runner(binary, &rig.pods.target(), &tokens, 2 * runners))
         .transpose()?;
     let _simulated = runner_bin
         .is_none()
@@ -135,9 +135,14 @@ async fn run_jobs(args: &Args, way: &Way, runner_bin: Option<&Path>) -> Result<M
     })
 }
 
-/// One process with an entry for each token, and a spare worker for each entry.
-fn real_runner(binary: &Path, target: &Target, tokens: &[Token]) -> Result<Process> {
-    let mut config = format!("concurrent = {}\n", tokens.len() * 2);
+/// One process with an entry for each token, and `workers` for them all.
+pub fn real_runner(
+    binary: &Path,
+    target: &Target,
+    tokens: &[Token],
+    workers: usize,
+) -> Result<Process> {
+    let mut config = format!("concurrent = {workers}\n");
     for token in tokens {
         let entry = format!("url = '{target}'\ntoken = '{token}'\nexecutor = 'shell'");
         config += &format!("[[runners]]\n{entry}\n");
