@@ -22,7 +22,7 @@ pub use self::{
     driver::{Driver, Supervisor},
     forward::Assignment,
     recall::Recall,
-    request::{BodyError, LARGEST_BODY, POLLING_HEADER, Poll, PollSource, read_body},
+    request::{LARGEST_BODY, POLLING_HEADER, Poll, PollSource},
     roster::{Listed, Roster},
     scheduler::Link,
     service::Polls,

@@ -1,12 +1,10 @@
-//! Reading a poll, and keeping a copy of it that owes nothing to hyper's buffers.
+//! A copy of a poll that owes nothing to hyper's buffers.
 
 use std::{net::IpAddr, time::SystemTime};
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
 use hyper::{
     HeaderMap, Method, Request, Uri,
-    body::{Body, Incoming},
     header::{CONTENT_TYPE, HeaderName, HeaderValue},
     http::request,
 };
@@ -22,31 +20,6 @@ pub const LARGEST_BODY: usize = 32 * 1024;
 /// On every answer to a poll, with the value `yes`.
 pub const POLLING_HEADER: HeaderName = HeaderName::from_static("gitlab-ci-builds-polling");
 const PROXY_START: HeaderName = HeaderName::from_static("gitlab-workhorse-proxy-start");
-
-pub enum BodyError {
-    TooLarge,
-    Broken,
-}
-
-pub async fn read_body(mut body: Incoming) -> Result<Bytes, BodyError> {
-    // Checked before the first read, which would invite the body with a `100 Continue`.
-    let declared = body.size_hint().lower();
-    if declared > LARGEST_BODY as u64 {
-        return Err(BodyError::TooLarge);
-    }
-    let mut bytes = Vec::with_capacity(declared as usize);
-    while let Some(frame) = body.frame().await {
-        let data = frame
-            .map_err(|_| BodyError::Broken)?
-            .into_data()
-            .unwrap_or_default();
-        if bytes.len() + data.len() > LARGEST_BODY {
-            return Err(BodyError::TooLarge);
-        }
-        bytes.extend_from_slice(&data);
-    }
-    Ok(bytes.into())
-}
 
 /// A poll, ready to be forwarded.
 pub struct Poll {

@@ -14,14 +14,14 @@ use tokio::{
 };
 
 use super::{
-    request_body::RequestBody,
+    request_body::{BodyError, RequestBody},
     response::{ResponseBody, empty, refusal},
     routed::{Arrival, Framing, Routed},
 };
 use crate::{
     lifecycle::Phase,
     memory::{Ceiling, Charge, Idler},
-    poll::{self, BodyError, Poll, PollSource},
+    poll::{self, Poll, PollSource},
     process::Process,
     telemetry::{Held, Outcome, Record, Refusal, WorkhorseStatus},
     upstream::headers,

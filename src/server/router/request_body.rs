@@ -5,19 +5,21 @@ use std::{collections::VecDeque, time::Duration};
 use bytes::Bytes;
 use futures_util::stream;
 use h2::{Reason, RecvStream};
-use http_body_util::StreamBody;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::{select, sync::mpsc};
 
-use crate::{
-    poll::{self, BodyError},
-    upstream::Outgoing,
-};
+use crate::{poll, upstream::Outgoing};
 
 const BLOCK: usize = 32 * 1024;
 
 /// `None` at the end of a whole body.
 type Next = Option<Result<Frame<Bytes>, h2::Error>>;
+
+pub(super) enum BodyError {
+    TooLarge,
+    Broken,
+}
 
 pub enum RequestBody {
     Http1(Incoming),
@@ -37,24 +39,35 @@ impl RequestBody {
         }
     }
 
-    pub(super) async fn into_poll(self) -> Result<Bytes, BodyError> {
-        let (mut stream, length) = match self {
-            Self::Http1(body) => return poll::read_body(body).await,
-            Self::Http2 { stream, length } => (stream, length.unwrap_or(0)),
-        };
-        if length > poll::LARGEST_BODY as u64 {
+    pub(super) async fn into_poll(mut self) -> Result<Bytes, BodyError> {
+        // Checked before the first read, at which hyper invites the body with a `100 Continue`.
+        let declared = self.size_hint().lower();
+        if declared > poll::LARGEST_BODY as u64 {
             return Err(BodyError::TooLarge);
         }
-        let mut bytes = Vec::with_capacity(length as usize);
-        while let Some(data) = stream.data().await {
-            let data = data.map_err(|_| BodyError::Broken)?;
-            let _ = stream.flow_control().release_capacity(data.len());
+        let mut bytes = Vec::with_capacity(declared as usize);
+        while let Some(data) = self.next_data().await {
+            let data = data?;
             if bytes.len() + data.len() > poll::LARGEST_BODY {
                 return Err(BodyError::TooLarge);
             }
             bytes.extend_from_slice(&data);
         }
         Ok(bytes.into())
+    }
+
+    /// Trailers are passed over.
+    async fn next_data(&mut self) -> Option<Result<Bytes, BodyError>> {
+        let data = match self {
+            Self::Http1(body) => {
+                let frame = body.frame().await?.ok();
+                frame.map(|frame| frame.into_data().unwrap_or_default())
+            }
+            Self::Http2 { stream, .. } => stream.data().await?.ok().inspect(|data| {
+                let _ = stream.flow_control().release_capacity(data.len());
+            }),
+        };
+        Some(data.ok_or(BodyError::Broken))
     }
 
     /// It fails if the client sends nothing for `stall`.
