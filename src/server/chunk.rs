@@ -1,7 +1,7 @@
 //! A piece of a response's body, which tells when hyper has taken the last of it.
 
 use bytes::{Buf, Bytes};
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
 use super::delivery::OutgoingJob;
 
@@ -11,7 +11,7 @@ pub struct Chunk {
     /// The job of which this is the last piece.
     pub job: Option<Box<OutgoingJob>>,
     /// Dropped when hyper is done with the chunk.
-    receipt: Option<oneshot::Sender<()>>,
+    receipt: Option<watch::Sender<()>>,
 }
 
 impl Chunk {
@@ -22,9 +22,9 @@ impl Chunk {
         }
     }
 
-    /// Resolves, with an error, once hyper has written the chunk or given it up.
-    pub fn receipt(&mut self) -> oneshot::Receiver<()> {
-        let (receipt, received) = oneshot::channel();
+    /// Changes when a part of the chunk is written, and closes once all is written or given up.
+    pub fn receipt(&mut self) -> watch::Receiver<()> {
+        let (receipt, received) = watch::channel(());
         self.receipt = Some(receipt);
         received
     }
@@ -46,6 +46,8 @@ impl Buf for Chunk {
                 job.taken();
             }
             self.receipt = None;
+        } else if let Some(receipt) = self.receipt.as_ref().filter(|_| count > 0) {
+            receipt.send_replace(());
         }
     }
 }

@@ -22,6 +22,12 @@ use crate::{
 /// At the end of a drain, a job that has only just come gets this long to be written.
 const LAST_CHANCE: Duration = Duration::from_millis(100);
 
+/// Resolves when a job that is being sent from now on must be given up, so as to be handed back.
+pub async fn overdue(lifecycle: &Lifecycle) {
+    lifecycle.reached(Phase::GivingUp).await;
+    sleep(LAST_CHANCE).await;
+}
+
 #[derive(Default)]
 pub struct Deliveries {
     /// Jobs that hyper has taken whole, and that the next flush delivers.
@@ -35,7 +41,7 @@ impl Deliveries {
         self.taken.lock().drain(..).for_each(Assignment::delivered);
     }
 
-    /// Resolves when the connection must be dropped, so that a job on it can be handed back.
+    /// Resolves when a job on the connection has had its last chance, and is still unsent.
     pub async fn given_up(&self, lifecycle: &Lifecycle) {
         lifecycle.reached(Phase::GivingUp).await;
         loop {

@@ -164,6 +164,40 @@ async fn paddocks_own_answer_to_head_has_a_length_and_no_body() {
 }
 
 #[tokio::test]
+async fn a_response_has_one_length_and_none_that_its_body_belies() {
+    let site = Site::start().await;
+    let mut client = Client::connect(&site).await;
+    let chunked = "Transfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n";
+    for (method, status, rest, lengths, body) in [
+        ("GET", 204, "\r\n", &[][..], ""),
+        ("GET", 200, "\r\nhello", &["5"], "hello"),
+        (
+            "GET",
+            200,
+            "Content-Length: 5\r\n\r\nhello",
+            &["5"],
+            "hello",
+        ),
+        ("HEAD", 200, "Content-Length: 5\r\n\r\n", &["5"], ""),
+        ("GET", 200, chunked, &[], "ok"),
+    ] {
+        let request = Request::builder().method(method).uri("http://gitlab.test/");
+        let pending = client.send(request, String::new());
+        let sent =
+            format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: 5\r\n{rest}");
+        site.workhorse.next().await.answer_with(&sent).await;
+        let response = answer(pending).await;
+        let given: Vec<_> = response
+            .headers()
+            .get_all("content-length")
+            .iter()
+            .collect();
+        assert_eq!(given, lengths, "{sent}");
+        assert_eq!(response.collect().await.unwrap().to_bytes(), body);
+    }
+}
+
+#[tokio::test]
 async fn a_request_may_have_100_fields_of_which_its_cookies_are_one() {
     let site = Site::start().await;
     let mut client = Client::connect(&site).await;

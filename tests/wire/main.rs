@@ -13,6 +13,7 @@ mod gate;
 mod hand_back;
 mod handshakes;
 mod http2;
+mod http2_limits;
 mod http2_streams;
 mod jobs;
 mod limits;

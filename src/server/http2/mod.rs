@@ -3,6 +3,7 @@
 //! It uses h2 directly, since hyper ties a stream's window to the reading of its frames, and has
 //! no timeout for a stream and no `100 Continue`.
 
+mod excess;
 mod send;
 mod weight;
 
@@ -26,6 +27,7 @@ use hyper::{
     Method, Request, Response, StatusCode,
     header::{CONTENT_LENGTH, EXPECT},
 };
+use parking_lot::Mutex;
 use tokio::{
     select,
     sync::{Notify, watch},
@@ -33,13 +35,15 @@ use tokio::{
 };
 use tracing::warn;
 
-use self::weight::{Turn, Weight, charge_stream};
+use self::{
+    excess::{Excess, Overheard},
+    weight::{Turn, Weight, charge_stream},
+};
 use super::{
     chunk::Chunk,
     client::{Client, Context},
     router::{Peer, RequestBody, ResponseBody, Routed, STREAM_WINDOW},
     traffic::Traffic,
-    wire::Monitored,
 };
 use crate::{lifecycle::Phase, memory::Idler, telemetry::Refusal, upstream::headers};
 
@@ -62,7 +66,7 @@ const TINY_FRAME_BYTES: usize = 4 * 1024 * 1024;
 const QUIET: Duration = Duration::from_secs(5);
 const QUIET_STEP: Duration = Duration::from_millis(250);
 
-type Connection<'a> = h2::server::Connection<Monitored<'a>, Chunk>;
+type Connection<'a> = h2::server::Connection<Overheard<'a>, Chunk>;
 
 /// What the streams of one connection share.
 struct Streams {
@@ -72,6 +76,7 @@ struct Streams {
     /// Each open stream holds a receiver.
     open: watch::Sender<()>,
     started: Notify,
+    has_had_stream: AtomicBool,
     /// HTTP/2's counterpart of answering with `Connection: close`.
     retire: Notify,
     /// How much h2 may still read in this turn.
@@ -80,6 +85,7 @@ struct Streams {
     held: AtomicUsize,
     /// Since it was last asked.
     has_written: AtomicBool,
+    excess: Mutex<Excess>,
 }
 
 enum Retirement {
@@ -119,12 +125,19 @@ async fn drive(client: &mut Client) -> Closing {
         traffic: Arc::default(),
         open: watch::Sender::new(()),
         started: Notify::new(),
+        has_had_stream: AtomicBool::default(),
         retire: Notify::new(),
         has_written: AtomicBool::default(),
+        excess: Mutex::default(),
         ration: TURN_BYTES.into(),
         held: (own + weight.bytes()).into(),
     });
-    let io = context.monitor(wire, &streams.traffic);
+    let io = Overheard {
+        io: context
+            .monitor(wire, &streams.traffic)
+            .rationed(&streams.ration),
+        told: &streams.excess,
+    };
     let handshake = Builder::new()
         .max_concurrent_streams(MOST_STREAMS)
         .max_pending_accept_reset_streams(MOST_UNSEEN_RESETS)
@@ -134,7 +147,7 @@ async fn drive(client: &mut Client) -> Closing {
         .data_frame_budget(TINY_FRAME_BYTES)
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
-        .handshake(io.rationed(&streams.ration));
+        .handshake(io);
 
     let mut retirement = pin!(streams.retirement());
     let mut connection = select! {
@@ -160,7 +173,7 @@ async fn drive(client: &mut Client) -> Closing {
         closing = finishing => closing,
         // h2 would wait for ever on a peer that never acknowledges the GOAWAY.
         () = streams.silence() => Closing::Dropped,
-        () = streams.traffic.deliveries.given_up(&context.process.lifecycle) => Closing::Dropped,
+        () = streams.job_stuck_in_socket() => Closing::Dropped,
     }
 }
 
@@ -182,6 +195,7 @@ impl Streams {
                     Some(Err(error)) => return Poll::Ready(self.failed(&error)),
                     None => return Poll::Ready(Closing::Finished),
                 };
+                self.has_had_stream.store(true, Relaxed);
                 match respond.poll_reset(cx) {
                     Poll::Pending => self.spawn(request, respond, new_streams),
                     Poll::Ready(_) => unseen_resets += 1,
@@ -262,14 +276,27 @@ impl Streams {
     }
 
     fn failed(&self, error: &h2::Error) -> Closing {
-        if error.reason() == Some(Reason::ENHANCE_YOUR_CALM) {
-            let server = &self.context.process.metrics.server;
-            server.refuse(Refusal::StreamResets);
-            if let Some(suppressed) = self.context.complaints.admit("stream resets") {
-                warn!(%error, suppressed, "closed an HTTP/2 connection for its flood of resets or tiny frames");
+        if let Some(excess) = Excess::of(error, *self.excess.lock()) {
+            let (server, cause) = (&self.context.process.metrics.server, excess.cause());
+            server.refuse(excess.refusal());
+            if let Some(suppressed) = self.context.complaints.admit(cause) {
+                warn!(%error, suppressed, "closed an HTTP/2 connection for {cause}");
             }
         }
         Closing::Dropped
+    }
+
+    /// Resolves when resetting its stream has not freed a job at the end of a drain. h2 keeps the
+    /// frame that it is writing for as long as the socket takes nothing.
+    async fn job_stuck_in_socket(&self) {
+        let (deliveries, lifecycle) = (&self.traffic.deliveries, &self.context.process.lifecycle);
+        deliveries.given_up(lifecycle).await;
+        loop {
+            deliveries.given_up(lifecycle).await;
+            if self.traffic.is_unflushed() {
+                return;
+            }
+        }
     }
 
     /// Resolves when the connection should take no more streams.
@@ -296,6 +323,7 @@ impl Streams {
 
     /// Resolves when the connection has had no stream for too long, or is evicted.
     async fn idle_too_long(&self) -> Retirement {
+        let is_unused = || !self.has_had_stream.load(Relaxed);
         loop {
             self.open.closed().await;
             // The end of a response may be waiting for the socket to take it.
@@ -309,6 +337,10 @@ impl Streams {
                 biased;
                 () = self.started.notified() => {}
                 () = self.context.process.evicted(Idler::Connection, Instant::now(), || self.held.load(Relaxed)), if !self.peer.is_refused => return Retirement::Evicted,
+                () = sleep(self.context.timeouts.header), if is_unused() => if is_unused() {
+                    self.context.process.metrics.server.refuse(Refusal::HeaderTimeout);
+                    return Retirement::Graceful;
+                },
                 () = sleep(self.context.timeouts.idle) => {
                     self.context.process.metrics.server.refuse(Refusal::IdleTimeout);
                     return Retirement::Graceful;

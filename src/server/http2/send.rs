@@ -1,14 +1,15 @@
 //! Writing one response to its stream, a chunk at a time.
 
-use std::{future::poll_fn, time::SystemTime};
+use std::{future::poll_fn, pin::pin, time::SystemTime};
 
 use h2::{Reason, SendStream, server::SendResponse};
 use http_body_util::BodyExt;
 use httpdate::HttpDate;
 use hyper::{
-    Response,
+    Response, StatusCode,
     body::Body,
     header::{CONNECTION, CONTENT_LENGTH, DATE, HeaderValue},
+    http::response,
 };
 use tokio::{
     select,
@@ -18,8 +19,9 @@ use tokio::{
 use super::weight::ANSWER_BYTES;
 use crate::{
     memory::Idler,
-    server::{chunk::Chunk, client::Context, router::ResponseBody},
+    server::{chunk::Chunk, client::Context, delivery, router::ResponseBody},
     telemetry::Refusal,
+    upstream::headers,
 };
 
 /// Returns once the last chunk is written or given up. Until then the stream can time out, and its
@@ -37,15 +39,30 @@ pub async fn response(
         let now = HeaderValue::try_from(HttpDate::from(SystemTime::now()).to_string());
         head.headers.extend(now.map(|now| (DATE, now)));
     }
-    if let Some(length @ 1..) = body.size_hint().exact() {
-        head.headers.entry(CONTENT_LENGTH).or_insert(length.into());
-    }
+    match length(&head, &body, is_head) {
+        Some(length) => head.headers.insert(CONTENT_LENGTH, length.into()),
+        None => head.headers.remove(CONTENT_LENGTH),
+    };
     let has_body = !is_head && !body.is_end_stream();
     if let Ok(mut stream) = respond.send_response(Response::from_parts(head, ()), !has_body)
         && has_body
         && let Err(reason) = write_body(&mut stream, body, context).await
     {
         stream.send_reset(reason);
+    }
+}
+
+/// HTTP/1 bears with a length that is repeated, or that is not the body's. To an HTTP/2 client such
+/// a response is malformed (RFC 9113, section 8.1.1).
+fn length(head: &response::Parts, body: &ResponseBody, is_head: bool) -> Option<u64> {
+    let declared = headers::members(&head.headers, CONTENT_LENGTH).next();
+    let declared = declared.and_then(|text| str::from_utf8(text).ok()?.parse().ok());
+    let actual = body.size_hint().exact();
+    let actual = actual.filter(|length| *length > 0 || declared.is_some());
+    match head.status {
+        StatusCode::NO_CONTENT => None,
+        status if is_head || status == StatusCode::NOT_MODIFIED => declared.or(actual),
+        _ => actual,
     }
 }
 
@@ -57,6 +74,7 @@ async fn write_body(
     let (process, is_evictable) = (&context.process, !body.is_counted());
     let mut memory = process.budget.nothing();
     memory.add(if is_evictable { ANSWER_BYTES } else { 0 });
+    let (is_job, mut overdue) = (body.has_job(), pin!(delivery::overdue(&process.lifecycle)));
     let broken = |_| Reason::INTERNAL_ERROR;
     loop {
         let frame = select! {
@@ -72,18 +90,24 @@ async fn write_body(
             }
             None => return stream.send_data(Chunk::default(), true).map_err(broken),
         };
-        let (written, is_last) = (chunk.receipt(), body.is_end_stream());
+        let (mut receipt, is_last) = (chunk.receipt(), body.is_end_stream());
         stream.send_data(chunk, is_last).map_err(broken)?;
         // A client stalls one stream by keeping its window shut, which blocks no write.
-        select! {
-            biased;
-            _ = written => {}
-            () = process.evicted(Idler::Request, Instant::now(), || ANSWER_BYTES), if is_evictable => {
-                return Err(Reason::CANCEL);
-            }
-            () = sleep(context.timeouts.stall) => {
-                process.metrics.server.refuse(Refusal::StallTimeout);
-                return Err(Reason::CANCEL);
+        let since = Instant::now();
+        loop {
+            select! {
+                biased;
+                moved = receipt.changed() => if moved.is_err() {
+                    break;
+                },
+                () = &mut overdue, if is_job => return Err(Reason::CANCEL),
+                () = process.evicted(Idler::Request, since, || ANSWER_BYTES), if is_evictable => {
+                    return Err(Reason::CANCEL);
+                }
+                () = sleep(context.timeouts.stall) => {
+                    process.metrics.server.refuse(Refusal::StallTimeout);
+                    return Err(Reason::CANCEL);
+                }
             }
         }
         if is_last {

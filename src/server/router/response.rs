@@ -115,6 +115,10 @@ impl ResponseBody {
         response
     }
 
+    pub fn has_job(&self) -> bool {
+        self.job.is_some()
+    }
+
     /// Whether it is a job or a transfer, which have their own charges and must not be cut.
     pub fn is_counted(&self) -> bool {
         self.job.is_some() || self.transfer.is_some()
