@@ -187,6 +187,35 @@ succeeds "the rendered rules parse" promtool check rules "$scratch/rules.yaml"
 expect "every rule is narrowed to the release" \
   "$(jq '[.groups[].rules[].expr | scan("\\{[^}]*")] | all(contains("namespace=\"gitlab\""))' "$scratch/rules.yaml")" true
 
+# Each number and boolean that the example file shows, but for those of listeners and rules.
+typed=$(awk '/^(# )?\[/ { table = $0; gsub(/^# |[][]| .*/, "", table); table = table "." }
+  /^# [a-z_]+ = ([0-9]+|true|false)( |$)/ && table !~ /listeners|rules/ { print "settings." table $2 "=" $4 }' config/paddock.toml | paste -sd ,)
+typed+=',podSecurityContext.runAsUser=1000000,podSecurityContext.runAsNonRoot=false,podSecurityContext.supplementalGroups={7,8}'
+typed+=',route.kind=httproute,route.httproute.parentRefs[0].name=own,route.httproute.parentRefs[0].port=443,tolerations[0].tolerationSeconds=0'
+typed+=',networkPolicy.enabled=true,networkPolicy.from[0].ipBlock.cidr=10.0.0.0/8,networkPolicy.egress[0].ports[0].port=6379'
+for program in helm "$helm_3"; do
+  helm=$program render paddock --set-string "$typed" >"$scratch/quoted.json"
+  expect "quotes change no number or boolean" "$(<"$scratch/quoted.json")" "$(helm=$program render paddock --set "$typed")"
+done
+check_config quoted
+render paddock --set-string 'settings.redis.username=1234,redis.password.enabled=false,resources.limits.cpu=250m' \
+  --set 'trustedProxies={::/0,::1,fd00::/8,::ffff:10.0.0.1,1:2:3:4:5:6:7:8/128,10.0.0.1}' >"$scratch/unusual.json"
+check_config unusual
+succeeds "beside a Secret, a URL may name a user" render paddock --set redis.url=redis://paddock@redis
+
+while read -r gateways value; do
+  render paddock --set route.kind=httproute --set-json "global.gatewayApi.internalGateway=$value" >"$scratch/latest.json"
+  expect "GitLab's internalGateway may be $value" "$(query latest HTTPRoute '.spec.parentRefs | length')" "$gateways"
+done <<'END'
+1 "false"
+1 {"enabled":false}
+2 "true"
+2 {"enabled":true}
+END
+succeeds "Workhorse's TLS may be off in quotes" render paddock --set-string global.workhorse.tls.enabled=false
+expect "a parent's pull secret need not be in a list" \
+  "$(rendered global.imagePullSecrets=first,global.image.pullSecrets.name=second Deployment "[$pod.imagePullSecrets[].name]")" '["first","second"]'
+
 while read -r words values; do
   refused "$words" helm template paddock "$chart" --values "$required" --set "$values"
 done <<'END'
@@ -195,6 +224,20 @@ drain.workSeconds             settings.drain.timeout=60s
 durationSeconds               poll.durationSeconds=600
 redis.password.secret         settings.redis.password=hunter2
 ConfigMap                     redis.url=redis://:hunter2@redis
+ConfigMap                     redis.url=redis://hunter2@redis,redis.password.enabled=false
+ConfigMap                     redis.sentinel.master=primary,redis.sentinel.urls={redis://hunter2@sentinel}
+prefix                        route.runners={glrt-AbCd}
+prefix                        route.runners={t1_AbCd1}
+prefix                        rules[0].token=glrt-AbCd,rules[0].hold=true
+address                       route.host=10.1.2.3
+route.host                    route.host=gitlab..com
+route.host                    route.host=gitlab-.example.com
+resources.requests.memory     resources.limits.memory=64Mi
+resources.requests.cpu        resources.limits.cpu=0.1
+network                       trustedProxies={fd00:1:2/64}
+network                       trustedProxies={fd00::1::2}
+network                       trustedProxies={fd000::/8}
+network                       trustedProxies={1:2:3:4::5:6:7:8}
 sentinel                      redis.sentinel.master=primary
 trustedProxies                trustedProxies={gitlab.example.com}
 app.kubernetes.io/instance    sharedLabels.app\.kubernetes\.io/instance=other

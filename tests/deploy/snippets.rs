@@ -92,10 +92,12 @@ fn haproxy(dir: &Path, addr: SocketAddr, backends: Backends) -> Command {
         named,
         ..
     } = backends;
+    // A comma after the first, and spaces between the rest.
+    let list = named.join(" ").replacen(' ', ",", 1);
     let mut command = Program::HAPROXY.command().unwrap();
     command
         .env_clear()
-        .envs((!named.is_empty()).then(|| ("PADDOCK_RUNNERS", named.join(" "))))
+        .envs((!named.is_empty()).then_some(("PADDOCK_RUNNERS", list)))
         .args(["-db", "-n", "100", "-f"])
         .arg(dir.join("paddock.cfg"))
         .envs(weight.map(|weight| ("PADDOCK_WEIGHT", weight.to_string())))

@@ -87,7 +87,8 @@ labels:
 {{- $global := .Values.global -}}
 {{- $gitlabs := and (kindIs "map" $global.image) $global.image.pullSecrets -}}
 {{- range list .Values.imagePullSecrets .Values.image.pullSecrets $global.imagePullSecrets $gitlabs | compact -}}
-{{- range . -}}
+{{- $given := kindIs "string" . | ternary (regexFindAll `[^,\s]+` (toString .) -1) . -}}
+{{- range kindIs "map" . | ternary (list .) $given -}}
 {{- $secrets = append $secrets (kindIs "map" . | ternary . (dict "name" .)) -}}
 {{- end -}}
 {{- end -}}

@@ -25,7 +25,7 @@ as long as the runner does.
 
 {{/* A parent chart shares GitLab's global values. Helm and Flux can also read its Ingress; Argo CD cannot. */}}
 {{- define "paddock.workhorseHasTls" -}}
-{{- if ((.Values.global.workhorse).tls).enabled }}yes
+{{- if include "paddock.isOn" (.Values.global.workhorse).tls }}yes
 {{- else if eq .Values.route.kind "ingress" -}}
 {{- $ingress := lookup "networking.k8s.io/v1" "Ingress" .Release.Namespace (include "paddock.webservice" .) -}}
 {{- $protocol := dig "metadata" "annotations" "nginx.ingress.kubernetes.io/backend-protocol" "" $ingress -}}

@@ -3,10 +3,8 @@ Paddock counts 6.5 KiB for a parked poll and lets them fill 65% of its memory li
 100 to the MiB. Empty if there is no limit, or if it is in a unit that nobody uses for memory.
 */}}
 {{- define "paddock.parkedPolls" -}}
-{{- $limit := ((.Values.resources).limits).memory | default "" | toString -}}
-{{- $unit := regexFind "[A-Za-z]*$" $limit -}}
-{{- $bytes := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 -}}
-{{- with divf (mulf (trimSuffix $unit $limit) (get $bytes $unit) 100) 1048576 | int }}{{ . }}{{ end -}}
+{{- $bytes := include "paddock.quantity" ((.Values.resources).limits).memory -}}
+{{- with divf (mulf $bytes 100) 1048576 | int }}{{ . }}{{ end -}}
 {{- end -}}
 
 {{/* The settings that follow from the chart's own values. */}}

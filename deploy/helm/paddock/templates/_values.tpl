@@ -6,6 +6,16 @@ so each starts with this, and a second call changes nothing.
 {{- $values := .Values -}}
 {{- include "paddock.fill" (list $values (.Files.Get "files/defaults.yaml" | fromYaml)) -}}
 {{- $_ := set $values "settings" ($values.settings | default (dict "threads" 2)) -}}
+{{- include "paddock.unquote" (list $values.settings (list
+  "threads" "concurrency" "queue" "db" "connections" "parked_polls" "header_bytes"
+  "hand_back" "adaptive" "access")) -}}
+{{- include "paddock.unquote" (list $values.podSecurityContext (list
+  "runAsUser" "runAsGroup" "fsGroup" "supplementalGroups" "runAsNonRoot")) -}}
+{{- include "paddock.unquote" (list $values.route.httproute.parentRefs (list "port")) -}}
+{{- include "paddock.unquote" (list $values.tolerations (list "tolerationSeconds")) -}}
+{{- range $values.networkPolicy.egress -}}
+{{- include "paddock.unquote" (list (.).ports (list "port" "endPort")) -}}
+{{- end -}}
 
 {{- $root := trimAll "/" $values.gitlab.relativeUrlRoot -}}
 {{- $_ = set $values.gitlab "relativeUrlRoot" (empty $root | ternary "" (print "/" $root)) -}}
@@ -43,6 +53,58 @@ boolean in quotes, as tools that substitute text write them, gets its default's 
 {{- $_ := set $map $key (atoi $given) -}}
 {{- end -}}
 {{- end -}}
+{{- end -}}
+
+{{/*
+Takes any value, and the keys within it that hold numbers or booleans. It goes by name, since a
+user called "1234" must stay text.
+*/}}
+{{- define "paddock.unquote" -}}
+{{- $within := first . -}}
+{{- $keys := last . -}}
+{{- if kindIs "slice" $within -}}
+{{- range $within }}{{ include "paddock.unquote" (list . $keys) }}{{ end -}}
+{{- else if kindIs "map" $within -}}
+{{- range $key, $value := $within -}}
+{{- $bare := regexReplaceAll `"(0|[1-9][0-9]*|true|false)"` (toJson $value) "${1}" -}}
+{{- if kindIs "map" $value -}}
+{{- include "paddock.unquote" (list $value $keys) -}}
+{{- else if has $key $keys -}}
+{{- $_ := set $within $key (printf `{"bare": %s}` $bare | fromJson).bare -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes a switch of another chart: a boolean, one in quotes, or {enabled: ...}. Empty for off. */}}
+{{- define "paddock.isOn" -}}
+{{- $switch := . -}}
+{{- if kindIs "map" . }}{{ $switch = .enabled }}{{ end -}}
+{{- if eq (toString $switch | lower) "true" }}yes{{ end -}}
+{{- end -}}
+
+{{/* Takes one of Kubernetes' quantities. 0 if there is none, or if its unit is one that nobody uses. */}}
+{{- define "paddock.quantity" -}}
+{{- $text := . | default "" | toString -}}
+{{- $unit := regexFind "[A-Za-z]*$" $text -}}
+{{- $units := dict "m" 0.001 "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 -}}
+{{ mulf (trimSuffix $unit $text) (get $units $unit) }}
+{{- end -}}
+
+{{/* Takes text. Empty unless it is an IP address, with or without the length of a prefix. */}}
+{{- define "paddock.isNetwork" -}}
+{{- $byte := `(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])` -}}
+{{- $v4 := printf `(%s\.){3}%s` $byte $byte -}}
+{{- $v6 := regexReplaceAll `/(12[0-8]|1[01][0-9]|[1-9]?[0-9])$` . "" -}}
+{{- $v6 = regexReplaceAll (printf `:%s$` $v4) $v6 ":0:0" -}}
+{{- $shape := regexReplaceAll `[0-9A-Fa-f]{1,4}` $v6 "0" -}}
+{{- $isShort := and (regexMatch `^(0(:0)*)?::(0(:0)*)?$` $shape) (lt (len (replace ":" "" $shape)) 8) -}}
+{{- if or $isShort (eq $shape "0:0:0:0:0:0:0:0") (regexMatch (printf `^%s(/(3[0-2]|[12]?[0-9]))?$` $v4) .) }}yes{{ end -}}
+{{- end -}}
+
+{{/* Takes text. Empty unless it is a short token, which GitLab shows without any prefix. */}}
+{{- define "paddock.isShortToken" -}}
+{{- if and (regexMatch "^[A-Za-z0-9_-]{8,9}$" .) (not (regexMatch "glrtr?-|^t[123]_|^GR134894" .)) }}yes{{ end -}}
 {{- end -}}
 
 {{/* A scalar as it was typed. Helm holds a file's numbers as floats, and would print 1e+06. */}}

@@ -5,7 +5,7 @@
 {{- $path := dict "type" ($all | ternary "PathPrefix" "Exact") "value" (include "paddock.path" .) }}
 {{- $gateway := printf "%s-gw" .Values.gitlab.release }}
 {{- $gitlabs := list (dict "name" $gateway "sectionName" "gitlab-web") }}
-{{- if or .Values.gitlab.internalGateway (.Values.global.gatewayApi).internalGateway }}
+{{- if or .Values.gitlab.internalGateway (include "paddock.isOn" (.Values.global.gatewayApi).internalGateway) }}
 {{- $gitlabs = append $gitlabs (dict "name" (print $gateway "-internal") "sectionName" "gitlab-web") }}
 {{- end }}
 {{- /* Whatever the API server would add inside a list is stated, or Argo CD reports it as drift. */}}

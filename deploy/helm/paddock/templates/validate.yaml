@@ -40,12 +40,8 @@
 {{- fail "poll.onWake takes recall or release" }}
 {{- end }}
 
-{{- $byte := `(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])` }}
-{{- $v4 := printf `(%s\.){3}%s(/(3[0-2]|[12]?[0-9]))?` $byte $byte }}
-{{- $v6 := `([0-9A-Fa-f]{0,4}:){2,7}[0-9A-Fa-f.]*(/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))?` }}
-{{- $network := printf "^(%s|%s)$" $v4 $v6 }}
 {{- range .Values.trustedProxies }}
-{{- if not (regexMatch $network .) }}
+{{- if not (include "paddock.isNetwork" .) }}
 {{- fail (printf "trustedProxies: %q is neither an address nor a network such as 10.244.0.0/16" .) }}
 {{- end }}
 {{- end }}
@@ -57,9 +53,9 @@
 {{- $text := include "paddock.text" $value }}
 {{- if not (trim $text) }}
 {{- fail (printf "%s has an empty %s. Give one, or leave the key out if the rule is for everyone" $entry $key) }}
-{{- else if and (eq $key "token") (not (regexMatch "^[A-Za-z0-9_-]{8,9}$" $text)) }}
-{{- fail (printf "%s has no short token. Give, in quotes, the 8 characters that GitLab shows after the runner's number, and never a whole token" $entry) }}
-{{- else if and (eq $key "address") (not (regexMatch $network $text)) }}
+{{- else if and (eq $key "token") (not (include "paddock.isShortToken" $text)) }}
+{{- fail (printf "%s has no short token. Give, in quotes, the 8 characters that GitLab shows after the runner's number, and never a whole token or its prefix" $entry) }}
+{{- else if and (eq $key "address") (not (include "paddock.isNetwork" $text)) }}
 {{- fail (printf "%s has %q, which is neither an address nor a network such as 10.1.0.0/16" $entry $text) }}
 {{- else if and (eq $key "system_id") (not (regexMatch "^[!-~]{1,14}$" $text)) }}
 {{- fail (printf "%s needs a system_id as `paddock runners` shows it, such as s_0123456789ab" $entry) }}
@@ -139,9 +135,12 @@
 {{- end }}
 
 {{- with .Values.redis }}
-{{- range append .sentinel.urls .url }}
-{{- if regexMatch "://[^@]*:.*@" . }}
-{{- fail "redis: a password in a URL would end up in a ConfigMap; name its Secret in redis.password or redis.sentinel.password" }}
+{{- range $login := list (dict "urls" (list .url) "password" .password) .sentinel }}
+{{- range .urls }}
+{{- /* To Paddock a lone word before the @ is the password, unless one is set apart. */}}
+{{- if regexMatch ($login.password.enabled | ternary "://[^@]*:.*@" "@") . }}
+{{- fail "redis: a password in a URL would end up in a ConfigMap; name its Secret in redis.password or redis.sentinel.password. Without such a Secret, a user goes in settings.redis.username or settings.redis.sentinel.username" }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- if and .sentinel.urls .url }}
@@ -156,13 +155,17 @@
 {{- if and (eq .kind "httproute") (eq .traffic "all") (not .httproute.parentRefs) }}
 {{- fail "route.httproute.parentRefs: GitLab's listener takes only GitLab's own host; name a listener for route.host" }}
 {{- end }}
-{{- if not (regexMatch `^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$` .host) }}
+{{- if regexMatch `^([0-9]+\.){3}[0-9]+$` .host }}
+{{- fail (printf "route.host: %q is an address, and Kubernetes routes only by name" .host) }}
+{{- end }}
+{{- $label := `[a-z0-9]([a-z0-9-]*[a-z0-9])?` }}
+{{- if or (gt (len .host) 253) (not (regexMatch (printf `^%s(\.%s)*$` $label $label) .host)) }}
 {{- fail (printf "route.host: %q is not a host's name; leave out any scheme, port or path, as in gitlab.example.com" .host) }}
 {{- end }}
 {{- range $index, $runner := .runners }}
 {{- /* The entry is not quoted, since it may be a whole token. */}}
-{{- if not (regexMatch "^[A-Za-z0-9_-]{8,9}$" $runner) }}
-{{- fail (printf "route.runners: entry %d is not a short token. Give, in quotes, the 8 characters that GitLab shows after the runner's number, as in #12 (AbCd1234), and never a whole token" (add1 $index)) }}
+{{- if not (include "paddock.isShortToken" $runner) }}
+{{- fail (printf "route.runners: entry %d is not a short token. Give, in quotes, the 8 characters that GitLab shows after the runner's number, as in #12 (AbCd1234), and never a whole token or its prefix" (add1 $index)) }}
 {{- end }}
 {{- end }}
 {{- if ne .kind "none" }}
@@ -183,6 +186,14 @@
 {{- if not $.Values.trustedProxies }}
 {{- fail "trustedProxies is empty, so GitLab would see the balancer's address in place of each runner's, and fail the jobs of groups with an IP allow-list. List the network of the ingress controller or gateway, usually the pod network, as in --set 'trustedProxies={10.244.0.0/16}'" }}
 {{- end }}
+{{- end }}
+{{- end }}
+
+{{- range $name, $limit := (.Values.resources).limits }}
+{{- $request := get ($.Values.resources.requests | default dict) $name }}
+{{- $most := include "paddock.quantity" $limit | float64 }}
+{{- if and $most (gt (include "paddock.quantity" $request | float64) $most) }}
+{{- fail (printf "resources.limits.%s is below the request of %v; lower resources.requests.%s too" $name $request $name) }}
 {{- end }}
 {{- end }}
 
