@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use paddock_bench::{
     Token,
     fleet::{JOB_ROUTER_POLL_PATH, POLL_PATH, poll_body},
+    runner_tokens,
 };
 use tokio::select;
 
@@ -59,6 +60,29 @@ async fn a_woken_runner_is_sent_back_to_the_same_route_and_its_new_poll_takes_th
             .await,
         1
     );
+}
+
+#[tokio::test]
+async fn recalls_that_find_jobs_never_run_out_and_those_that_get_409_do() {
+    for (status, all_recalled) in [(201, true), (409, false)] {
+        let (site, mut recalled) = (Site::start().await, 0);
+        for token in runner_tokens(20) {
+            let poll = |target: &str| post(target, &[RUNNER], &poll_body(&token, Some("current")));
+            let mut runner = site.connect().await;
+            site.park_with(&mut runner, &token, poll(POLL_PATH)).await;
+            site.tick(&token).await;
+            if runner.read().await.status() == 307 {
+                recalled += 1;
+                runner.send(poll(&format!("{POLL_PATH}?recall=1"))).await;
+                site.puma.next().await.answer(status, &[], "{}").await;
+                runner.read().await.assert_poll_answer(status);
+            }
+        }
+        assert!(
+            recalled >= 8 && (recalled == 20) == all_recalled,
+            "{recalled}"
+        );
+    }
 }
 
 #[tokio::test]

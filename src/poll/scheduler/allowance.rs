@@ -25,6 +25,9 @@ pub struct Allowance {
 /// What rides on the recalls of one runner.
 pub struct Stake {
     searches: i64,
+    /// Those that came back early, with a job. They are owed again if the manager's last search,
+    /// the empty one, turns out to be wasted.
+    advanced: i64,
     /// By then the recalled managers have had their next check.
     pub until: Instant,
     state: State,
@@ -64,6 +67,7 @@ impl Allowance {
         self.balance -= SEARCH;
         *stake = Some(Stake {
             searches: stake.as_ref().map_or(0, |stake| stake.searches) + 1,
+            advanced: stake.as_ref().map_or(0, |stake| stake.advanced),
             until: now + CHECK_INTERVAL,
             state: State::Searching,
         });
@@ -71,7 +75,8 @@ impl Allowance {
     }
 
     pub fn on_tick(&mut self, stake: &mut Option<Stake>) {
-        stake.take_if(|stake| stake.state == State::Resting);
+        let lost = stake.take_if(|stake| stake.state == State::Resting);
+        self.lose(lost.map_or(0, |stake| stake.advanced));
         if let Some(stake) = stake {
             stake.state = State::Ticked;
         }
@@ -85,15 +90,22 @@ impl Allowance {
         polls: usize,
     ) {
         match (finding, stake.as_mut()) {
-            (Finding::Job { .. }, Some(open)) => open.state = State::Searching,
+            (Finding::Job { .. }, Some(open)) => {
+                open.state = State::Searching;
+                if open.searches > 0 {
+                    (open.searches, open.advanced) = (open.searches - 1, 1);
+                    self.balance += SEARCH;
+                }
+            }
             (Finding::Empty(_), Some(open)) if open.state != State::Ticked => {
                 open.state = State::Resting;
             }
-            (Finding::Empty(_) | Finding::Conflict, Some(_)) => *stake = None,
-            // The pod that recalled this poll cannot know.
-            (Finding::Conflict, None) if recalls.is_returning() => {
-                self.balance = (self.balance - SEARCH).max(-MOST_DEBT * SEARCH);
+            (Finding::Empty(_) | Finding::Conflict, Some(open)) => {
+                self.lose(open.advanced);
+                *stake = None;
             }
+            // The pod that recalled this poll cannot know.
+            (Finding::Conflict, None) if recalls.is_returning() => self.lose(1),
             _ => {}
         }
         if matches!(
@@ -102,6 +114,10 @@ impl Allowance {
         ) {
             self.earn(1, polls);
         }
+    }
+
+    fn lose(&mut self, searches: i64) {
+        self.balance = (self.balance - searches * SEARCH).max(-MOST_DEBT * SEARCH);
     }
 
     pub fn on_saved(&mut self, polls: usize) {
@@ -113,9 +129,9 @@ impl Allowance {
         self.balance = self.balance.max(most.min(self.balance + parts));
     }
 
-    /// For a recall that has turned out to cost nothing.
-    pub fn refund_one(&mut self, stake: &mut Option<Stake>) {
-        if let Some(open) = stake {
+    /// A manager has come back current, so its recall cost nothing.
+    pub fn on_next_check(&mut self, stake: &mut Option<Stake>) {
+        if let Some(open) = stake.as_mut().filter(|open| open.searches > 0) {
             open.searches -= 1;
             self.balance += SEARCH;
         }

@@ -102,7 +102,7 @@ impl Scheduler {
         if runner.counts.queued() == 0 {
             self.line.give_up_turn(&mut runner.standing);
         }
-        self.allowance.refund_one(&mut runner.stake);
+        self.allowance.on_next_check(&mut runner.stake);
         if let Some(sharing) = &mut runner.sharing {
             sharing.on_current_poll(now);
         }

@@ -185,8 +185,6 @@ impl Scheduler {
                 self.actions.push_back(Action::Exile(short));
                 return self.assign_set(id, now);
             }
-            // This manager stays stale, and is spared like any other.
-            self.allowance.refund_one(&mut owner.stake);
         }
         sharing.on_answer(search, finding, emptied, now);
         let is_settled = matches!(finding, Finding::Empty(_)) && !sharing.is_owed(now);
