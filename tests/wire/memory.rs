@@ -65,12 +65,11 @@ async fn outsized_polls_at_the_gate_get_204_and_an_ordinary_one_still_gets_its_j
     site.tick(&stale).await;
     let mut ordinary = site.send(poll_request(&stale)).await;
     drop(outsized);
-    site.wait_for_metric("gitlab_workhorse_queueing_waiting", &[], 1)
-        .await;
     inside.no_job().await;
-    // If all this took some seconds, outsized polls went ahead to see whether Puma has hung.
+    // Outsized polls may go ahead, before their departure is noticed or to see whether Puma hangs.
     let mut call = site.puma.next().await;
     while !call.request.text().contains(stale.as_str()) {
+        call.no_job().await;
         call = site.puma.next().await;
     }
     call.job(7).await;

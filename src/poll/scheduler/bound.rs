@@ -18,6 +18,8 @@ use super::events::Timing;
 const START: f64 = 3.0;
 const CALM: Duration = Duration::from_secs(5);
 const RUN: usize = 8;
+/// For one answer, or many pods with small bounds would overshoot together.
+const MOST_GROWTH: f64 = 0.15;
 /// A wait that counts as no queue: an eighth of a search, within these.
 const LEAST_TOLERANCE: f64 = 0.005;
 const MOST_TOLERANCE: f64 = 0.025;
@@ -81,7 +83,7 @@ impl Adapting {
         } else if is_full && wait <= self.usual_wait + tolerance {
             self.places += match self.is_starting {
                 true => 1.0,
-                false => 0.5 / self.places.sqrt(),
+                false => (0.5 / self.places.sqrt()).min(MOST_GROWTH),
             };
         }
     }
@@ -312,7 +314,7 @@ mod tests {
                 polls: 500,
                 ..NEAR
             });
-            assert!(run.length < Duration::from_secs(20), "{:?}", run.length);
+            assert!(run.length < Duration::from_secs(30), "{:?}", run.length);
         }
     }
 
