@@ -69,7 +69,7 @@ impl Adapting {
         let queued = least - self.usual_wait;
 
         // Another pod's polls keep a queue near the tolerance, which must not become the usual one.
-        let is_foreign = self.places < 2.0 && queued > 2.0 * tolerance;
+        let is_foreign = self.places < 2.0 && queued > 3.0 * tolerance;
         self.queued_at_least = if is_foreign {
             self.queued_at_least + 1
         } else {
