@@ -3,6 +3,7 @@
 //! `PADDOCK_SEEDS=0..100000 cargo test --release --lib simulation` tries more seeds, and
 //! `PADDOCK_SEEDS=7..8` repeats one.
 
+mod events;
 mod fleet;
 mod gitlab;
 mod judge;

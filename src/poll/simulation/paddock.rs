@@ -10,10 +10,10 @@ use fastrand::Rng;
 use tokio::time::Instant;
 
 use super::{
+    events::Effect,
     fleet::Request,
     gitlab::{Reply, Value},
     scenario::Scenario,
-    world::Effect,
 };
 use crate::{
     config::{Config, Restraint},

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{fleet::Request, gitlab::Value, world::Effect};
+use super::{events::Effect, fleet::Request, gitlab::Value};
 
 const POLL_DURATION: Duration = Duration::from_secs(50);
 

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use fastrand::Rng;
 
 use super::{
+    events::{Effect, Event, Forwarded},
     fleet::{Manager, Request},
     gitlab::{GitLab, Reply},
     judge::{Breach, Judge},
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     config::Config,
-    poll::scheduler::{PollId, Scheduler, Timing, Verdict},
+    poll::scheduler::{Scheduler, Timing},
 };
 
 #[derive(Clone, Copy)]
@@ -26,51 +27,6 @@ pub enum Proxy {
 enum Pod<'a> {
     Paddock(Box<Paddock<'a>>),
     Workhorse(Workhorse),
-}
-
-/// What a pod does.
-pub enum Effect {
-    Told(Request, Verdict),
-    Forward(Request, Option<PollId>),
-    Reply(Request, Reply),
-    Redis(Errand),
-}
-
-impl Effect {
-    pub fn no_job(request: Request) -> Self {
-        Self::Reply(request, Reply::NoJob(None))
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Forwarded {
-    pod: usize,
-    request: Request,
-    poll: Option<PollId>,
-    sent: Duration,
-}
-
-enum Event {
-    Send(usize),
-    SendMadeUp(Duration),
-    Arrive(Request),
-    Serve(Forwarded, Duration),
-    Answer(Forwarded, Reply, Option<Duration>),
-    Receive(usize, Reply),
-    JobEnds(usize),
-    JobCreated(usize),
-    Tick(usize),
-    Alarm(usize),
-    /// For a pod, in one life of its link.
-    Redis(usize, usize, Errand),
-    RedisLost,
-    Connect(usize),
-    LongGap(usize),
-    Sweep(usize),
-    /// With whether the listing has worked.
-    List(usize, bool),
-    Restart(usize),
-    Inspect,
 }
 
 struct Slot<'a> {
