@@ -7,7 +7,7 @@ use redis::{
 };
 use tokio::task::JoinSet;
 
-use super::search::{self, Route};
+use super::route::{self, Route};
 use crate::{
     config::{Address, ClientTls, Credentials, Login, PasswordOrigin},
     net::{Socket, Stream, TlsClient},
@@ -53,7 +53,7 @@ impl Dialer {
     }
 
     pub async fn resolve(&self, name: &Address) -> Result<Vec<Route>, Fault> {
-        let routes = search::resolve(name).await;
+        let routes = route::resolve(name).await;
         routes.inspect_err(|_| self.metrics.errors.inc())
     }
 

@@ -12,7 +12,7 @@ use super::{
     dial::{Dialer, tls_client},
     node::Node,
     role::Wanted,
-    search::{self, Route},
+    route::{self, Route},
     sentinel::Sentinels,
 };
 use crate::{
@@ -123,6 +123,6 @@ impl Locator {
             let opened = Node::open(&self.dialer, route, wanted, self.settings.timeout);
             attempts.push(opened.map_err(move |fault| fault.at(route)));
         }
-        search::first(attempts).await
+        route::first(attempts).await
     }
 }

@@ -10,7 +10,7 @@ mod dial;
 mod locator;
 mod node;
 mod role;
-mod search;
+mod route;
 mod sentinel;
 mod survey;
 

@@ -13,7 +13,7 @@ use tokio::try_join;
 use super::{
     dial::{Commands, Dialer, fault},
     role::{Role, Wanted},
-    search::Route,
+    route::Route,
 };
 use crate::watch::{Fault, Revision, Token, link::Link, link::within};
 

@@ -15,7 +15,7 @@ use tokio::{select, time::sleep};
 
 use super::{
     dial::{Commands, Dialer, tls_client},
-    search::{self, Route},
+    route::{self, Route},
 };
 use crate::{
     config::{Address, ConfigError, RedisSettings, SentinelSettings},
@@ -98,7 +98,7 @@ impl Sentinels {
         for index in preferred..preferred + count {
             attempts.push(self.consult(index % count, &open));
         }
-        let elected = search::first(attempts).await;
+        let elected = route::first(attempts).await;
         if !was_named.load(Relaxed) {
             self.unanswered.inc();
         }
@@ -130,7 +130,7 @@ impl Sentinels {
                 }
             });
         }
-        let elected = search::first(attempts).await;
+        let elected = route::first(attempts).await;
         elected.inspect(|_| self.preferred.store(index, Relaxed))
     }
 

@@ -8,7 +8,7 @@ use crate::{
     watch::{Fault, Token, link::within},
 };
 
-/// Bounds the search to about a million keys.
+/// Bounds the scan to about a million keys.
 const MOST_SCANS: usize = 1000;
 
 /// Something that does not stop Paddock from connecting, but may stop it from working well.
@@ -25,7 +25,7 @@ pub enum Doubt {
         "could not look for runner keys, so whether this is GitLab's Redis is unknown; \
          the ACL user may lack +scan, or Redis may hold over a million other keys"
     )]
-    Unsearched,
+    Unscanned,
 }
 
 impl Redis {
@@ -56,6 +56,6 @@ impl Redis {
                 Err(_) => break,
             }
         }
-        Err(Doubt::Unsearched)
+        Err(Doubt::Unscanned)
     }
 }
