@@ -145,8 +145,8 @@ impl Crowd {
         }
     }
 
-    /// Waits for `count` polls to get `status`, and returns when the last of them did.
-    pub async fn answered(&mut self, count: usize, status: StatusCode) -> Result<Instant> {
+    /// Waits for `count` polls to get one of `statuses`, and returns when the last of them did.
+    pub async fn answered(&mut self, count: usize, statuses: &[StatusCode]) -> Result<Instant> {
         let mut last = None;
         for done in 0..count {
             let answer = timeout(PATIENCE, self.open.join_next())
@@ -156,8 +156,8 @@ impl Crowd {
             let answer = answer
                 .with_context(|| format!("only {done} of {count} polls were answered"))???;
             ensure!(
-                answer.status == status,
-                "a poll got {}, not {status}",
+                statuses.contains(&answer.status),
+                "a poll got {}, not one of {statuses:?}",
                 answer.status
             );
             last = last.max(Some(answer.at));

@@ -69,8 +69,8 @@ pub struct Holder {
     pub backend: Backend,
     running: Running,
     protocol: Protocol,
-    /// What a woken poll gets.
-    woken: StatusCode,
+    /// What a woken poll may get. These never follow a recall, so a pod soon stops recalling.
+    woken: &'static [StatusCode],
     tokens: Vec<Token>,
     _certificate: Option<Certificate>,
 }
@@ -106,9 +106,9 @@ impl Holder {
             running,
             protocol,
             woken: match kind {
-                Kind::Nchan => StatusCode::OK,
-                Kind::PaddockRecalling => StatusCode::TEMPORARY_REDIRECT,
-                _ => StatusCode::NO_CONTENT,
+                Kind::Nchan => &[StatusCode::OK],
+                Kind::PaddockRecalling => &[StatusCode::TEMPORARY_REDIRECT, StatusCode::NO_CONTENT],
+                _ => &[StatusCode::NO_CONTENT],
             },
             tokens,
             _certificate: tls,
@@ -168,7 +168,7 @@ impl Holder {
         let open = self.crowd.still_open()?;
         let signalled = Instant::now();
         self.running.process().signal(Signal::TERM);
-        Ok(self.crowd.answered(open, StatusCode::NO_CONTENT).await? - signalled)
+        Ok(self.crowd.answered(open, &[StatusCode::NO_CONTENT]).await? - signalled)
     }
 
     async fn wake(&mut self, tokens: &[Token]) -> Result<Duration> {

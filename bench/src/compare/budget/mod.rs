@@ -162,7 +162,7 @@ async fn beside_parked_polls(
     backend.gitlab.tick(&bystanders).await?;
     outcome.lost = bystanders.len();
     for _ in 0..waiting {
-        match crowd.answered(1, StatusCode::NO_CONTENT).await {
+        match crowd.answered(1, &[StatusCode::NO_CONTENT]).await {
             Ok(_) => outcome.lost -= 1,
             Err(error) => {
                 eprintln!("{load}: of the polls beside it, {error:#}");
