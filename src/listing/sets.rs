@@ -44,15 +44,16 @@ impl Listing {
             .any(|it| it.tags.iter().any(|has| has == tag))
     }
 
-    /// Leaves every runner alone. The tags stay, so that a rule outlasts a GitLab that is down.
+    /// Leaves every runner alone. The rest stays, so that rules and labels outlast a GitLab that is down.
     pub fn dissolve_sets(&mut self) {
-        (self.runners.values_mut()).for_each(|listed| listed.set = None);
+        (self.runners.values_mut()).for_each(|listed| listed.shares = false);
     }
 
     /// The number of runners in each set, by its name.
     pub fn sets(&self) -> BTreeMap<Arc<str>, usize> {
         let mut sizes = BTreeMap::new();
-        for set in self.runners.values().filter_map(|it| it.set.clone()) {
+        let sharing = self.runners.values().filter(|it| it.shares);
+        for set in sharing.filter_map(|it| it.set.clone()) {
             *sizes.entry(set).or_default() += 1;
         }
         sizes
@@ -97,6 +98,7 @@ impl Sorter {
             self.listing.ambiguous += 1 + usize::from(self.ambiguous.insert(token));
         }
         let listed = Listed {
+            shares: name.is_some(),
             set: name.map(|name| self.keep_name(&name)),
             tags: self.keep_tags(tags),
         };
@@ -114,7 +116,7 @@ impl Sorter {
     pub fn finish(mut self) -> Listing {
         let sizes = self.listing.sets();
         for listed in self.listing.runners.values_mut() {
-            listed.set.take_if(|set| sizes.get(&**set) == Some(&1));
+            listed.shares = listed.set.as_ref().is_some_and(|set| sizes[set] > 1);
         }
         self.listing
     }
@@ -308,9 +310,9 @@ mod tests {
             "",
         );
         let find = |listing: &Listing| listing.roster().runners.remove(&token.runner).unwrap();
-        assert!(find(&listing).set.is_some());
+        assert!(find(&listing).shares);
         listing.dissolve_sets();
-        assert_eq!(find(&listing).set, None);
+        assert!(!find(&listing).shares && find(&listing).set.is_some());
         assert_eq!(*find(&listing).tags, ["docker", "linux"]);
     }
 

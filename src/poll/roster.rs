@@ -11,7 +11,9 @@ pub struct Roster {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Listed {
-    /// GitLab offers the same jobs to all runners of one set. `None` for one that stays alone.
+    /// GitLab offers the same jobs to all runners of one set. `None` if that cannot be told.
     pub set: Option<Arc<str>>,
+    /// Its set has others, and the list is fresh enough for them to search for it.
+    pub shares: bool,
     pub tags: Arc<[String]>,
 }

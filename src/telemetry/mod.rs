@@ -10,6 +10,7 @@ mod outcome;
 mod poll_record;
 mod request_fields;
 pub mod runners;
+mod set_report;
 mod sink;
 mod throttle;
 
@@ -21,5 +22,6 @@ pub use self::{
     outcome::{JobState, Outcome, Reason, WorkhorseStatus},
     request_fields::RequestFields,
     runners::RunnerName,
+    set_report::{Backlog, OTHER_SETS, SetReport},
     throttle::Throttle,
 };

@@ -31,6 +31,7 @@ mod redis;
 mod reload;
 mod rules;
 mod runners;
+mod sets;
 mod support;
 mod survey;
 mod telemetry;

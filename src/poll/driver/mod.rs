@@ -27,7 +27,7 @@ use crate::{
     memory::Charge,
     process::Process,
     telemetry::{
-        Refusal,
+        Refusal, SetReport,
         runners::{Directory, Query, Report},
     },
 };
@@ -125,6 +125,10 @@ impl Driver {
         let jobs = self.state.lock().scheduler.directory.jobs();
         let part = |number| self.state.lock().scheduler.directory.part(number);
         Report::new(|| (0..).map_while(part).flatten(), jobs, query)
+    }
+
+    pub fn sets(&self) -> Vec<SetReport> {
+        self.state.lock().scheduler.sets(Instant::now())
     }
 
     fn step<T>(&self, event: impl FnOnce(&mut Scheduler, Instant) -> T) -> T {

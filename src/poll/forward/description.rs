@@ -24,8 +24,8 @@ pub fn finding(description: &[u8]) -> Finding {
     let queue_size = fields.job_info["queue_size"].as_u64();
     let waited = fields.job_info["time_in_queue_seconds"].as_u64();
     Finding::Job {
-        waited: Duration::from_secs(waited.unwrap_or(0)),
-        backlog: queue_size.unwrap_or(0).saturating_sub(1),
+        waited: waited.map(Duration::from_secs),
+        backlog: queue_size.map(|size| size.saturating_sub(1)),
         pins_manager: fields
             .suspend_options
             .iter()
@@ -95,26 +95,26 @@ mod tests {
     #[test]
     fn a_job_tells_of_its_backlog_and_of_whether_it_may_be_suspended() {
         for (description, backlog, pins_manager) in [
-            (r#"{"id":1}"#, 0, false),
+            (r#"{"id":1}"#, None, false),
             (
                 r#"{"job_info":{"queue_size":7},"suspend_options":null}"#,
-                6,
+                Some(6),
                 false,
             ),
             (
                 r#"{"suspend_options":{"suspend_on_success":false}}"#,
-                0,
+                None,
                 false,
             ),
             (
                 r#"{"job_info":7,"suspend_options":{"suspend_on_failure":true}}"#,
-                0,
+                None,
                 true,
             ),
-            ("<html>", 0, false),
+            ("<html>", None, false),
         ] {
             let expected = Finding::Job {
-                waited: Duration::ZERO,
+                waited: None,
                 backlog,
                 pins_manager,
             };

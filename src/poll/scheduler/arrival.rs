@@ -24,11 +24,14 @@ impl Scheduler {
     pub fn on_arrival(&mut self, arrival: Arrival<'_>, now: Instant) -> PollId {
         let token = arrival.claim.token();
         let usable = token.filter(|token| token.is_plausible()).cloned();
+        let known = self.runners.len();
         let runner = self
             .runners
             .find_or_add(usable.map_or(Subject::Nobody, Subject::Token), now);
-        self.runners[runner].short = arrival.name.unwrap_or_default().runner;
-        self.assign_set(runner, now);
+        if self.runners.len() > known {
+            self.runners[runner].short = arrival.name.unwrap_or_default().runner;
+            self.assign_set(runner, now);
+        }
         let manager = token
             .zip(arrival.name)
             .map(|(token, name)| self.directory.look_up(token, name, arrival.client));
@@ -40,11 +43,14 @@ impl Scheduler {
             seen: arrival.claim.seen().cloned(),
             recalls: arrival.recalls,
             may_park: arrival.may_park,
+            rule: None,
+            label: None,
             holds: Holds::Request,
             expires: now + self.settings.poll.duration,
             stage: Stage::Ended,
             deadline: None,
         });
+        self.polls[poll].rule = self.match_rule(poll);
         self.notice_manager(runner, poll, now);
 
         let is_parking = self.link != Link::Unused && !self.settings.poll.duration.is_zero();
@@ -97,7 +103,7 @@ impl Scheduler {
         }
         let runners = self.runners.len();
         let is_calm =
-            self.line.is_empty() && !self.gate.is_probing() && self.rule_for(poll).is_none();
+            self.line.is_empty() && !self.gate.is_probing() && self.polls[poll].rule.is_none();
         let runner = &mut self.runners[runner];
         if runner.counts.queued() == 0 {
             self.line.give_up_turn(&mut runner.standing);

@@ -56,9 +56,9 @@ pub struct Arrival<'a> {
 pub enum Finding {
     Job {
         /// How many more were queued for this runner, if GitLab said.
-        backlog: u64,
+        backlog: Option<u64>,
         /// How long it was queued, if GitLab said.
-        waited: Duration,
+        waited: Option<Duration>,
         /// The job can be suspended, and only this manager can then resume it.
         pins_manager: bool,
     },

@@ -6,7 +6,8 @@
 //!
 //! A poll's way is told in order by [`arrival`], [`waiting`] and [`searching`], and [`watching`]
 //! is what Redis has to say meanwhile. [`sets`] and [`ruling`] apply what GitLab lists and what the
-//! operator asks, and [`review`] ends every event. Each guarantee of the manual has one home:
+//! operator asks, [`census`] counts for whoever is on call, and [`review`] ends every event.
+//! Each guarantee of the manual has one home:
 //!
 //! | Guarantee | Kept by |
 //! |---|---|
@@ -19,7 +20,9 @@
 
 mod allowance;
 mod arrival;
+mod backlog;
 mod bound;
+mod census;
 mod events;
 mod gate;
 mod history;
@@ -51,6 +54,7 @@ use tokio::time::Instant;
 pub use self::key::Reads;
 use self::{
     allowance::Allowance,
+    census::Census,
     gate::Gate,
     key::Errands,
     line::Line,
@@ -82,6 +86,7 @@ pub struct Scheduler {
     polls: Polls,
     /// The notes on each manager that `paddock runners` shows.
     pub directory: Directory,
+    census: Census,
     roster: Roster,
     /// The runners that were taken out of their sets, and until when.
     exiles: HashMap<ShortToken, Instant>,
@@ -118,6 +123,7 @@ impl Scheduler {
             runners: Runners::default(),
             polls: Polls::default(),
             directory,
+            census: Census::default(),
             roster: Roster::default(),
             exiles: HashMap::new(),
             delays: Delays::default(),
@@ -225,9 +231,14 @@ impl Scheduler {
         self.polls.advance(poll, stage, deadline, &mut self.runners);
         self.touch(self.polls[poll].owner());
         self.touch(runner);
-        let poll = &self.polls[poll];
-        if let Some(manager) = poll.manager.filter(|_| poll.is_parked() != was_parked) {
-            self.directory.set_parked(manager, poll.is_parked(), now);
+        let (manager, is_parked) = (self.polls[poll].manager, self.polls[poll].is_parked());
+        if let Some(manager) = manager.filter(|_| is_parked != was_parked) {
+            self.directory.set_parked(manager, is_parked, now);
+        }
+        match (was_parked, is_parked) {
+            (false, true) => self.count_parked(poll, now),
+            (true, false) => self.census.count(&self.polls[poll], false),
+            _ => {}
         }
     }
 

@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeSet,
     net::IpAddr,
+    num::NonZeroU8,
     ops::{Index, IndexMut},
 };
 
@@ -10,6 +11,7 @@ use slab::Slab;
 use tokio::time::Instant;
 
 use super::{
+    census::LabelId,
     key::Stamp,
     runner::{RunnerId, Runners},
 };
@@ -39,6 +41,10 @@ pub struct Poll {
     pub seen: Option<Revision>,
     pub recalls: Recalls,
     pub may_park: bool,
+    /// The first rule that matches it, by its number in the file.
+    pub rule: Option<NonZeroU8>,
+    /// What it is counted under while it is parked.
+    pub label: Option<LabelId>,
     /// What the driver has in hand for it, which follows from the stages that it has passed.
     pub holds: Holds,
     /// The end of the poll duration.

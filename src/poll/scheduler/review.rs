@@ -46,7 +46,7 @@ impl Scheduler {
         self.line
             .update(id, &mut runner.standing, queued, next_probe.is_none());
 
-        if runner.open + runner.members + runner.counts.total() > 0 {
+        if runner.open + runner.members + runner.counts.total() > 0 || runner.must_stay_watched() {
             runner.lingering = None;
         } else if runner.lingering.is_none() {
             runner.lingering = Some(Lingering::new(now, &mut self.rng));

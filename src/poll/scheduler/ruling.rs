@@ -68,8 +68,7 @@ impl Delays {
 }
 
 impl Scheduler {
-    /// The first rule that matches a poll, with its number in the file.
-    pub(super) fn rule_for(&self, poll: PollId) -> Option<(NonZeroU8, Restraint)> {
+    pub(super) fn match_rule(&self, poll: PollId) -> Option<NonZeroU8> {
         if self.settings.rules.is_empty() {
             return None;
         }
@@ -85,7 +84,13 @@ impl Scheduler {
             .map_or(&[][..], |listed| &listed.tags);
         let numbers = (1..=u8::MAX).filter_map(NonZeroU8::new);
         let mut rules = numbers.zip(self.settings.rules.iter());
-        let (number, rule) = rules.find(|(_, rule)| rule.matches(name, tags, poll.client))?;
+        let (number, _) = rules.find(|(_, rule)| rule.matches(name, tags, poll.client))?;
+        Some(number)
+    }
+
+    fn rule_for(&self, poll: PollId) -> Option<(NonZeroU8, Restraint)> {
+        let number = self.polls[poll].rule?;
+        let rule = self.settings.rules.get(usize::from(number.get() - 1))?;
         Some((number, rule.restraint))
     }
 
@@ -151,9 +156,28 @@ impl Scheduler {
         }
     }
 
+    fn match_rule_anew(&mut self, id: PollId) {
+        let rule = self.match_rule(id);
+        let poll = &mut self.polls[id];
+        if poll.is_parked() {
+            self.census.count(poll, false);
+        }
+        poll.rule = rule;
+        if poll.is_parked() {
+            self.census.count(poll, true);
+        }
+    }
+
     /// After the rules or the runners' tags have changed.
     pub(super) fn apply_rules_anew(&mut self, now: Instant) {
         for runner in self.runners.ids() {
+            let open = Group::WAITING
+                .into_iter()
+                .chain([Group::Searching, Group::Slow])
+                .flat_map(|group| self.polls.of(runner, group));
+            for poll in open.collect::<Vec<_>>() {
+                self.match_rule_anew(poll);
+            }
             let of = |group| self.polls.of(runner, group);
             let queued: Vec<_> = of(Group::QueuedForAll)
                 .chain(of(Group::QueuedForItself))

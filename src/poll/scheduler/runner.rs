@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     allowance::Stake,
+    census::LabelId,
     history::History,
     key::Key,
     line::{Lane, Standing},
@@ -67,6 +68,8 @@ pub struct Runner {
     /// From its last poll's end to the next one's arrival.
     pub lingering: Option<Lingering>,
     pub next_review: Option<Instant>,
+    /// The set whose backlog follows this runner's ticks.
+    pub witness_of: Option<LabelId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -89,6 +92,15 @@ impl Subject {
 }
 
 impl Runner {
+    pub fn is_proven(&self) -> bool {
+        self.repute == Repute::Proven
+    }
+
+    /// Whether its ticks must be heard even while it has no poll. A pod has few such runners.
+    pub fn must_stay_watched(&self) -> bool {
+        self.witness_of.is_some()
+    }
+
     /// A slow search is not among them, so that nobody waits for one that hangs.
     pub fn searches_under_way(&self) -> usize {
         self.counts.queued() + self.counts.of(Group::Searching)
@@ -96,7 +108,7 @@ impl Runner {
 
     /// While GitLab is being probed, the runners that it has not yet failed go first.
     pub fn lane(&self, is_probing: bool) -> Lane {
-        match self.repute == Repute::Proven && !(is_probing && self.trouble.has_failures()) {
+        match self.is_proven() && !(is_probing && self.trouble.has_failures()) {
             true => Lane::Proven,
             false => Lane::Doubtful,
         }
@@ -138,6 +150,7 @@ impl Runners {
                 stake: None,
                 lingering: None,
                 next_review: None,
+                witness_of: None,
             });
             id
         })

@@ -194,6 +194,7 @@ impl Scheduler {
             now,
         );
         self.pace(poll, finding, now);
+        self.count_answer(id, finding, now);
 
         let runner = &mut self.runners[id];
         runner.repute = match finding {

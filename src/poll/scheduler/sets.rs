@@ -38,6 +38,7 @@ impl Scheduler {
         for id in self.runners.ids() {
             self.assign_set(id, now);
         }
+        self.sweep_census(now);
         self.apply_rules_anew(now);
         self.settle(now);
     }
@@ -45,7 +46,7 @@ impl Scheduler {
     fn set_of(&self, short: ShortToken) -> Option<Arc<str>> {
         let is_shared = self.settings.sharing().is_some() && !self.exiles.contains_key(&short);
         let listed = self.roster.runners.get(&short).filter(|_| is_shared);
-        listed?.set.clone()
+        listed.filter(|listed| listed.shares)?.set.clone()
     }
 
     /// Moves a runner to the set that the roster gives it, or to none.
@@ -74,7 +75,7 @@ impl Scheduler {
 
     /// A runner shares searches from the moment that a second manager or a second poll shows.
     pub(super) fn notice_manager(&mut self, id: RunnerId, poll: PollId, now: Instant) {
-        let (manager, is_ruled) = (self.polls[poll].manager, self.rule_for(poll).is_some());
+        let (manager, is_ruled) = (self.polls[poll].manager, self.polls[poll].rule.is_some());
         let runner = &mut self.runners[id];
         let last = std::mem::replace(&mut runner.last_manager, manager);
         let has_several = runner.open > 0 || last.is_some_and(|_| last != manager);
@@ -172,7 +173,11 @@ impl Scheduler {
         let Some(sharing) = &mut owner.sharing else {
             return;
         };
-        if let Finding::Job { waited, .. } = *finding {
+        if let Finding::Job {
+            waited: Some(waited),
+            ..
+        } = *finding
+        {
             let created = search
                 .began
                 .checked_sub(waited)

@@ -274,7 +274,8 @@ impl Sharing {
                     if self.covered == self.ticks {
                         self.tick(now);
                     }
-                    (self.jobs, self.run, self.backlog) = (self.jobs + 1, self.run + 1, *backlog);
+                    (self.jobs, self.run, self.backlog) =
+                        (self.jobs + 1, self.run + 1, backlog.unwrap_or(0));
                 }
             }
             Finding::Empty(_) => {

@@ -58,7 +58,7 @@ impl Scheduler {
         let poll = &self.polls[id];
         let is_pinned = poll.manager.is_some_and(|m| self.directory.is_pinned(m));
         let until = self.stale_since(id)? + self.settings.sharing()?;
-        let is_ruled = self.rule_for(id).is_some();
+        let is_ruled = poll.rule.is_some();
         (poll.recalls != Recalls::Unsupported && !is_pinned && !is_ruled && now < until)
             .then_some(until)
     }

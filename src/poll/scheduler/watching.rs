@@ -112,6 +112,15 @@ impl Scheduler {
         }
     }
 
+    /// For a runner that [must stay watched](super::runner::Runner::must_stay_watched) from now on.
+    pub(super) fn keep_watching(&mut self, id: RunnerId) {
+        let runner = &mut self.runners[id];
+        if let (Link::Up, Some(token)) = (self.link, runner.subject.token()) {
+            self.errands.subscribe(token, &mut runner.key);
+        }
+        self.touch(id);
+    }
+
     fn checking(&self, runner: RunnerId) -> Vec<PollId> {
         self.polls.of(runner, Group::Checking).collect()
     }
@@ -162,6 +171,9 @@ impl Scheduler {
             lingering.on_notification();
         }
         self.allowance.on_tick(&mut runner.stake);
+        if let Some(label) = runner.witness_of {
+            self.census.on_tick(label, now);
+        }
         // Only a runner that is in no set relies on knowing which revision is the latest.
         if runner.sharing.is_some() {
             self.errands.read(token, &mut runner.key);
@@ -183,6 +195,7 @@ impl Scheduler {
     /// Reads the watched keys again, since expiry publishes nothing, and ends unused subscriptions.
     pub fn on_sweep(&mut self, now: Instant) {
         self.errands.routine_reads.clear();
+        self.sweep_census(now);
         let (mut vacancies, mut sharing_bytes) = (MOST_KEPT, 0);
         for id in self.runners.ids() {
             let runner = &mut self.runners[id];
@@ -256,7 +269,7 @@ impl Scheduler {
         self.link = Link::Up;
         for id in self.runners.ids() {
             let runner = &mut self.runners[id];
-            let is_watched = runner.repute == Repute::Proven && runner.open > 0;
+            let is_watched = runner.is_proven() && (runner.open > 0 || runner.must_stay_watched());
             if let Some(token) = runner.subject.token().filter(|_| is_watched) {
                 self.errands.subscribe(token, &mut runner.key);
             } else {

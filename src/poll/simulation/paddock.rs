@@ -85,11 +85,12 @@ fn settings(scenario: &Scenario) -> Settings {
 pub fn roster(scenario: &Scenario, has_sets: bool) -> Roster {
     let listed = |runner| {
         let tag = scenario.listed_tag(runner).to_string();
-        let set = has_sets.then(|| tag.as_str().into());
+        let set = Some(tag.as_str().into());
         (
             name(runner, 0).runner,
             Listed {
                 set,
+                shares: has_sets,
                 tags: [tag].into(),
             },
         )
@@ -172,8 +173,8 @@ impl<'a> Paddock<'a> {
             Reply::Job {
                 queue_size, waited, ..
             } => Finding::Job {
-                backlog: queue_size as u64 - 1,
-                waited,
+                backlog: Some(queue_size as u64 - 1),
+                waited: Some(waited),
                 pins_manager: false,
             },
             Reply::NoJob(Some(value)) => Finding::Empty(revision(value)),

@@ -101,7 +101,7 @@ async fn route(
         ("/metrics", _) => {
             match renderers
                 .metrics
-                .run(move || metrics.render(&lifecycle, &budget))
+                .run(move || metrics.render(&lifecycle, &budget, &runners.driver.sets()))
                 .await
             {
                 Ok(Ok(text)) => answer(OK, prometheus::TEXT_FORMAT, text),

@@ -1,5 +1,6 @@
 //! Every metric, in one registry. Those that Workhorse has keep its names, so that existing
-//! dashboards work; the rest start with `paddock_`. No label comes from a request.
+//! dashboards work; the rest start with `paddock_`. Only `set` comes from a request, and
+//! the scheduler bounds its values.
 
 mod catalog;
 mod expiry;
@@ -7,6 +8,7 @@ mod http;
 mod listing;
 mod poll;
 mod server;
+mod sets;
 mod upstream;
 mod watch;
 
@@ -18,7 +20,7 @@ use self::{
     server::ServerMetrics, upstream::UpstreamMetrics, watch::WatchMetrics,
 };
 pub use self::{http::RouteLabels, server::Refusal, upstream::PoolMetrics, watch::DialMetrics};
-use super::log;
+use super::{SetReport, log};
 use crate::{
     lifecycle::{Lifecycle, Phase, Work},
     memory::Budget,
@@ -91,7 +93,12 @@ impl Default for Metrics {
 
 impl Metrics {
     /// Prometheus's text format.
-    pub fn render(&self, lifecycle: &Lifecycle, budget: &Budget) -> prometheus::Result<String> {
+    pub fn render(
+        &self,
+        lifecycle: &Lifecycle,
+        budget: &Budget,
+        sets: &[SetReport],
+    ) -> prometheus::Result<String> {
         let sampled = self.sampled.lock();
         let phases = [
             (Phase::Serving, "serving"),
@@ -117,7 +124,7 @@ impl Metrics {
         sampled
             .dropped_lines
             .inc_by(log::dropped_lines() - sampled.dropped_lines.get());
-        TextEncoder.encode_to_string(&self.catalog.gather())
+        TextEncoder.encode_to_string(&[self.catalog.gather(), sets::gather(sets)].concat())
     }
 }
 
