@@ -309,9 +309,11 @@ impl<'a> Paddock<'a> {
             self.scheduler.on_departure(poll, now);
         }
         self.scheduler.on_link_down(now);
-        now += Duration::from_hours(24);
-        self.scheduler.on_time(now);
-        self.scheduler.on_sweep(now);
+        for _ in 0..2 {
+            now += Duration::from_hours(12);
+            self.scheduler.on_time(now);
+            self.scheduler.on_sweep(now);
+        }
         let gauges = self.scheduler.gauges();
         let runners = gauges.bytes - self.scheduler.directory.bytes();
         runners + gauges.parked + gauges.watching + gauges.queued + gauges.in_flight
