@@ -73,6 +73,9 @@ pub fn run(config: &Config, options: Options) -> anyhow::Result<ExitCode> {
         has_failed: false,
     };
     report.pass("settings", "valid");
+    for doubt in config.doubts_about_rules() {
+        report.warn("rules", doubt);
+    }
     if prepared.redis.is_none() {
         report.warn("redis", "none is set, so polls are only forwarded");
     }

@@ -4,7 +4,10 @@ use std::{net::IpAddr, time::Duration};
 
 use serde::Deserialize;
 
-use super::values::{Network, positive_duration};
+use super::{
+    Config,
+    values::{Network, positive_duration},
+};
 use crate::telemetry::runners::{RunnerName, ShortToken, SystemId, without_prefix};
 
 /// Rules are numbered in a byte.
@@ -87,7 +90,7 @@ fn short_token(text: &str) -> Result<ShortToken, &'static str> {
 
 fn system_id(text: &str) -> Result<SystemId, &'static str> {
     let id = SystemId::new(text.trim().chars());
-    let is_whole = id.text() == Some(text.trim());
+    let is_whole = id.text() == Some(text.trim()) && text.contains('_');
     is_whole
         .then_some(id)
         .ok_or("system_id must be as `paddock runners` shows it, such as \"s_0123456789ab\"")
@@ -115,6 +118,35 @@ impl Rule {
             && (self.token.is_none() || self.token == other.token)
             && (self.system_id.is_none() || self.system_id == other.system_id)
             && self.address.is_none_or(has_address)
+    }
+
+    fn may_overlap(&self, other: &Self) -> bool {
+        let differ = |ours: Option<Network>, theirs: Option<Network>| {
+            let pair = ours.zip(theirs);
+            pair.is_some_and(|(a, b)| !a.0.contains(&b.0) && !b.0.contains(&a.0))
+        };
+        self.token.zip(other.token).is_none_or(|(a, b)| a == b)
+            && (self.system_id.zip(other.system_id)).is_none_or(|(a, b)| a == b)
+            && !differ(self.address, other.address)
+    }
+}
+
+impl Config {
+    /// Holds that an earlier delay lets some runners escape. That may be meant, but seldom is.
+    pub fn doubts_about_rules(&self) -> impl Iterator<Item = String> {
+        let holds =
+            (self.rules.iter().enumerate()).filter(|(_, it)| it.restraint == Restraint::Hold);
+        holds.filter_map(|(index, hold)| {
+            let is_exception = |it: &Rule| it.restraint != Restraint::Hold && it.may_overlap(hold);
+            let (hold, delay) = (
+                index + 1,
+                self.rules[..index].iter().position(is_exception)? + 1,
+            );
+            Some(format!(
+                "rule {hold} does not hold the runners that also match rule {delay}, since the \
+                 first rule that matches applies; to hold them too, move it first"
+            ))
+        })
     }
 }
 
@@ -151,6 +183,18 @@ mod tests {
     }
 
     #[test]
+    fn a_hold_after_a_delay_that_may_match_the_same_poll_is_doubted() {
+        let doubts = |rules: &str| {
+            let config = Config::from_toml(&format!("rules = [{rules}]")).unwrap();
+            config.doubts_about_rules().count()
+        };
+        let delay = "{ token = 'AbCdEfGh', delay = '1s' }";
+        assert_eq!(doubts(&format!("{delay}, {{ hold = true }}")), 1);
+        let other = "{ token = 'IjKlMnOp', hold = true }";
+        assert_eq!(doubts(&format!("{delay}, {other}")), 0);
+    }
+
+    #[test]
     fn a_rule_that_could_never_match_or_do_anything_is_refused_with_the_cure() {
         for (rules, cure) in [
             ("{ tag = 'cloud', hold = true }", "gitlab.api_token_file"),
@@ -160,6 +204,10 @@ mod tests {
                 "8 characters",
             ),
             ("{ system_id = '', hold = true }", "s_0123456789ab"),
+            (
+                "{ system_id = '0123456789ab', hold = true }",
+                "s_0123456789ab",
+            ),
             ("{ token = 'AbCdEfGh' }", "either a delay"),
             ("{ delay = '1s', hold = true }", "either a delay"),
             ("{ delay = '1h' }", "30m at most"),

@@ -36,6 +36,10 @@ pub enum Error {
     SlowPage(Duration),
     #[error("the pages together took longer than {}", format_duration(*.0))]
     Slow(Duration),
+    #[error(
+        "GitLab counts {total} runners and lists only {listed}; the token's user may not see all"
+    )]
+    Incomplete { listed: usize, total: usize },
     #[error("GitLab's pages repeat, or do not end")]
     Endless,
     #[error("GitLab has more runners than the limit of {0}; delete the stale ones")]

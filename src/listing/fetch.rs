@@ -85,7 +85,12 @@ impl Api<'_> {
             }
             (page.runners.into_iter()).try_for_each(|runner| sorter.add(runner))?;
             if page.next.is_none() {
-                return Ok(sorter.finish());
+                // A few may have been registered while the pages were fetched.
+                let (listed, total) = (sorter.total(), page.total);
+                return match listed + (total / 10).max(2) < total {
+                    true => Err(Error::Incomplete { listed, total }),
+                    false => Ok(sorter.finish()),
+                };
             }
             after = page.next;
         }

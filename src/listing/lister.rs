@@ -26,6 +26,10 @@ use crate::{
 
 const USUAL_PAUSE: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_secs(5);
+/// A runner that may be held by its tag waits for a listing, unless those take longer than this.
+const SLOW: Duration = Duration::from_secs(10);
+/// The least pause before a listing for such a runner.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
 
 pub struct Lister {
@@ -49,13 +53,16 @@ impl Lister {
         driver: Arc<Driver>,
         process: &Process,
     ) -> Self {
+        let last = Listing::default();
+        let is_on = token_file.borrow().is_some();
+        driver.on_roster(last.roster(is_on.then(Instant::now)));
         Self {
             token_file,
             root: config.relative_url_root.clone(),
             pools,
             driver,
             metrics: process.metrics.clone(),
-            last: Listing::default(),
+            last,
             memory: process.budget.nothing(),
             failures: None,
         }
@@ -65,8 +72,19 @@ impl Lister {
     pub async fn run(mut self) {
         loop {
             let began = Instant::now();
-            match in_time(self.list()).await {
-                Ok(Some(listing)) => self.on_listing(listing),
+            let driver = self.driver.clone();
+            let end_waiting = async {
+                sleep(SLOW).await;
+                driver.on_slow_listing();
+                pending().await
+            };
+            let listed = select! {
+                listed = in_time(self.list()) => listed,
+                never = end_waiting => never,
+            };
+            let took = began.elapsed();
+            match listed {
+                Ok(Some(listing)) => self.on_listing(listing, (took < SLOW).then_some(began)),
                 Err(error) => self.on_failure(&error),
                 Ok(None) => {
                     self.forget();
@@ -75,8 +93,14 @@ impl Lister {
                 }
             }
             // Pods that started together drift apart.
-            let pause = pause(self.failures.unwrap_or(0), began.elapsed());
+            let pause = pause(self.failures.unwrap_or(0), took);
+            let is_prompt = self.failures == Some(0) && took < SLOW;
+            let stranger = async {
+                sleep(took.max(SHORTEST_PAUSE)).await;
+                driver.stranger().await;
+            };
             select! {
+                () = stranger, if is_prompt => {}
                 () = sleep(pause.mul_f64(1.0 - fastrand::f64() / 10.0)) => {}
                 () = self.reloaded() => {}
             }
@@ -103,9 +127,9 @@ impl Lister {
         }
     }
 
-    fn on_listing(&mut self, listing: Listing) {
+    fn on_listing(&mut self, listing: Listing, complete_at: Option<Instant>) {
         self.last = listing;
-        let (sets, in_sets) = self.publish();
+        let (sets, in_sets) = self.publish(complete_at);
         self.metrics.listing.set_up(Some(true));
         if self.failures.replace(0) != Some(0) {
             info!(
@@ -121,23 +145,21 @@ impl Lister {
 
     fn on_failure(&mut self, error: &Error) {
         self.last.dissolve_sets();
-        self.publish();
+        self.publish(None);
         self.metrics.listing.set_up(Some(false));
         self.failures = Some(self.failures.unwrap_or(0).saturating_add(1));
         warn!(%error, "cannot list GitLab's runners, so each token searches alone");
     }
 
     fn forget(&mut self) {
-        if self.failures.take().is_some() {
-            self.last = Listing::default();
-            self.publish();
-            self.metrics.listing.set_up(None);
-        }
+        (self.failures, self.last) = (None, Listing::default());
+        self.publish(None);
+        self.metrics.listing.set_up(None);
     }
 
     /// Returns the number of sets, and of the runners in them.
-    fn publish(&mut self) -> (usize, usize) {
-        self.driver.on_roster(self.last.roster());
+    fn publish(&mut self, complete_at: Option<Instant>) -> (usize, usize) {
+        self.driver.on_roster(self.last.roster(complete_at));
         // The next listing is made while this one is in use.
         self.memory.resize(2 * self.last.bytes());
         let (sets, metrics) = (self.last.sets(), &self.metrics.listing);

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use tokio::time::Instant;
+
 use super::{error::Error, page::Runner};
 use crate::{
     poll::{Listed, Roster},
@@ -32,9 +34,10 @@ pub struct Listing {
 }
 
 impl Listing {
-    pub fn roster(&self) -> Roster {
+    pub fn roster(&self, complete_at: Option<Instant>) -> Roster {
         Roster {
             runners: self.runners.clone(),
+            complete_at,
         }
     }
 
@@ -297,7 +300,7 @@ mod tests {
         let listing = listing(&[("a", &usual), ("a", &other), ("a", &usual), ("b", &usual)]);
         assert_eq!((listing.total, listing.ambiguous), (4, 3));
         assert!(listing.sets().is_empty());
-        let shared = &listing.roster().runners[&ShortToken::new(['a'])];
+        let shared = &listing.roster(None).runners[&ShortToken::new(['a'])];
         assert_eq!(*shared.tags, ["linux"]);
     }
 
@@ -309,7 +312,7 @@ mod tests {
             "glrt-AbCd-f_hIJKLMNOPQRSTUm86MQp0OjEKdToxCw.01.121abcdef",
             "",
         );
-        let find = |listing: &Listing| listing.roster().runners.remove(&token.runner).unwrap();
+        let find = |listing: &Listing| listing.roster(None).runners.remove(&token.runner).unwrap();
         assert!(find(&listing).shares);
         listing.dissolve_sets();
         assert!(!find(&listing).shares && find(&listing).set.is_some());

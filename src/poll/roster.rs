@@ -2,11 +2,16 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use tokio::time::Instant;
+
 use crate::telemetry::runners::ShortToken;
 
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
     pub runners: HashMap<ShortToken, Listed>,
+    /// A runner that first polled after this may be missing, and the next list will soon tell.
+    /// `None` while listings fail or are slow.
+    pub complete_at: Option<Instant>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -152,6 +152,8 @@ async fn a_refusal_or_a_wrong_answer_leaves_every_token_alone() {
     partial["errors"] = json!([{"message": "Timeout on CiRunner.tagList"}]);
     let no_cursor = changed("/data/runners/pageInfo/endCursor", Value::Null);
     let many = changed("/data/runners/count", 20_001.into());
+    let mut short = page(&[], None);
+    short["data"]["runners"]["count"] = 4.into();
     for (status, body, cause) in [
         (401, error("Invalid token"), "wrong, expired or revoked"),
         (302, String::new(), "check relative_url_root"),
@@ -167,6 +169,7 @@ async fn a_refusal_or_a_wrong_answer_leaves_every_token_alone() {
         (200, changed("/data", API_TOKEN.into()), "[FILTERED]"),
         (200, "<html>".into(), "not a page of runners"),
         (200, no_cursor, "has no cursor"),
+        (200, short.to_string(), "counts 4 runners and lists only 0"),
         (200, many, "the limit of 20000"),
     ] {
         let location = format!("Location: {}/api/graphql", listed.site.workhorse.url);
@@ -272,6 +275,23 @@ async fn a_hold_by_tag_outlasts_a_listing_that_fails() {
     let _unlisted = poll("00000002").await;
     assert!(site.puma.next().await.request.text().contains("00000002"));
     site.puma.assert_untouched();
+}
+
+#[tokio::test]
+async fn under_a_hold_by_tag_a_runner_that_is_not_listed_yet_waits_for_an_early_listing() {
+    let listed = Listed::start("rules = [{ tag = 'linux', hold = true }]").await;
+    let site = &listed.site;
+    let poll = |short_token: &str| {
+        let body = json!({"token": format!("glrt-{short_token}restOfTheSecret")});
+        site.send(post(POLL_PATH, &[], &body.to_string()))
+    };
+    listed.succeed().await;
+    let (_held, mut free) = (poll("00000002").await, poll("00000003").await);
+    site.wait_for_parked(2).await;
+    let all = [runners(0..3, "linux"), runners(3..4, "mac")].concat();
+    answer(site.puma.next().await, &page(&all, None)).await;
+    free.read().await.assert_poll_answer(204);
+    site.wait_for_parked(1).await;
 }
 
 #[tokio::test]

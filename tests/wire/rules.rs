@@ -63,12 +63,29 @@ async fn a_delay_reins_in_a_client_that_never_parks() {
         }
     };
     let gitlab = async {
-        for _ in 0..3 {
+        // The first goes at once, since nothing tells when it was ticked.
+        for _ in 0..4 {
             site.puma.next().await.no_job().await;
         }
     };
     tokio::select! { never = client => never, () = gitlab => {} }
     assert!(began.elapsed() >= 3 * DELAY);
+}
+
+#[tokio::test]
+async fn one_of_a_delayed_managers_polls_goes_and_a_failed_search_is_tried_again_at_once() {
+    let site = Site::setup().config("rules = [{ delay = '30s' }]");
+    let (site, request) = (site.start().await, poll(&Token::numbered(1), "", None));
+    let mut first = site.send(&request).await;
+    let search = site.puma.next().await;
+    let _second = site.send(&request).await;
+    site.wait_for_parked(1).await;
+
+    search.answer(502, &[], "").await;
+    first.read().await.assert_poll_answer(502);
+    first.send(&request).await;
+    site.puma.next().await.job(1).await;
+    first.read().await.assert_poll_answer(201);
 }
 
 #[tokio::test]

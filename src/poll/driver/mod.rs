@@ -37,6 +37,7 @@ pub struct Driver {
     alarm_moved: Notify,
     reads_queued: Notify,
     subscriptions_queued: Notify,
+    stranger_came: Notify,
     process: Process,
 }
 
@@ -65,6 +66,7 @@ impl Driver {
             alarm_moved: Notify::new(),
             reads_queued: Notify::new(),
             subscriptions_queued: Notify::new(),
+            stranger_came: Notify::new(),
             process: process.clone(),
         });
         driver.reconfigure(config);
@@ -76,12 +78,25 @@ impl Driver {
         metrics.limit.set(config.gate.concurrency as f64);
         metrics.queue_limit.set(config.gate.queue as f64);
         metrics.queue_timeout.set(config.gate.wait.as_secs_f64());
+        for doubt in config.doubts_about_rules() {
+            warn!("{doubt}");
+        }
         self.step(|scheduler, now| scheduler.on_settings(Settings::of(config), now));
     }
 
     /// Replaces the last roster.
     pub fn on_roster(&self, roster: Roster) {
         self.step(|scheduler, now| scheduler.on_roster(roster, now));
+    }
+
+    /// No poll waits for this listing any longer.
+    pub fn on_slow_listing(&self) {
+        self.step(Scheduler::on_slow_listing);
+    }
+
+    /// Returns once a poll waits for its runner to be listed.
+    pub async fn stranger(&self) {
+        self.stranger_came.notified().await;
     }
 
     pub(super) fn on_arrival(self: &Arc<Self>, arrival: Arrival<'_>) -> Arc<Ticket> {
@@ -155,6 +170,7 @@ impl Driver {
                         ruled.with_label_values(&[rule.to_string()]).inc();
                     }
                 }
+                Action::List => self.stranger_came.notify_one(),
                 Action::Exile(runner) => {
                     self.process.metrics.poll.exiles.inc();
                     warn!(

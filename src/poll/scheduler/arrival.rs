@@ -50,7 +50,7 @@ impl Scheduler {
             stage: Stage::Ended,
             deadline: None,
         });
-        self.polls[poll].rule = self.match_rule(poll);
+        self.polls[poll].rule = self.match_rule(poll, now);
         self.notice_manager(runner, poll, now);
 
         let is_parking = self.link != Link::Unused && !self.settings.poll.duration.is_zero();
@@ -118,6 +118,7 @@ impl Scheduler {
         {
             return self.queue(poll, Reason::SelfCheck, now);
         }
+        self.follow_ticks(poll, now);
         let (then, deadline) = match holds {
             Holds::Answer => (Outcome::Paced, deadline.unwrap_or(now)),
             _ => (Outcome::Expired, expires),
@@ -134,6 +135,7 @@ impl Scheduler {
         // Jobs are spread: one that is expected goes to the manager that has waited longest for one.
         let idlest = self.polls.first(set, Group::Idlest);
         let has_idler = idlest.is_some_and(|other| self.last_job(other) < self.last_job(poll));
+        let member = self.member(runner);
         let set = &mut self.runners[set];
         let under_way = set.searches_under_way();
         let (Some(sharing), Some(stale_since)) = (&mut set.sharing, stale_since) else {
@@ -141,7 +143,7 @@ impl Scheduler {
         };
         let is_saving = !is_returning && sharing.is_saving(stale_since, now);
         let gives_way = !is_returning && has_idler && sharing.expects_job();
-        let is_wanted = !gives_way && sharing.has_use_for(runner, under_way, is_returning, now);
+        let is_wanted = !gives_way && sharing.has_use_for(member, under_way, is_returning, now);
         if is_wanted {
             sharing.on_searcher_found();
         }

@@ -90,6 +90,8 @@ pub enum Action {
     Count(Tally),
     /// The rule with this number holds a poll back.
     Restrain(PollId, NonZeroU8),
+    /// A poll waits for its runner to be listed.
+    List,
     /// A runner was taken out of its set, which GitLab does not treat as one.
     Exile(ShortToken),
 }

@@ -25,6 +25,7 @@ pub fn digest(revision: &Revision) -> Digest {
 pub struct History {
     latest: Option<Digest>,
     replaced: HashMap<Digest, Instant>,
+    pub last_tick: Option<Instant>,
     /// How many of its set's jobs this runner has been ticked for.
     pub waves: u64,
 }
@@ -50,6 +51,7 @@ impl History {
         }
         self.replaced.remove(&new);
         let old = self.latest.replace(new);
+        self.last_tick = old.map(|_| now);
         self.replaced.extend(old.map(|old| (old, now)));
         if self.replaced.len() > MOST_REVISIONS
             && let Some(oldest) = self.replaced.values().min()

@@ -23,6 +23,7 @@ mod arrival;
 mod backlog;
 mod bound;
 mod census;
+mod delays;
 mod events;
 mod gate;
 mod history;
@@ -36,6 +37,7 @@ mod runner;
 mod searching;
 mod sets;
 mod sharing;
+mod strangers;
 mod trouble;
 mod trust;
 mod waiting;
@@ -55,12 +57,13 @@ pub use self::key::Reads;
 use self::{
     allowance::Allowance,
     census::Census,
+    delays::Delays,
     gate::Gate,
     key::Errands,
     line::Line,
     polls::{Group, Polls, Stage},
-    ruling::Delays,
     runner::{RunnerId, Runners},
+    strangers::Strangers,
     trust::Trust,
 };
 pub use self::{
@@ -90,6 +93,7 @@ pub struct Scheduler {
     roster: Roster,
     /// The runners that were taken out of their sets, and until when.
     exiles: HashMap<ShortToken, Instant>,
+    strangers: Strangers,
     delays: Delays,
     line: Line,
     gate: Gate,
@@ -126,6 +130,7 @@ impl Scheduler {
             census: Census::default(),
             roster: Roster::default(),
             exiles: HashMap::new(),
+            strangers: Strangers::default(),
             delays: Delays::default(),
             line: Line::default(),
             allowance: Allowance::default(),
@@ -227,6 +232,7 @@ impl Scheduler {
     /// Every change of a poll's stage passes through here.
     fn advance(&mut self, poll: PollId, stage: Stage, deadline: Option<Instant>, now: Instant) {
         let (runner, was_parked) = (self.polls[poll].runner, self.polls[poll].is_parked());
+        self.delays.yielding.remove(&poll);
         self.touch(self.polls[poll].owner());
         self.polls.advance(poll, stage, deadline, &mut self.runners);
         self.touch(self.polls[poll].owner());
@@ -236,7 +242,10 @@ impl Scheduler {
             self.directory.set_parked(manager, is_parked, now);
         }
         match (was_parked, is_parked) {
-            (false, true) => self.count_parked(poll, now),
+            (false, true) => {
+                self.count_parked(poll, now);
+                self.show_hold(poll);
+            }
             (true, false) => self.census.count(&self.polls[poll], false),
             _ => {}
         }

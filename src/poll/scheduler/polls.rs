@@ -165,6 +165,10 @@ impl Poll {
             .map_or(self.runner, |(owner, ..)| owner)
     }
 
+    pub fn is_just_recalled(&self) -> bool {
+        self.recalls.is_returning() && !self.is_parked()
+    }
+
     pub fn is_parked(&self) -> bool {
         self.holds == Holds::Nothing && self.stage != Stage::Ended
     }

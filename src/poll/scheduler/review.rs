@@ -91,9 +91,11 @@ impl Scheduler {
             Group::Spared
         };
         let is_late = sharing.is_recall_late(now);
-        let is_other = |first, poll: &PollId| self.polls[*poll].runner != first;
-        let other = |first| self.polls.of(id, group).find(|poll| is_other(first, poll));
-        let mut confirmer = sharing.to_confirm(now).and_then(other);
+        let member = |poll: &PollId| self.member(self.polls[*poll].runner);
+        let mut confirmer = sharing.to_confirm(now).and_then(|answer| {
+            let mut spared = self.polls.of(id, group);
+            spared.find(|poll| answer.is_for(member(poll)))
+        });
 
         let runner = &mut self.runners[id];
         let under_way = runner.searches_under_way();

@@ -1,91 +1,49 @@
 //! An operator's rules, which hold a poll back where it would have been recalled or forwarded.
 
-use std::{collections::HashMap, num::NonZeroU8, time::Duration};
+use std::{num::NonZeroU8, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{
-    Scheduler,
+    CHECK_INTERVAL, Scheduler,
+    delays::Last,
     events::{Action, Finding, Verdict, Waking},
-    history::{Digest, digest},
     polls::{Group, Poll, PollId, Stage},
 };
 use crate::{
-    config::Restraint,
-    telemetry::{Outcome, runners::ManagerId},
+    config::{Restraint, Rule},
+    telemetry::Outcome,
 };
 
-/// How long after its delay a manager that has not come back is remembered.
-const REMEMBERED: Duration = Duration::from_mins(5);
-
-/// Where each delayed manager stands. Polls that name no token count as one manager.
-#[derive(Default)]
-pub struct Delays(HashMap<Option<ManagerId>, Pace>);
-
-#[derive(Clone, Copy)]
-struct Pace {
-    last: Last,
-    /// Its `last_update` then. If that has changed, it has since searched through another pod.
-    seen: Option<Digest>,
-    forgotten: Instant,
-}
-
-#[derive(Clone, Copy)]
-enum Last {
-    /// It has been held back since then, and has not searched yet.
-    Waiting(Instant),
-    NoJob(Instant),
-    Job,
-}
-
-impl Delays {
-    pub fn sweep(&mut self, now: Instant) {
-        self.0.retain(|_, pace| now < pace.forgotten);
-        self.0.shrink_to(2 * self.0.len());
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.0.len() * size_of::<(Option<ManagerId>, Pace)>()
-    }
-
-    fn note(&mut self, poll: &Poll, last: Last, delay: Duration, now: Instant) {
-        let (seen, forgotten) = (poll.seen.as_ref().map(digest), now + delay + REMEMBERED);
-        self.0.insert(
-            poll.manager,
-            Pace {
-                last,
-                seen,
-                forgotten,
-            },
-        );
-    }
-
-    fn last(&self, poll: &Poll) -> Option<Last> {
-        let pace = self.0.get(&poll.manager)?;
-        let is_same = pace.seen == poll.seen.as_ref().map(digest);
-        (is_same || matches!(pace.last, Last::NoJob(_))).then_some(pace.last)
-    }
-}
+/// How long past its delay a poll may wait for a moment at which it would take no fresh job.
+const LONGEST_YIELD: Duration = Duration::from_millis(2500);
 
 impl Scheduler {
-    pub(super) fn match_rule(&self, poll: PollId) -> Option<NonZeroU8> {
-        if self.settings.rules.is_empty() {
+    /// The first rule that matches a poll. A runner whose tags are about to be known may have any.
+    pub(super) fn match_rule(&mut self, poll: PollId, now: Instant) -> Option<NonZeroU8> {
+        let rules = &self.settings.rules;
+        if rules.is_empty() {
             return None;
         }
-        let poll = &self.polls[poll];
-        let name = poll
-            .manager
-            .map(|manager| self.directory.name(manager))
-            .unwrap_or_default();
-        let tags = self
-            .roster
-            .runners
-            .get(&name.runner)
-            .map_or(&[][..], |listed| &listed.tags);
-        let numbers = (1..=u8::MAX).filter_map(NonZeroU8::new);
-        let mut rules = numbers.zip(self.settings.rules.iter());
-        let (number, _) = rules.find(|(_, rule)| rule.matches(name, tags, poll.client))?;
-        Some(number)
+        let Poll {
+            manager, client, ..
+        } = self.polls[poll];
+        let name = manager.map(|manager| self.directory.name(manager));
+        let name = name.unwrap_or_default();
+        let may_hold = |rule: &Rule| {
+            let tag = rule.tag.as_slice();
+            !tag.is_empty() && rule.restraint == Restraint::Hold && rule.matches(name, tag, client)
+        };
+        if rules.iter().any(may_hold) && self.strangers.notice(name.runner, &self.roster, now) {
+            self.actions.push_back(Action::List);
+        }
+        let is_awaited = self.strangers.is_awaited(name.runner, &self.roster);
+        let listed = self.roster.runners.get(&name.runner);
+        let tags = listed.map_or(&[][..], |listed| &listed.tags);
+        let is_match =
+            |rule: &Rule| rule.matches(name, tags, client) || (is_awaited && may_hold(rule));
+        let number = rules.iter().position(is_match)? + 1;
+        NonZeroU8::new(number.try_into().ok()?)
     }
 
     fn rule_for(&self, poll: PollId) -> Option<(NonZeroU8, Restraint)> {
@@ -105,37 +63,74 @@ impl Scheduler {
         let until = match restraint {
             Restraint::Hold => None,
             Restraint::Delay(delay) => {
-                // The pod that recalled a poll has already made it wait for its tick.
-                let is_recalled = poll.recalls.is_returning() && !poll.is_parked();
-                let ticked = (!is_recalled).then(|| ticked.unwrap_or(now));
-                let since = match self.delays.last(poll) {
-                    Some(Last::Job) => None,
-                    Some(Last::Waiting(since)) => ticked.min(Some(since)),
-                    Some(Last::NoJob(at)) => ticked.max(Some(at)),
-                    None => ticked,
-                };
-                let Some(since) = since.filter(|since| now < *since + delay) else {
+                let Some(since) = self.delayed_since(id, ticked, delay, now) else {
                     return false;
                 };
-                self.delays.note(poll, Last::Waiting(since), delay, now);
+                if self.yield_until(id, since + delay) <= now {
+                    return false;
+                }
+                let waiting = Last::Waiting(since);
+                self.delays.note(&self.polls[id], waiting, delay, now);
                 Some(since + delay)
             }
         };
         self.actions.push_back(Action::Restrain(id, rule));
-        if let Some(manager) = manager {
-            self.directory.note_rule(manager, rule);
-        }
-        let deadline = until.map_or(expires, |until| until.min(expires));
+        let deadline = until.map_or(expires, |until| until.clamp(now, expires.max(now)));
         self.park(id, Stage::Ruled { until }, deadline, now);
+        if let Some(manager) = manager.filter(|_| self.polls[id].is_parked()) {
+            self.directory.note_rule(manager, Some(rule));
+        }
         true
+    }
+
+    /// When a poll's delay began. `None` if it may go at once.
+    fn delayed_since(
+        &self,
+        id: PollId,
+        ticked: Option<Instant>,
+        delay: Duration,
+        now: Instant,
+    ) -> Option<Instant> {
+        let poll = &self.polls[id];
+        // The pod that recalled a poll has already made it wait for its tick.
+        let is_recalled = poll.is_just_recalled();
+        // A tick that this pod did not hear may have been waited for on another, and to start over
+        // would make its job late. But no pod sees the end of a delay that outlasts a poll.
+        let unheard = (delay > self.settings.poll.duration).then_some(now);
+        let ticked = ticked.or(unheard).filter(|_| !is_recalled);
+        match self.delays.last(poll) {
+            Some(Last::Job | Last::Unanswered) => None,
+            Some(Last::Waiting(since)) => (!is_recalled).then_some(since),
+            Some(Last::NoJob(at) | Last::Searching(at)) => ticked.max(Some(at)),
+            None => ticked,
+        }
+    }
+
+    /// When a poll whose delay ends at `until` may go. A search takes any job, even one that has
+    /// only just come and whose preferred manager is between two checks. So it waits for that check.
+    fn yield_until(&self, id: PollId, until: Instant) -> Instant {
+        let poll = &self.polls[id];
+        let history = self.runners[poll.runner].history.as_ref();
+        let ticked = history.and_then(|history| history.last_tick);
+        let can_wait = self.next_recall(id).is_some() && !poll.is_just_recalled();
+        match ticked.filter(|at| can_wait && self.delays.emptied < Some(*at)) {
+            Some(at) => (at + CHECK_INTERVAL).clamp(until, until + LONGEST_YIELD),
+            None => until,
+        }
     }
 
     /// At a ruled poll's deadline.
     pub(super) fn end_restraint(&mut self, poll: PollId, until: Option<Instant>, now: Instant) {
-        match until.is_some_and(|until| until <= now) {
-            true => self.let_go(poll, now),
-            false => self.release(poll, Outcome::Held, now),
+        let Some(until) = until.filter(|until| *until <= now) else {
+            return self.release(poll, Outcome::Held, now);
+        };
+        let deadline = self.yield_until(poll, until).min(self.polls[poll].expires);
+        if deadline <= now {
+            return self.let_go(poll, now);
         }
+        let until = Some(until);
+        self.advance(poll, Stage::Ruled { until }, Some(deadline), now);
+        self.delays.yielding.insert(poll);
     }
 
     fn let_go(&mut self, poll: PollId, now: Instant) {
@@ -145,19 +140,58 @@ impl Scheduler {
         self.end(poll, Verdict::Wake(waking), now);
     }
 
-    pub(super) fn pace(&mut self, poll: PollId, finding: &Finding, now: Instant) {
-        let last = match finding {
-            Finding::Job { .. } => Last::Job,
-            Finding::Unsent => return,
-            _ => Last::NoJob(now),
-        };
+    /// A manager may have several polls open, and only one of them is to go.
+    pub(super) fn pace_others(&mut self, poll: PollId, now: Instant) {
         if let Some((_, Restraint::Delay(delay))) = self.rule_for(poll) {
-            self.delays.note(&self.polls[poll], last, delay, now);
+            (self.delays).note(&self.polls[poll], Last::Searching(now), delay, now);
         }
     }
 
-    fn match_rule_anew(&mut self, id: PollId) {
-        let rule = self.match_rule(id);
+    pub(super) fn pace(&mut self, poll: PollId, finding: &Finding, now: Instant) {
+        match (self.rule_for(poll), finding) {
+            (Some((_, Restraint::Delay(delay))), _) => {
+                self.delays
+                    .on_answer(&self.polls[poll], finding, delay, now);
+                if matches!(finding, Finding::Job { .. } | Finding::Empty(_)) {
+                    self.follow_ticks(poll, now);
+                }
+            }
+            (
+                None,
+                Finding::Empty(_)
+                | Finding::Job {
+                    backlog: Some(0), ..
+                },
+            ) => {
+                self.delays.emptied = Some(now);
+                while let Some(yielding) = self.delays.yielding.pop_first() {
+                    self.let_go(yielding, now);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// So that this pod can tell when a delayed manager was ticked, wherever it was parked then.
+    pub(super) fn follow_ticks(&mut self, poll: PollId, now: Instant) {
+        if let Some((_, Restraint::Delay(_))) = self.rule_for(poll) {
+            let runner = self.polls[poll].runner;
+            self.delays.watch(runner, &mut self.runners, now);
+            self.keep_watching(runner);
+        }
+    }
+
+    /// A hold shows on a parked manager even before a tick gives it anything to hold back.
+    pub(super) fn show_hold(&mut self, poll: PollId) {
+        let hold = self.rule_for(poll).filter(|(_, it)| *it == Restraint::Hold);
+        if let Some(manager) = self.polls[poll].manager {
+            self.directory
+                .note_rule(manager, hold.map(|(rule, _)| rule));
+        }
+    }
+
+    fn match_rule_anew(&mut self, id: PollId, now: Instant) {
+        let rule = self.match_rule(id, now);
         let poll = &mut self.polls[id];
         if poll.is_parked() {
             self.census.count(poll, false);
@@ -165,6 +199,7 @@ impl Scheduler {
         poll.rule = rule;
         if poll.is_parked() {
             self.census.count(poll, true);
+            self.show_hold(id);
         }
     }
 
@@ -176,7 +211,7 @@ impl Scheduler {
                 .chain([Group::Searching, Group::Slow])
                 .flat_map(|group| self.polls.of(runner, group));
             for poll in open.collect::<Vec<_>>() {
-                self.match_rule_anew(poll);
+                self.match_rule_anew(poll, now);
             }
             let of = |group| self.polls.of(runner, group);
             let queued: Vec<_> = of(Group::QueuedForAll)
@@ -189,7 +224,7 @@ impl Scheduler {
                 }
             }
             for poll in ruled {
-                if !self.restrain(poll, None, now) {
+                if !self.restrain(poll, self.replaced_at(poll), now) {
                     self.let_go(poll, now);
                 }
             }

@@ -29,7 +29,7 @@ use crate::{
 /// A runner's token and revision, and its share of the tables that point to it.
 const OTHER_BYTES: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RunnerId(u32);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -70,6 +70,8 @@ pub struct Runner {
     pub next_review: Option<Instant>,
     /// The set whose backlog follows this runner's ticks.
     pub witness_of: Option<LabelId>,
+    /// A rule has lately delayed one of its managers.
+    pub is_delayed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,9 +98,9 @@ impl Runner {
         self.repute == Repute::Proven
     }
 
-    /// Whether its ticks must be heard even while it has no poll. A pod has few such runners.
+    /// Whether its ticks must be heard even while it has no poll.
     pub fn must_stay_watched(&self) -> bool {
-        self.witness_of.is_some()
+        self.witness_of.is_some() || self.is_delayed
     }
 
     /// A slow search is not among them, so that nobody waits for one that hangs.
@@ -151,6 +153,7 @@ impl Runners {
                 lingering: None,
                 next_review: None,
                 witness_of: None,
+                is_delayed: false,
             });
             id
         })

@@ -121,6 +121,7 @@ impl Scheduler {
             is_slow: false,
         };
         self.gate.enter(poll, now);
+        self.pace_others(poll, now);
         self.advance(poll, stage, Some(now + SLOW), now);
         let waited = now - since;
         self.tell(poll, Verdict::Forward { waited });
@@ -182,7 +183,7 @@ impl Scheduler {
         let has_own_stake = self.runners[id].stake.is_some();
         let stake = &mut self.runners[if has_own_stake { id } else { set }].stake;
         self.allowance.on_answer(stake, finding, recalls, polls);
-        let member = (set != id).then_some(id);
+        let member = (set != id).then(|| self.member(id));
         self.share_finding(
             poll,
             Search {

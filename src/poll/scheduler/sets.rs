@@ -13,7 +13,7 @@ use super::{
     history::History,
     polls::{Group, PollId},
     runner::{Repute, RunnerId, Subject},
-    sharing::{Emptied, Search, Sharing},
+    sharing::{Emptied, Member, Search, Sharing},
 };
 use crate::{
     poll::roster::Roster,
@@ -29,8 +29,15 @@ const EXILE: Duration = Duration::from_hours(1);
 impl Scheduler {
     pub fn on_roster(&mut self, roster: Roster, now: Instant) {
         self.roster = roster;
+        self.strangers.on_roster(&self.roster, now);
         self.exiles.retain(|_, until| now < *until);
         self.regroup(now);
+    }
+
+    pub fn on_slow_listing(&mut self, now: Instant) {
+        if self.roster.complete_at.take().is_some() {
+            self.regroup(now);
+        }
     }
 
     /// After the roster or the settings have changed.
@@ -96,6 +103,12 @@ impl Scheduler {
                 self.learn_revision(id, &revision, now);
             }
         }
+    }
+
+    pub(super) fn member(&self, id: RunnerId) -> Member {
+        let history = self.runners[id].history.as_ref();
+        let last_tick = history.and_then(|history| history.last_tick);
+        Member { id, last_tick }
     }
 
     /// Counts a tick for the runner's set, if the revision is new.

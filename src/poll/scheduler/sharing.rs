@@ -50,8 +50,7 @@ pub struct Sharing {
     /// When the next of the [`RECHECKS`] is due, and the last.
     recheck: Option<Instant>,
     last_recheck: Instant,
-    /// The token whose empty answer no other has confirmed, and when that is due.
-    unconfirmed: Option<(RunnerId, Instant)>,
+    unconfirmed: Option<Unconfirmed>,
     /// Recalled polls that have yet to return, and when they are late.
     recalled: Option<(usize, Instant)>,
     /// Managers that were away with a job, and would not have searched meanwhile in any case.
@@ -63,6 +62,29 @@ pub struct Sharing {
 struct Further {
     last: Instant,
     due: Instant,
+}
+
+/// An empty answer to one token of a set, which no other token's has confirmed.
+#[derive(Clone, Copy)]
+pub struct Unconfirmed {
+    first: RunnerId,
+    /// When the last job was ticked that it covered.
+    ticked: Instant,
+    due: Instant,
+}
+
+/// A token of a set, and when it was last ticked.
+#[derive(Clone, Copy)]
+pub struct Member {
+    pub id: RunnerId,
+    pub last_tick: Option<Instant>,
+}
+
+impl Unconfirmed {
+    /// A runner that has been paused is not ticked for a job, and is told of none.
+    pub fn is_for(&self, member: Member) -> bool {
+        member.id != self.first && member.last_tick >= Some(self.ticked)
+    }
 }
 
 /// What the revision in an empty answer shows.
@@ -81,7 +103,7 @@ pub struct Search {
     pub began: Instant,
     pub ticks: u64,
     /// Whose it is, in a set.
-    pub member: Option<RunnerId>,
+    pub member: Option<Member>,
 }
 
 impl Sharing {
@@ -136,10 +158,8 @@ impl Sharing {
         checks.into_iter().flatten().any(|at| at <= now)
     }
 
-    /// The token whose empty answer is due to be confirmed by another's.
-    pub fn to_confirm(&self, now: Instant) -> Option<RunnerId> {
-        let (member, due) = self.unconfirmed?;
-        (due <= now).then_some(member)
+    pub fn to_confirm(&self, now: Instant) -> Option<Unconfirmed> {
+        self.unconfirmed.filter(|it| it.due <= now)
     }
 
     /// Whether the queue was found empty after `time` and before `search` began.
@@ -189,16 +209,16 @@ impl Sharing {
         may_be_waiting.max(untold).max(1) as usize
     }
 
-    /// Whether a stale poll of `runner` that has just come could search. One that was recalled is
+    /// Whether a stale poll of `member` that has just come could search. One that was recalled is
     /// urgent, and goes even if this pod wants none: the pod that recalled it may be making a check.
     pub fn has_use_for(
         &self,
-        runner: RunnerId,
+        member: Member,
         under_way: usize,
         is_returning: bool,
         now: Instant,
     ) -> bool {
-        let can_confirm = self.to_confirm(now).is_some_and(|first| first != runner);
+        let can_confirm = self.to_confirm(now).is_some_and(|it| it.is_for(member));
         let is_idle = self
             .last_empty
             .max(self.last_job)
@@ -246,7 +266,7 @@ impl Sharing {
             self.pause_until(),
             self.recheck,
             further,
-            self.unconfirmed.map(|(_, due)| due),
+            self.unconfirmed.map(|it| it.due),
             overdue,
             late,
         ];
@@ -286,9 +306,13 @@ impl Sharing {
                 };
                 let is_news = ticks > self.covered || self.further.is_some();
                 self.unconfirmed
-                    .take_if(|(first, _)| Some(*first) != search.member);
+                    .take_if(|it| search.member.is_none_or(|member| it.is_for(member)));
                 if let Some(member) = search.member.filter(|_| is_news) {
-                    self.unconfirmed.get_or_insert((member, now + CONFIRMATION));
+                    self.unconfirmed.get_or_insert(Unconfirmed {
+                        first: member.id,
+                        ticked: self.last_tick.min(search.began),
+                        due: now + CONFIRMATION,
+                    });
                 }
                 self.further.take_if(|further| further.last < search.began);
                 if let Some(further) = &mut self.further {

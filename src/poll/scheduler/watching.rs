@@ -230,7 +230,9 @@ impl Scheduler {
             }
         }
         self.runners.sharing_bytes = sharing_bytes;
-        self.delays.sweep(now);
+        for id in self.delays.sweep(&mut self.runners, now) {
+            self.touch(id);
+        }
         self.settle(now);
         self.runners.shrink();
     }

@@ -94,6 +94,9 @@ impl<'a> GitLab<'a> {
         let value = self
             .key(runner, now)
             .unwrap_or_else(|| self.tick(runner, now));
+        if self.scenario.is_paused(runner, now) {
+            return Reply::NoJob(Some(value));
+        }
         let tag = self.scenario.runners[runner].tag;
         let suits = |job: &&usize| self.scenario.jobs[**job].tag == tag;
         let candidates: Vec<_> = self.pending.iter().filter(suits).copied().collect();

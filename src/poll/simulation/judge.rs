@@ -39,7 +39,7 @@ pub struct Breach {
 }
 
 impl Breach {
-    fn unless(holds: bool, guarantee: Guarantee, what: String) -> Result<(), Self> {
+    pub fn unless(holds: bool, guarantee: Guarantee, what: String) -> Result<(), Self> {
         let trace = Vec::new();
         holds.then_some(()).ok_or(Self {
             guarantee,
@@ -58,7 +58,8 @@ impl fmt::Display for Breach {
 pub struct Judge<'a> {
     scenario: &'a Scenario,
     pub breach: Option<Breach>,
-    notes: Vec<(Duration, usize, String)>,
+    /// Kept only while a failed seed is repeated.
+    pub notes: Option<Vec<(Duration, usize, String)>>,
     /// For each manager: since when it has been asking, with no job, error or hang in between.
     polling_since: Vec<Option<Duration>>,
     /// For each manager: when the poll that it has open, with its recalls, was first parked.
@@ -90,7 +91,7 @@ impl<'a> Judge<'a> {
         Self {
             scenario,
             breach: None,
-            notes: Vec::new(),
+            notes: None,
             polling_since: vec![None; scenario.managers()],
             parked_since: vec![None; scenario.managers()],
             owed_since: vec![None; scenario.runners.len()],
@@ -100,11 +101,14 @@ impl<'a> Judge<'a> {
     }
 
     pub fn note(&mut self, now: Duration, runner: usize, what: impl FnOnce() -> String) {
-        self.notes.push((now, runner, what()));
+        if let Some(notes) = &mut self.notes {
+            notes.push((now, runner, what()));
+        }
     }
 
     fn fail(&mut self, guarantee: Guarantee, runner: usize, what: String) {
-        let notes = self.notes.iter().filter(|(_, about, _)| *about == runner);
+        let notes = self.notes.iter().flatten();
+        let notes = notes.filter(|(_, about, _)| *about == runner);
         let mut trace: Vec<_> = notes
             .rev()
             .take(60)
@@ -160,6 +164,9 @@ impl<'a> Judge<'a> {
             ) else {
                 continue;
             };
+            if scenario.is_paused(manager.runner, now) {
+                continue;
+            }
             // GitLab itself hides a job from a manager that it has told there is none.
             let ticked = gitlab.ticks[&(job, manager.runner)];
             let is_told = manager.seen.is_some_and(|seen| gitlab.ends[seen] > ticked);

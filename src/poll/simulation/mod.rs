@@ -3,6 +3,7 @@
 //! `PADDOCK_SEEDS=0..100000 cargo test --release --lib simulation` tries more seeds, and
 //! `PADDOCK_SEEDS=7..8` repeats one.
 
+mod backlog;
 mod events;
 mod fleet;
 mod gitlab;
@@ -54,7 +55,10 @@ fn the_guarantees_hold() {
         println!("seed {seed}: {breach}\n    {}", Scenario::new(*seed));
     }
     if let Some((seed, first)) = breaches.first() {
-        let (count, trace) = (breaches.len(), first.trace.join("\n"));
+        let scenario = Scenario::new(*seed);
+        let again = World::new(&scenario, Proxy::Paddock(None)).traced().run();
+        let trace = again.err().map(|breach| breach.trace.join("\n"));
+        let (count, trace) = (breaches.len(), trace.unwrap_or_default());
         panic!("{count} seeds failed. Seed {seed}: {first}\n{trace}");
     }
 }

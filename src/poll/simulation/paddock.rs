@@ -13,7 +13,7 @@ use super::{
     events::Effect,
     fleet::Request,
     gitlab::{Reply, Value},
-    scenario::Scenario,
+    scenario::{Listing, Scenario},
 };
 use crate::{
     config::{Config, Restraint},
@@ -97,6 +97,7 @@ pub fn roster(scenario: &Scenario, has_sets: bool) -> Roster {
     };
     Roster {
         runners: (0..scenario.runners.len()).map(listed).collect(),
+        complete_at: None,
     }
 }
 
@@ -244,6 +245,16 @@ impl<'a> Paddock<'a> {
     ) -> Vec<Effect> {
         event(&mut self.scheduler, self.epoch + now);
         self.effects(now)
+    }
+
+    pub fn backlog_of(&self, runner: usize, now: Duration) -> Option<u32> {
+        let labels = [
+            format!("{runner:08}"),
+            self.scenario.listed_tag(runner).to_string(),
+        ];
+        let label = &labels[usize::from(self.scenario.listing != Listing::None)];
+        let mut sets = self.scheduler.sets(self.epoch + now).into_iter();
+        Some(sets.find(|set| set.name == *label)?.backlog?.jobs)
     }
 
     pub fn next_deadline(&self, now: Duration) -> Option<Duration> {

@@ -38,6 +38,8 @@ pub struct Scenario {
     pub listing: Listing,
     /// It is for the last runner.
     pub rule: Option<Restraint>,
+    /// When the first two thirds of the runners are paused, one after another.
+    pub pausing: Option<Duration>,
 }
 
 /// What the pods know of the runners' tags.
@@ -184,6 +186,8 @@ impl Scenario {
                 false => Vec::new(),
             },
             flood: (is_crowded && rng.bool()).then(|| within(rng, 50..200)),
+            pausing: (shape == Shape::Mixed && rng.u8(..6) == 0)
+                .then(|| within(rng, 10_000..50_000)),
         }
     }
 
@@ -199,6 +203,16 @@ impl Scenario {
     pub fn listed_tag(&self, runner: usize) -> usize {
         let is_edited = self.listing == Listing::Wrong && runner == 0 && self.runners.len() > 1;
         self.runners[runner + usize::from(is_edited)].tag
+    }
+
+    /// No list of runners shows it.
+    pub fn paused_at(&self, runner: usize) -> Option<Duration> {
+        let first = self.pausing.filter(|_| runner < self.runners.len() * 2 / 3);
+        Some(first? + ms(100) * runner as u32)
+    }
+
+    pub fn is_paused(&self, runner: usize, now: Duration) -> bool {
+        self.paused_at(runner).is_some_and(|at| at <= now)
     }
 
     pub fn fault_at(&self, now: Duration) -> Option<Fault> {
@@ -287,8 +301,8 @@ impl fmt::Display for Scenario {
             f,
             "{shape:?}: {runners} runners, {managers} managers {distance:?} away, {jobs} jobs, \
              {pods} pods {balancing:?}, {threads} threads of {search:?}, lag {lag:?}, \
-             fault {fault:?}, restart {restart:?}, flood {flood:?}, ticking {:?}, listing {:?}, rule {:?}",
-            self.ticking, self.listing, self.rule
+             fault {fault:?}, restart {restart:?}, flood {flood:?}, ticking {:?}, listing {:?}, rule {:?}, pausing {:?}",
+            self.ticking, self.listing, self.rule, self.pausing
         )
     }
 }

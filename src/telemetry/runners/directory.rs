@@ -119,8 +119,8 @@ impl Directory {
         self.managers[id.0 as usize].name
     }
 
-    pub fn note_rule(&mut self, id: ManagerId, rule: NonZeroU8) {
-        self.managers[id.0 as usize].rule = Some(rule);
+    pub fn note_rule(&mut self, id: ManagerId, rule: Option<NonZeroU8>) {
+        self.managers[id.0 as usize].rule = rule;
     }
 
     pub fn note_assignment(&mut self, id: ManagerId, pins: bool) {

@@ -57,7 +57,7 @@
 {{- fail (printf "%s has no short token. Give, in quotes, the 8 characters that GitLab shows after the runner's number, and never a whole token or its prefix" $entry) }}
 {{- else if and (eq $key "address") (not (include "paddock.isNetwork" $text)) }}
 {{- fail (printf "%s has %q, which is neither an address nor a network such as 10.1.0.0/16" $entry $text) }}
-{{- else if and (eq $key "system_id") (not (regexMatch "^[!-~]{1,14}$" $text)) }}
+{{- else if and (eq $key "system_id") (not (and (regexMatch "^[!-~]{1,14}$" $text) (contains "_" $text))) }}
 {{- fail (printf "%s needs a system_id as `paddock runners` shows it, such as s_0123456789ab" $entry) }}
 {{- else if and (eq $key "tag") (contains "," $text) }}
 {{- fail (printf "%s has several tags; write a rule for each" $entry) }}

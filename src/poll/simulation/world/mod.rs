@@ -1,10 +1,13 @@
 //! Managers, pods, Redis and Puma, stepped together through simulated time.
 
+mod rails;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
 
 use super::{
+    backlog::Sample,
     events::{Effect, Event, Forwarded},
     fleet::{Manager, Request},
     gitlab::{GitLab, Reply},
@@ -55,6 +58,7 @@ pub struct World<'a> {
     /// When each poll was sent that Rails could not answer from the key alone.
     searches: Vec<Duration>,
     judge: Judge<'a>,
+    next_inspection: Duration,
 }
 
 impl<'a> World<'a> {
@@ -75,8 +79,12 @@ impl<'a> World<'a> {
             threads: Vec::new(),
             searches: Vec::new(),
             judge: Judge::new(scenario),
+            next_inspection: Duration::ZERO,
         };
         for (runner, shape) in scenario.runners.iter().enumerate() {
+            if let Some(at) = scenario.paused_at(runner) {
+                world.at(at, Event::Tick(runner));
+            }
             for _ in 0..shape.managers {
                 let phase = within(&mut world.rng, 10..3000);
                 world.at(phase, Event::Send(world.managers.len()));
@@ -99,11 +107,25 @@ impl<'a> World<'a> {
         world
     }
 
+    pub fn traced(mut self) -> Self {
+        self.judge.notes = Some(Vec::new());
+        self
+    }
+
     /// Returns when each search was made. Only Paddock is judged.
     pub fn run(mut self) -> Result<Vec<Duration>, Breach> {
-        while let Some(((now, _), event)) = self.events.pop_first()
-            && now < self.scenario.length
-        {
+        self.run_until(self.scenario.length)?;
+        for slot in &mut self.slots {
+            if let Pod::Paddock(pod) = &mut slot.pod {
+                self.judge.on_end(pod.leftovers(self.scenario.length))?;
+            }
+        }
+        Ok(self.searches)
+    }
+
+    pub fn run_until(&mut self, end: Duration) -> Result<(), Breach> {
+        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 < end) {
+            let ((now, _), event) = next.remove_entry();
             self.now = now;
             self.handle(event);
             self.publish();
@@ -111,12 +133,21 @@ impl<'a> World<'a> {
                 return Err(breach);
             }
         }
-        for slot in &mut self.slots {
-            if let Pod::Paddock(pod) = &mut slot.pod {
-                self.judge.on_end(pod.leftovers(self.scenario.length))?;
-            }
+        Ok(())
+    }
+
+    /// What the pods say of a runner's queue, beside the truth.
+    pub fn backlog_of(&self, runner: usize) -> Sample {
+        let estimate = |pod: &usize| match &self.slots[*pod].pod {
+            Pod::Paddock(pod) => pod.backlog_of(runner, self.now),
+            Pod::Workhorse(_) => None,
+        };
+        let tag = self.scenario.runners[runner].tag;
+        let suits = |job: &&usize| self.scenario.jobs[**job].tag == tag;
+        Sample {
+            estimate: self.serving.iter().filter_map(estimate).min(),
+            truth: self.gitlab.pending.iter().filter(suits).count() as u32,
         }
-        Ok(self.searches)
     }
 
     fn at(&mut self, time: Duration, event: Event) {
@@ -269,7 +300,10 @@ impl<'a> World<'a> {
                     Workhorse::on_drain,
                 );
             }
-            Event::Inspect => self.judge.inspect(&self.gitlab, &self.managers, now),
+            Event::Inspect => {
+                self.judge.inspect(&self.gitlab, &self.managers, now);
+                self.keep_inspecting();
+            }
         }
     }
 
@@ -289,27 +323,6 @@ impl<'a> World<'a> {
             |pod| pod.on_request(request, key, now),
             |pod| pod.on_request(request, key, now),
         );
-    }
-
-    /// Its ticks follow one by one, in any order.
-    fn create_job(&mut self, job: usize) {
-        self.gitlab.pending.push(job);
-        let scenario = self.scenario;
-        for (runner, shape) in scenario.runners.iter().enumerate() {
-            if shape.tag == scenario.jobs[job].tag {
-                let at = self.now + scenario.ticking.mul_f64(self.rng.f64());
-                self.gitlab.ticks.insert((job, runner), at);
-                self.at(at, Event::Tick(runner));
-            }
-        }
-        if scenario.shape != Shape::Crowded {
-            for step in 0..28 {
-                self.after(ms(4000 + 250 * step), Event::Inspect);
-            }
-            for later in [15_000, 20_000, 30_000, 70_000] {
-                self.after(ms(later), Event::Inspect);
-            }
-        }
     }
 
     fn publish(&mut self) {
@@ -406,27 +419,5 @@ impl<'a> World<'a> {
                 Effect::Redis(errand) => self.send_to_redis(pod, errand),
             }
         }
-    }
-
-    fn enter_puma(&mut self, forwarded: Forwarded) {
-        let Request { runner, seen, .. } = forwarded.request;
-        if seen.is_none() || seen != self.gitlab.key(runner, self.now) {
-            self.searches.push(self.now);
-        }
-        if self.scenario.fault_at(self.now) == Some(Fault::Hang) {
-            self.judge
-                .on_served(forwarded.request, Reply::Error, self.now);
-            let timeout = self.config.jobs_upstream.header_timeout;
-            return self.after(timeout, Event::Answer(forwarded, Reply::Error, None));
-        }
-        self.threads.retain(|free| self.now < *free);
-        self.threads.sort_unstable();
-        let start = match self.threads.len() < self.scenario.threads {
-            true => self.now,
-            false => self.threads.remove(0),
-        };
-        let runtime = self.scenario.search.mul_f64(0.5 + self.rng.f64());
-        self.threads.push(start + runtime);
-        self.at(start, Event::Serve(forwarded, runtime));
     }
 }
