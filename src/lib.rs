@@ -34,6 +34,7 @@ mod net;
 mod poll;
 mod process;
 mod server;
+mod table;
 mod telemetry;
 mod upstream;
 mod watch;

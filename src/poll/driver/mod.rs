@@ -26,6 +26,7 @@ use crate::{
     lifecycle::Phase,
     memory::Charge,
     process::Process,
+    table::Pages,
     telemetry::{
         Refusal, SetReport,
         runners::{Directory, Query, Report},
@@ -44,7 +45,7 @@ pub struct Driver {
 struct State {
     scheduler: Scheduler,
     /// By the index of each poll's id.
-    mailboxes: Vec<Mailbox>,
+    mailboxes: Pages<Mailbox>,
     /// When the clock will next call the scheduler. It may be early, and is never late.
     alarm: Option<Instant>,
     gauges: Gauges,
@@ -58,7 +59,7 @@ impl Driver {
         let driver = Arc::new(Self {
             state: Mutex::new(State {
                 scheduler,
-                mailboxes: Vec::new(),
+                mailboxes: Pages::default(),
                 alarm: None,
                 gauges: Gauges::default(),
                 memory: process.budget.nothing(),
@@ -105,8 +106,9 @@ impl Driver {
                 state.scheduler.on_drain(now);
             }
             let poll = state.scheduler.on_arrival(arrival, now);
-            let needed = state.mailboxes.len().max(poll.index() + 1);
-            state.mailboxes.resize_with(needed, Mailbox::default);
+            while state.mailboxes.len() <= poll.index() {
+                state.mailboxes.push(Mailbox::default());
+            }
             poll
         });
         Ticket::new(self.clone(), poll).into()

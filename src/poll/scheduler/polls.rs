@@ -7,7 +7,6 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use slab::Slab;
 use tokio::time::Instant;
 
 use super::{
@@ -17,6 +16,7 @@ use super::{
 };
 use crate::{
     poll::recall::Recalls,
+    table::Slots,
     telemetry::{Outcome, Reason, runners::ManagerId},
     watch::Revision,
 };
@@ -194,7 +194,7 @@ impl Counts {
 
 #[derive(Default)]
 pub struct Polls {
-    polls: Slab<Poll>,
+    polls: Slots<Poll>,
     lists: BTreeSet<(RunnerId, Group, Order, PollId)>,
     deadlines: BTreeSet<(Instant, PollId)>,
     counts: Counts,
@@ -205,12 +205,12 @@ pub struct Polls {
 impl Polls {
     /// Takes a poll whose stage is `Ended`.
     pub fn insert(&mut self, poll: Poll) -> PollId {
-        PollId(self.polls.insert(poll) as u32)
+        PollId(self.polls.insert(poll))
     }
 
     /// Takes a poll whose stage is `Ended`.
     pub fn remove(&mut self, id: PollId) -> Poll {
-        self.polls.remove(id.index())
+        self.polls.remove(id.0)
     }
 
     pub fn advance(
@@ -221,7 +221,7 @@ impl Polls {
         runners: &mut Runners,
     ) {
         self.list(id, false, runners);
-        let poll = &mut self.polls[id.index()];
+        let poll = &mut self.polls[id.0];
         poll.holds = match (poll.stage, stage, poll.holds) {
             (Stage::Searching { .. }, Stage::Checking { .. }, _) => Holds::Answer,
             (
@@ -244,7 +244,7 @@ impl Polls {
 
     /// Enters a poll in the lists and counts of its stage, or takes it out of them.
     fn list(&mut self, id: PollId, is_in: bool, runners: &mut Runners) {
-        let poll = &self.polls[id.index()];
+        let poll = &self.polls[id.0];
         let count = |count: &mut u32| *count = if is_in { *count + 1 } else { *count - 1 };
         for (owner, group, order) in poll.listings() {
             match is_in {
@@ -304,12 +304,12 @@ impl Index<PollId> for Polls {
     type Output = Poll;
 
     fn index(&self, id: PollId) -> &Poll {
-        &self.polls[id.index()]
+        &self.polls[id.0]
     }
 }
 
 impl IndexMut<PollId> for Polls {
     fn index_mut(&mut self, id: PollId) -> &mut Poll {
-        &mut self.polls[id.index()]
+        &mut self.polls[id.0]
     }
 }

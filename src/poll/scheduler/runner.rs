@@ -1,12 +1,11 @@
 //! The one table that is keyed by token.
 
 use std::{
-    collections::HashMap,
+    hash::{BuildHasher, RandomState},
     ops::{Index, IndexMut},
     sync::Arc,
 };
 
-use slab::Slab;
 use tokio::time::Instant;
 
 use super::{
@@ -22,6 +21,7 @@ use super::{
     trust::Trust,
 };
 use crate::{
+    table::{Lookup, Slots},
     telemetry::runners::{ManagerId, ShortToken},
     watch::Token,
 };
@@ -119,22 +119,35 @@ impl Runner {
 
 #[derive(Default)]
 pub struct Runners {
-    runners: Slab<Runner>,
-    ids: HashMap<Subject, RunnerId>,
+    runners: Slots<Runner>,
+    ids: Lookup,
+    hasher: RandomState,
     /// What the shared runners' memories of revisions took at the last sweep.
     pub sharing_bytes: usize,
 }
 
 impl Runners {
     pub fn find(&self, token: &Token) -> Option<RunnerId> {
-        self.ids.get(&Subject::Token(token.clone())).copied()
+        let subject = Subject::Token(token.clone());
+        self.find_hashed(&subject, self.hash(&subject))
+    }
+
+    fn find_hashed(&self, subject: &Subject, hash: u32) -> Option<RunnerId> {
+        let has_subject = |number| self.runners[number].subject == *subject;
+        self.ids.find(hash, has_subject).map(RunnerId)
+    }
+
+    fn hash(&self, subject: &Subject) -> u32 {
+        self.hasher.hash_one(subject) as u32
     }
 
     pub fn find_or_add(&mut self, subject: Subject, now: Instant) -> RunnerId {
-        *self.ids.entry(subject).or_insert_with_key(|subject| {
-            let id = RunnerId(self.runners.vacant_key() as u32);
+        let hash = self.hash(&subject);
+        self.find_hashed(&subject, hash).unwrap_or_else(|| {
+            let id = RunnerId(self.runners.next_number());
+            self.ids.insert(hash, id.0);
             self.runners.insert(Runner {
-                subject: subject.clone(),
+                subject,
                 short: ShortToken::default(),
                 set: id,
                 members: 0,
@@ -160,12 +173,12 @@ impl Runners {
     }
 
     pub fn remove(&mut self, id: RunnerId) {
-        self.ids.remove(&self.runners.remove(id.0 as usize).subject);
+        let runner = self.runners.remove(id.0);
+        self.ids.remove(self.hash(&runner.subject), id.0);
     }
 
     pub fn ids(&self) -> Vec<RunnerId> {
-        let indices = self.runners.iter().map(|(index, _)| index as u32);
-        indices.map(RunnerId).collect()
+        self.runners.numbers().map(RunnerId).collect()
     }
 
     pub fn len(&self) -> usize {
@@ -178,9 +191,8 @@ impl Runners {
 
     /// Gives back the memory of a past crowd.
     pub fn shrink(&mut self) {
-        if self.ids.capacity() > 4 * self.ids.len() {
-            self.ids.shrink_to(2 * self.ids.len());
-            self.runners.shrink_to_fit();
+        if self.runners.end() as usize > 2 * self.len() {
+            self.runners.shrink();
         }
     }
 }
@@ -189,12 +201,12 @@ impl Index<RunnerId> for Runners {
     type Output = Runner;
 
     fn index(&self, id: RunnerId) -> &Runner {
-        &self.runners[id.0 as usize]
+        &self.runners[id.0]
     }
 }
 
 impl IndexMut<RunnerId> for Runners {
     fn index_mut(&mut self, id: RunnerId) -> &mut Runner {
-        &mut self.runners[id.0 as usize]
+        &mut self.runners[id.0]
     }
 }

@@ -8,14 +8,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use hashbrown::HashTable;
 use tokio::time::Instant;
 
 use super::{
     manager::{JobNote, Manager, PollEnd, Second},
     name::RunnerName,
 };
-use crate::telemetry::outcome::JobState;
+use crate::{
+    table::{Lookup, Pages},
+    telemetry::outcome::JobState,
+};
 
 /// How many managers with no poll open are remembered.
 const MOST_ABSENT: usize = 50_000;
@@ -39,8 +41,8 @@ pub struct Directory {
     /// One moment by both clocks.
     epoch: (Instant, SystemTime),
     hasher: RandomState,
-    managers: Vec<Manager>,
-    index: HashTable<u32>,
+    managers: Pages<Manager>,
+    index: Lookup,
     /// Entries in the order of their making. One that was recognised since is passed over.
     unrecognised: VecDeque<u32>,
     /// Where the next look for an entry to reuse begins.
@@ -50,18 +52,13 @@ pub struct Directory {
     jobs: VecDeque<RecentJob>,
 }
 
-/// hashbrown uses both ends of a hash.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
 impl Directory {
     pub fn new(now: Instant) -> Self {
         Self {
             epoch: (now, SystemTime::now()),
             hasher: RandomState::new(),
-            managers: Vec::new(),
-            index: HashTable::new(),
+            managers: Pages::default(),
+            index: Lookup::default(),
             unrecognised: VecDeque::new(),
             cursor: 0,
             referenced: 0,
@@ -177,7 +174,7 @@ impl Directory {
 
     /// A copy of the managers, a few at a time. `None` past the last.
     pub fn part(&self, number: usize) -> Option<Vec<Manager>> {
-        Some(self.managers.chunks(1024).nth(number)?.to_vec())
+        Some(self.managers.page(number)?.to_vec())
     }
 
     /// Newest first.
@@ -186,20 +183,15 @@ impl Directory {
     }
 
     fn find_or_add(&mut self, hash: u32, name: RunnerName) -> u32 {
-        let is_same = |slot: &u32| {
-            let manager = &self.managers[*slot as usize];
-            manager.hash == hash && manager.name == name
-        };
-        if let Some(slot) = self.index.find(widen(hash), is_same) {
-            return *slot;
+        let is_same = |slot| self.managers[slot as usize].name == name;
+        if let Some(slot) = self.index.find(hash, is_same) {
+            return slot;
         }
         let slot = match self.reusable() {
             Some(slot) => {
                 let old =
                     std::mem::replace(&mut self.managers[slot as usize], Manager::new(hash, name));
-                if let Ok(entry) = self.index.find_entry(widen(old.hash), |s| *s == slot) {
-                    entry.remove();
-                }
+                self.index.remove(old.hash, slot);
                 slot
             }
             None => {
@@ -207,8 +199,7 @@ impl Directory {
                 self.managers.len() as u32 - 1
             }
         };
-        let hash_of = |slot: &u32| widen(self.managers[*slot as usize].hash);
-        self.index.insert_unique(widen(hash), slot, hash_of);
+        self.index.insert(hash, slot);
         self.unrecognised.push_back(slot);
         slot
     }
