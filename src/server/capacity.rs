@@ -33,6 +33,9 @@ impl Capacity {
 
     /// The right to use one upstream connection for a request that is not a poll.
     pub async fn proxy(&self) -> Option<OwnedSemaphorePermit> {
+        if let Ok(permit) = self.proxied.clone().try_acquire_owned() {
+            return Some(permit);
+        }
         let permit = timeout(PATIENCE, self.proxied.clone().acquire_owned());
         permit.await.ok()?.ok()
     }

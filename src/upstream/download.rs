@@ -8,30 +8,32 @@ use std::{
 use bytes::Bytes;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 
-use super::{connection::Sender, endpoint::Load, headers, health::Event};
+use super::{connection::Sender, endpoint::Choice, headers, health::Event};
 
 /// Once it is read, its connection returns to the pool.
 pub struct Download {
     body: Incoming,
-    /// `None` if the connection cannot be used again.
+    /// `None` once the body has broken off.
     sender: Option<Sender>,
+    is_reusable: bool,
     has_ended: bool,
-    load: Load,
+    choice: Choice,
 }
 
 impl Download {
-    pub(super) fn new(body: Incoming, sender: Option<Sender>, load: Load) -> Self {
+    pub(super) fn new(body: Incoming, sender: Sender, is_reusable: bool, choice: Choice) -> Self {
         Self {
             body,
-            sender,
+            sender: Some(sender),
+            is_reusable,
             has_ended: false,
-            load,
+            choice,
         }
     }
 
     pub(super) fn break_off(&mut self) {
         self.sender = None;
-        self.load.endpoint.record(Event::Broke);
+        self.choice.endpoint.record(Event::Broke);
     }
 }
 
@@ -43,7 +45,12 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let mut frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        let Self { body, sender, .. } = &mut *self;
+        let mut next = |cx: &mut Context<'_>| Pin::new(&mut *body).poll_frame(cx);
+        let mut frame = ready!(match sender {
+            Some(sender) => sender.connection.poll_until(cx, next),
+            None => next(cx),
+        });
         match &mut frame {
             Some(Ok(frame)) => {
                 if let Some(trailers) = frame.trailers_mut() {
@@ -68,10 +75,11 @@ impl Body for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        if (self.has_ended || self.body.is_end_stream())
+        if self.is_reusable
+            && (self.has_ended || self.body.is_end_stream())
             && let Some(sender) = self.sender.take()
         {
-            self.load.endpoint.put_idle(sender);
+            self.choice.endpoint.put_idle(sender);
         }
     }
 }

@@ -56,10 +56,8 @@ struct Idle {
 }
 
 impl Idle {
-    fn is_usable(&self, idle_timeout: Duration) -> bool {
-        !self.sender.is_closed()
-            && !self.sender.has_retired()
-            && self.since.elapsed() < idle_timeout
+    fn is_usable(&mut self, idle_timeout: Duration, now: Instant) -> bool {
+        self.sender.is_usable(now) && now - self.since < idle_timeout
     }
 }
 
@@ -108,15 +106,18 @@ impl Endpoint {
     pub fn take_idle(&self, idle_timeout: Duration) -> Option<Sender> {
         let idle = &mut self.state.lock().idle;
         loop {
-            let newest = idle.iter().rposition(|idle| idle.sender.is_ready())?;
-            let newest = idle.remove(newest)?;
-            if newest.is_usable(idle_timeout) {
+            let newest = idle.iter().rposition(|idle| idle.sender.is_free())?;
+            let mut newest = idle.remove(newest)?;
+            if newest.is_usable(idle_timeout, Instant::now()) {
                 return Some(newest.sender);
             }
         }
     }
 
-    pub fn put_idle(&self, sender: Sender) {
+    pub fn put_idle(&self, mut sender: Sender) {
+        if !sender.is_free() {
+            sender.connection.spawn();
+        }
         let idle = &mut self.state.lock().idle;
         if idle.len() == MOST_IDLE {
             idle.pop_front();
@@ -130,19 +131,20 @@ impl Endpoint {
     /// Since when the oldest free connection has been idle.
     pub fn idle_since(&self) -> Option<Instant> {
         let idle = &self.state.lock().idle;
-        Some(idle.iter().find(|idle| idle.sender.is_ready())?.since)
+        Some(idle.iter().find(|idle| idle.sender.is_free())?.since)
     }
 
     pub fn close_oldest_idle(&self) {
         let idle = &mut self.state.lock().idle;
-        if let Some(oldest) = idle.iter().position(|idle| idle.sender.is_ready()) {
+        if let Some(oldest) = idle.iter().position(|idle| idle.sender.is_free()) {
             idle.remove(oldest);
         }
     }
 
     pub fn close_expired(&self, idle_timeout: Duration) {
         let idle = &mut self.state.lock().idle;
-        idle.retain(|idle| idle.is_usable(idle_timeout));
+        let now = Instant::now();
+        idle.retain_mut(|idle| idle.is_usable(idle_timeout, now));
     }
 
     pub async fn connect(&self, limit: Duration) -> io::Result<Sender> {
@@ -194,13 +196,13 @@ impl Endpoint {
     }
 }
 
-/// One request that an endpoint was chosen for. It counts in the load until it is dropped.
-pub struct Load {
+/// The choice of an endpoint for one request. It counts in the load until it is dropped.
+pub struct Choice {
     pub endpoint: Arc<Endpoint>,
     is_waiting: bool,
 }
 
-impl Load {
+impl Choice {
     pub fn new(endpoint: Arc<Endpoint>) -> Self {
         endpoint.load.fetch_add(1, Relaxed);
         Self {
@@ -210,22 +212,26 @@ impl Load {
     }
 
     /// From now on the endpoint owes an answer, and is silent if it gives none to any request.
-    pub fn begin_wait(&mut self) {
+    pub fn begin_wait(&mut self, now: Instant) {
         self.is_waiting = true;
-        let history = &mut self.endpoint.state.lock().history;
-        history.begin_wait(Instant::now());
+        self.endpoint.state.lock().history.begin_wait(now);
     }
 
-    pub fn end_wait(&mut self) {
+    /// Records how the wait has ended.
+    pub fn end_wait(&mut self, event: Event) {
+        let history = &mut self.endpoint.state.lock().history;
+        history.record(event, Instant::now());
         if std::mem::take(&mut self.is_waiting) {
-            self.endpoint.state.lock().history.end_wait();
+            history.end_wait();
         }
     }
 }
 
-impl Drop for Load {
+impl Drop for Choice {
     fn drop(&mut self) {
-        self.end_wait();
+        if self.is_waiting {
+            self.endpoint.state.lock().history.end_wait();
+        }
         self.endpoint.load.fetch_sub(1, Relaxed);
     }
 }
@@ -244,8 +250,7 @@ mod tests {
         let open = IntGauge::new("open", "Open.").unwrap();
         let endpoint = Endpoint::new(service.address.clone(), &service, None, &open);
         let patience = Duration::from_hours(1);
-        let mut sender = endpoint.connect(patience).await.unwrap();
-        sender.ready().await.unwrap();
+        let sender = endpoint.connect(patience).await.unwrap();
         endpoint.put_idle(sender);
 
         time::pause();

@@ -16,7 +16,7 @@ use tracing::warn;
 use super::{
     discovery::{Endpoints, Finding},
     download::Download,
-    endpoint::{Endpoint, Load},
+    endpoint::{Choice, Endpoint},
     error::Error,
     health::Event,
     lease::{Failure, Lease},
@@ -157,14 +157,14 @@ impl Pool {
         while attempts.lost < MOST_LOST
             && let Some(endpoint) = self.endpoints.choose(&attempts.refused)
         {
-            let load = Load::new(endpoint);
-            let endpoint = &load.endpoint;
+            let choice = Choice::new(endpoint);
+            let endpoint = &choice.endpoint;
             // Once a connection is lost, its idle siblings may be as dead.
             if attempts.lost == 0
                 && let Some(sender) = endpoint.take_idle(idle_timeout)
             {
                 return Ok(Lease {
-                    load,
+                    choice,
                     sender,
                     header_timeout,
                 });
@@ -181,7 +181,7 @@ impl Pool {
                 Ok(sender) => {
                     self.metrics.connections.inc();
                     return Ok(Lease {
-                        load,
+                        choice,
                         sender,
                         header_timeout,
                     });

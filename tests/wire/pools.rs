@@ -5,7 +5,7 @@ use paddock_bench::{
     net::{Port, get as fetch},
 };
 use tempfile::TempDir;
-use tokio::select;
+use tokio::{io::AsyncWriteExt, select};
 
 use crate::support::{Call, Pki, Site, Upstream, get, poll_request, post};
 
@@ -47,6 +47,21 @@ async fn connections_are_reused_and_closed_before_the_upstream_would() {
     let mut call = site.workhorse.next().await;
     call.socket.send("HTTP/1.1 204 Done\r\n\r\n").await;
     call.socket.assert_closed().await;
+}
+
+#[tokio::test]
+async fn an_idle_connection_that_the_upstream_closes_is_let_go_and_costs_no_retry() {
+    let site = Site::start().await;
+    let mut client = site.connect().await;
+    for _ in 0..2 {
+        client.send(post("/", &[], "body")).await;
+        let mut call = site.workhorse.next().await;
+        call.socket.send("HTTP/1.1 204 Done\r\n\r\n").await;
+        assert_eq!(client.read().await.status(), 204);
+        call.socket.io().shutdown().await.unwrap();
+        call.socket.assert_closed().await;
+    }
+    assert_eq!(site.metric("paddock_upstream_retries_total", &[]).await, 0);
 }
 
 #[tokio::test]

@@ -196,6 +196,19 @@ async fn a_side_that_does_not_read_holds_back_the_other() {
 }
 
 #[tokio::test]
+async fn an_upload_goes_on_while_its_client_takes_nothing_of_the_answer() {
+    let site = Site::start().await;
+    let mut client = site.send(get("/", &[CHUNKED]).replace("GET", "PUT")).await;
+    let mut call = site.workhorse.next_head().await;
+    let head = "HTTP/1.1 200 OK\r\nContent-Length: 10000000000\r\n\r\n";
+    call.socket.send(head).await;
+    flood(&mut call.socket).await;
+
+    client.send("2\r\nup\r\n").await;
+    assert_eq!(call.socket.read_exactly(7).await, b"2\r\nup\r\n");
+}
+
+#[tokio::test]
 async fn an_upload_that_expects_100_gets_it_once() {
     let site = Site::start().await;
     let request = post("/upload", &["Expect: 100-continue"], "data");
