@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use parking_lot::RwLock;
-use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge};
+use parking_lot::Mutex;
+use prometheus::{
+    HistogramVec, IntCounterVec, IntGauge,
+    local::{LocalHistogram, LocalIntCounter},
+};
 
 use super::catalog::Catalog;
 
@@ -42,8 +45,8 @@ pub struct HttpMetrics {
     header_seconds: HistogramVec,
     request_bytes: HistogramVec,
     response_bytes: HistogramVec,
-    /// Spares each request five look-ups that hash five labels.
-    series: RwLock<BTreeMap<SeriesKey, Series>>,
+    /// Spares each request five look-ups that hash five labels, and a dozen atomic additions.
+    series: Mutex<BTreeMap<SeriesKey, Series>>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -54,11 +57,11 @@ struct SeriesKey {
 }
 
 pub struct Series {
-    pub requests: IntCounter,
-    pub seconds: Histogram,
-    pub header_seconds: Histogram,
-    pub request_bytes: Histogram,
-    pub response_bytes: Histogram,
+    pub requests: LocalIntCounter,
+    pub seconds: LocalHistogram,
+    pub header_seconds: LocalHistogram,
+    pub request_bytes: LocalHistogram,
+    pub response_bytes: LocalHistogram,
 }
 
 impl HttpMetrics {
@@ -81,7 +84,18 @@ impl HttpMetrics {
             ),
             request_bytes: histograms("request_size_bytes", "Size of request bodies.", BYTES),
             response_bytes: histograms("response_size_bytes", "Size of response bodies.", BYTES),
-            series: RwLock::default(),
+            series: Mutex::default(),
+        }
+    }
+
+    /// Brings the catalog up to date, for a scrape.
+    pub(super) fn flush(&self) {
+        for series in self.series.lock().values() {
+            series.requests.flush();
+            series.seconds.flush();
+            series.header_seconds.flush();
+            series.request_bytes.flush();
+            series.response_bytes.flush();
         }
     }
 
@@ -97,10 +111,12 @@ impl HttpMetrics {
             method,
             route: route.id,
         };
-        if let Some(series) = self.series.read().get(&key) {
+        let mut all = self.series.lock();
+        if let Some(series) = all.get(&key) {
             return observe(series);
         }
-        if status != OTHER_STATUS && self.series.read().len() >= MOST_SERIES {
+        if status != OTHER_STATUS && all.len() >= MOST_SERIES {
+            drop(all);
             return self.with_series(route, method, OTHER_STATUS, observe);
         }
         let labels = [
@@ -110,12 +126,12 @@ impl HttpMetrics {
             route.id,
             RouteLabels::BACKEND,
         ];
-        observe(self.series.write().entry(key).or_insert(Series {
-            requests: self.requests.with_label_values(&labels),
-            seconds: self.seconds.with_label_values(&labels),
-            header_seconds: self.header_seconds.with_label_values(&labels),
-            request_bytes: self.request_bytes.with_label_values(&labels),
-            response_bytes: self.response_bytes.with_label_values(&labels),
+        observe(all.entry(key).or_insert(Series {
+            requests: self.requests.with_label_values(&labels).local(),
+            seconds: self.seconds.with_label_values(&labels).local(),
+            header_seconds: self.header_seconds.with_label_values(&labels).local(),
+            request_bytes: self.request_bytes.with_label_values(&labels).local(),
+            response_bytes: self.response_bytes.with_label_values(&labels).local(),
         }));
     }
 }

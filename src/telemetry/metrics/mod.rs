@@ -124,6 +124,7 @@ impl Metrics {
         sampled
             .dropped_lines
             .inc_by(log::dropped_lines() - sampled.dropped_lines.get());
+        self.http.flush();
         TextEncoder.encode_to_string(&[self.catalog.gather(), sets::gather(sets)].concat())
     }
 }
