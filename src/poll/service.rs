@@ -62,6 +62,12 @@ impl Polls {
         self.forwarder.reconfigure(config);
     }
 
+    /// Resolves once a drain has woken every poll that waited. Whatever can wait for that should,
+    /// so that the 204s go first.
+    pub async fn all_released(&self) {
+        self.driver.all_released.wait().await;
+    }
+
     /// This future is what a parked poll costs, so whatever is large and brief in it is boxed.
     pub async fn serve(
         &self,
@@ -73,11 +79,7 @@ impl Polls {
             ControlFlow::Break(answer) => return answer,
             ControlFlow::Continue(parked) => parked,
         };
-        let verdict = select! {
-            biased;
-            () = caller.departure() => Verdict::Release(Outcome::RunnerLeft),
-            verdict = parked.ticket.verdict() => verdict,
-        };
+        let verdict = next_verdict(&parked.ticket, caller).await;
         self.answer(verdict, &parked.ticket, record)
     }
 

@@ -130,6 +130,21 @@ async fn a_job_that_is_reset_left_or_stalled_half_way_is_handed_back() {
 }
 
 #[tokio::test]
+async fn a_drain_of_several_batches_answers_and_logs_every_poll() {
+    const POLLS: usize = 900;
+    let site = Site::setup().args(["--drain-delay", "0s"]).start().await;
+    let mut client = park(&site, POLLS as u32).await;
+    site.terminate().await;
+    for _ in 0..POLLS {
+        while Frame::read(&mut client).await.kind != HEADERS {}
+    }
+    drop(client);
+    assert!(site.exited().await.success());
+    let logged = r#""status":204,"poll_outcome":"drained""#;
+    assert_eq!(site.pod.process().log().matches(logged).count(), POLLS);
+}
+
+#[tokio::test]
 async fn a_drain_waits_for_a_job_whose_client_pauses() {
     let delay = ["--drain-delay", "0s", "--drain-timeout", "10m"];
     let site = Site::setup().args(delay).start().await;

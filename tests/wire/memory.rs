@@ -382,12 +382,15 @@ async fn a_poll_parked_over_http2_counts_with_its_stream() {
     const POLLS: u64 = 40;
     let (site, token) = (site("").await, Token::from("parked"));
     let mut balancer = site.send(frames::settings(&[])).await;
+    frames::Frame::read(&mut balancer).await;
+    let connected = site.metric(USED, &[]).await;
     let body = poll_body(&token, Some("current"));
     for index in 0..POLLS as u32 {
         let poll = frames::poll(2 * index + 1, &body);
         site.park_with(&mut balancer, &token, poll).await;
     }
-    assert!(site.metric(USED, &[]).await > POLLS * 5 * 1024);
+    let each = (site.metric(USED, &[]).await - connected) / POLLS;
+    assert!((1792..3 * 1024).contains(&each), "{each}");
 }
 
 #[tokio::test]

@@ -10,7 +10,8 @@ use std::{sync::Arc, task::Waker};
 use parking_lot::Mutex;
 use tokio::{
     select,
-    sync::Notify,
+    sync::{Notify, SetOnce},
+    task::yield_now,
     time::{Instant, sleep_until},
 };
 use tracing::warn;
@@ -33,12 +34,18 @@ use crate::{
     },
 };
 
+/// How many polls a drain wakes before it lets their answers be written. The first get theirs
+/// early, and later batches are large enough for an HTTP/2 connection to write many at once.
+const FIRST_BATCH: u32 = 256;
+const LARGEST_BATCH: u32 = 16_384;
+
 pub struct Driver {
     state: Mutex<State>,
     alarm_moved: Notify,
     reads_queued: Notify,
     subscriptions_queued: Notify,
     stranger_came: Notify,
+    pub(super) all_released: SetOnce<()>,
     process: Process,
 }
 
@@ -68,6 +75,7 @@ impl Driver {
             reads_queued: Notify::new(),
             subscriptions_queued: Notify::new(),
             stranger_came: Notify::new(),
+            all_released: SetOnce::new(),
             process: process.clone(),
         });
         driver.reconfigure(config);
@@ -103,7 +111,7 @@ impl Driver {
     pub(super) fn on_arrival(self: &Arc<Self>, arrival: Arrival<'_>) -> Arc<Ticket> {
         let poll = self.step_with_state(|state, now| {
             if self.process.lifecycle.is_draining() {
-                state.scheduler.on_drain(now);
+                state.scheduler.on_drain(0, now);
             }
             let poll = state.scheduler.on_arrival(arrival, now);
             while state.mailboxes.len() <= poll.index() {
@@ -134,7 +142,16 @@ impl Driver {
     /// Apart from the clock, so that the drain works even if that has failed.
     pub async fn release_at_drain(self: Arc<Self>) {
         self.process.lifecycle.reached(Phase::Draining).await;
-        self.step(Scheduler::on_drain);
+        let mut batch = FIRST_BATCH;
+        loop {
+            let has_more = self.step(|scheduler, now| scheduler.on_drain(batch, now));
+            yield_now().await;
+            if !has_more {
+                break;
+            }
+            batch = LARGEST_BATCH.min(2 * batch);
+        }
+        let _ = self.all_released.set(());
     }
 
     /// Copies a part of the directory at a time, so that polls do not wait for its reader.

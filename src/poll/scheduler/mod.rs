@@ -85,6 +85,8 @@ pub struct Scheduler {
     link: Link,
     trust: Trust,
     is_draining: bool,
+    /// The drain has released the polls whose indices are below this.
+    drained_to: u32,
     runners: Runners,
     polls: Polls,
     /// The notes on each manager that `paddock runners` shows.
@@ -124,6 +126,7 @@ impl Scheduler {
             link,
             trust: Trust::default(),
             is_draining: false,
+            drained_to: 0,
             runners: Runners::default(),
             polls: Polls::default(),
             directory,
@@ -180,19 +183,17 @@ impl Scheduler {
         self.regroup(now);
     }
 
-    /// From now on, every poll that is not yet on its way to GitLab gets 204.
-    pub fn on_drain(&mut self, now: Instant) {
-        if std::mem::replace(&mut self.is_draining, true) {
-            return;
-        }
-        for runner in self.runners.ids() {
-            for group in Group::WAITING {
-                while let Some(poll) = self.polls.first(runner, group) {
-                    self.release(poll, Outcome::Drained, now);
-                }
-            }
+    /// From now on, every poll that is not yet on its way to GitLab gets 204. Of those that wait
+    /// already, a call releases up to `most`. It returns whether any may be left.
+    pub fn on_drain(&mut self, most: u32, now: Instant) -> bool {
+        self.is_draining = true;
+        let from = self.drained_to;
+        self.drained_to = from.saturating_add(most).min(self.polls.end());
+        for poll in self.polls.waiting(from..self.drained_to) {
+            self.release(poll, Outcome::Drained, now);
         }
         self.settle(now);
+        self.drained_to < self.polls.end()
     }
 
     /// The driver is done with a poll, at whatever stage. Its id may then be used again.

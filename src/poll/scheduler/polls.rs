@@ -4,7 +4,7 @@ use std::{
     collections::BTreeSet,
     net::IpAddr,
     num::NonZeroU8,
-    ops::{Index, IndexMut},
+    ops::{Index, IndexMut, Range},
 };
 
 use tokio::time::Instant;
@@ -272,6 +272,19 @@ impl Polls {
 
     pub fn first(&self, runner: RunnerId, group: Group) -> Option<PollId> {
         self.of(runner, group).next()
+    }
+
+    /// Above the index of every poll.
+    pub fn end(&self) -> u32 {
+        self.polls.end()
+    }
+
+    /// The polls with these indices that are neither searching nor ended.
+    pub fn waiting(&self, indices: Range<u32>) -> Vec<PollId> {
+        let open = indices.filter(|index| self.polls.contains(*index));
+        let waits =
+            |id: &PollId| !matches!(self[*id].stage, Stage::Searching { .. } | Stage::Ended);
+        open.map(PollId).filter(waits).collect()
     }
 
     pub fn next_deadline(&self) -> Option<(Instant, PollId)> {

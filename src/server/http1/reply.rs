@@ -4,7 +4,7 @@ use std::{ops::ControlFlow, sync::Arc};
 
 use futures_util::FutureExt;
 use hyper::{HeaderMap, StatusCode};
-use tokio::{io::AsyncWriteExt, task::yield_now};
+use tokio::io::AsyncWriteExt;
 
 use super::write;
 use crate::{
@@ -51,7 +51,7 @@ pub async fn send(
 
     if is_draining {
         // Every other parked poll is waiting for its 204, which comes before closing and logging.
-        yield_now().await;
+        client.context.router.polls.all_released().await;
     }
 
     let wire = &mut client.wire;

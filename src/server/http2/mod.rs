@@ -37,7 +37,7 @@ use tracing::warn;
 
 use self::{
     excess::{Excess, Overheard},
-    weight::{Turn, Weight, charge_stream},
+    weight::{POLL_STREAM_BYTES, Turn, Weight, charge_stream},
 };
 use super::{
     chunk::Chunk,
@@ -45,7 +45,12 @@ use super::{
     router::{Peer, RequestBody, ResponseBody, Routed, STREAM_WINDOW},
     traffic::Traffic,
 };
-use crate::{lifecycle::Phase, memory::Idler, telemetry::Refusal, upstream::headers};
+use crate::{
+    lifecycle::Phase,
+    memory::{Charge, Idler},
+    telemetry::{Record, Refusal},
+    upstream::headers,
+};
 
 const MOST_STREAMS: u32 = 2048;
 /// Streams that the client has reset before they were taken up, and streams that were malformed.
@@ -232,7 +237,8 @@ impl Streams {
         earlier: usize,
     ) {
         let process = &self.context.process;
-        let Some(memory) = charge_stream(&process.budget, request.headers().len(), earlier) else {
+        let Some(mut memory) = charge_stream(&process.budget, request.headers().len(), earlier)
+        else {
             process.metrics.server.refuse(Refusal::Memory);
             let _ = respond.send_response(self.context.router.too_full_for(&request), true);
             return;
@@ -251,11 +257,12 @@ impl Streams {
         let request = Box::new(request.map(|stream| RequestBody::Http2 { stream, length }));
         tokio::spawn(async move {
             let _open = open;
-            let sending = select! {
+            let (sending, record) = select! {
                 biased;
                 _ = poll_fn(|cx| respond.poll_reset(cx)) => return,
-                response = streams.answer(request) => {
-                    Box::pin(send::response(respond, response, is_head, &streams.context))
+                mut response = streams.answer(request, &mut memory) => {
+                    let record = streams.record_to_put_off(&mut response);
+                    (Box::pin(send::response(respond, response, is_head, &streams.context)), record)
                 }
             };
             drop(memory);
@@ -263,16 +270,32 @@ impl Streams {
                 streams.retire.notify_one();
             }
             sending.await;
+            if record.is_some() {
+                streams.context.router.polls.all_released().await;
+            }
         });
     }
 
-    async fn answer(&self, request: Box<Request<RequestBody>>) -> Response<ResponseBody> {
+    async fn answer(
+        &self,
+        request: Box<Request<RequestBody>>,
+        memory: &mut Charge,
+    ) -> Response<ResponseBody> {
         let router = &self.context.router;
         let arrival = match Box::pin(router.route(*{ request }, &self.peer)).await {
             Routed::Response(response) | Routed::Upgrade(response, _) => return response,
             Routed::Poll(arrival) => arrival,
         };
+        memory.shrink_to(POLL_STREAM_BYTES);
         router.serve_in_place(arrival, &self.traffic).await
+    }
+
+    /// In a drain every other parked poll is waiting for its 204, which comes before logging.
+    fn record_to_put_off(&self, response: &mut Response<ResponseBody>) -> Option<Box<Record>> {
+        let is_put_off = self.context.process.lifecycle.is_draining()
+            && response.status() == StatusCode::NO_CONTENT
+            && !response.body().is_counted();
+        is_put_off.then(|| response.body_mut().take_record())?
     }
 
     fn failed(&self, error: &h2::Error) -> Closing {

@@ -8,8 +8,10 @@ use crate::{
     telemetry::Refusal,
 };
 
-/// A stream's state in h2, and its task.
+/// A stream's state in h2, its task, and its request until that has a charge of its own.
 const STREAM_BYTES: usize = 4 * 1024;
+/// The first two alone, which is all that is left once a poll has been read.
+pub const POLL_STREAM_BYTES: usize = 1024;
 /// A short answer that waits for its client, with the most that the access log keeps of a request.
 pub const ANSWER_BYTES: usize = 16 * 1024;
 /// The buffers for reading and writing frames, and both tables of header compression.

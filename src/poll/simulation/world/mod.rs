@@ -296,7 +296,7 @@ impl<'a> World<'a> {
                 let old = std::mem::replace(&mut self.serving[index], new);
                 self.either(
                     old,
-                    |pod| pod.step(now, Scheduler::on_drain),
+                    |pod| pod.step(now, |scheduler, now| while scheduler.on_drain(16, now) {}),
                     Workhorse::on_drain,
                 );
             }
