@@ -42,31 +42,30 @@ fn compare(measures: &str) -> Tables {
 
 #[test]
 fn every_holder_parks_wakes_and_drains() {
-    let tables = compare("memory,tls-memory,recall-memory,upload-memory,park-cpu,wake,drain");
+    let tables = compare("memory,tls-memory,park-cpu,wake,drain");
     for holder in ["Paddock", "nginx with Nchan"] {
         assert!(tables.cell("CPU to park", holder, "µs, next poll") > 0.0);
         assert!(tables.cell("From a tick", holder, "Wake-up p50, µs") > 0.0);
     }
+    assert!(tables.cell("From a tick", "Redis alone", "Wake-up p50, µs") > 0.0);
     assert!(tables.cell("SIGTERM", "Bare loop", "Paddock ÷ this") > 0.0);
 }
 
 #[test]
 fn every_proxy_carries_wrk_without_an_error() {
-    let tables = compare("small,transfer");
+    let tables = compare("small");
     for proxy in ["Paddock", "HAProxy", "nginx"] {
         assert!(tables.cell("Small", proxy, "Requests per CPU second") > 0.0);
     }
-    assert!(tables.cell("each way", "11", "Peak resident MiB") > 0.0);
 }
 
 #[test]
-fn paddock_serves_through_scale_and_useless_load() {
-    let tables = compare("http2,slow-clients,made-up-tokens,unwatched");
-    assert!(tables.cell("HTTP/2", "400", "Drain, ms") > 0.0);
+fn paddock_serves_through_scale_and_slow_clients() {
+    let tables = compare("http2,threads,slow-clients");
+    assert!(tables.cell("HTTP/2", "2,000", "Last 204, ms") > 0.0);
+    assert!(tables.cell("stampede", "2 threads", "CPU for that, ms") > 0.0);
     let served = tables.cell("honest", "Within the connection limit", "Runners served");
     assert_eq!(served, 2.0);
-    let subscriptions = tables.cell("made-up", "2,000", "Subscriptions in Redis");
-    assert_eq!(subscriptions, 0.0);
 }
 
 #[test]

@@ -7,12 +7,10 @@
 use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use hyper::{Request, StatusCode};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -22,7 +20,6 @@ use tokio::time::{sleep_until, timeout};
 use tokio_rustls::TlsConnector;
 
 use super::certificate::Certificate;
-use crate::measure::Http2;
 use crate::net::Io;
 use crate::wait::PATIENCE;
 
@@ -30,7 +27,6 @@ use crate::wait::PATIENCE;
 const ARRIVAL_GAP: Duration = Duration::from_micros(200);
 /// Arrivals slow down rather than pile up in front of a proxy that cannot keep pace.
 const CONNECTING_AT_ONCE: usize = 64;
-const UPLOADING_AT_ONCE: usize = 16;
 
 type Stream = Box<dyn Io>;
 
@@ -39,20 +35,12 @@ pub struct Crowd {
     /// Connections whose poll was answered. The next polls reuse them.
     idle: Vec<Stream>,
     open: JoinSet<Result<Answer>>,
-    repeats: Arc<Repeats>,
-}
-
-/// A pod that stalls for a second forwards the polls that it was checking, and they come again.
-#[derive(Default)]
-struct Repeats {
-    have_stopped: AtomicBool,
-    count: AtomicUsize,
 }
 
 struct Answer {
     status: StatusCode,
     at: Instant,
-    stream: Option<Stream>,
+    stream: Stream,
 }
 
 impl Crowd {
@@ -61,7 +49,6 @@ impl Crowd {
             dialer: Dialer { addr, tls },
             idle: Vec::new(),
             open: JoinSet::new(),
-            repeats: Arc::default(),
         }
     }
 
@@ -86,54 +73,11 @@ impl Crowd {
                 Ok(Answer {
                     status: read_response(&mut stream).await?,
                     at: Instant::now(),
-                    stream: Some(stream),
+                    stream,
                 })
             });
         }
         let _all_written = connecting.acquire_many(CONNECTING_AT_ONCE as u32).await?;
-        Ok(())
-    }
-
-    /// Sends the requests as streams of one new HTTP/2 connection. One that is answered is sent
-    /// again, until [`Self::stop_repeating`].
-    pub async fn multiplex(&mut self, requests: Vec<Request<Bytes>>) -> Result<()> {
-        let connection = Http2::connect(self.dialer.addr).await?;
-        for request in requests {
-            let (connection, repeats) = (connection.clone(), self.repeats.clone());
-            self.open.spawn(async move {
-                loop {
-                    let status = connection.clone().send(request.clone()).await?.status();
-                    if status != StatusCode::NO_CONTENT || repeats.have_stopped.load(Relaxed) {
-                        let (at, stream) = (Instant::now(), None);
-                        return Ok(Answer { status, at, stream });
-                    }
-                    repeats.count.fetch_add(1, Relaxed);
-                }
-            });
-        }
-        Ok(())
-    }
-
-    /// Returns how many polls were sent again.
-    pub fn stop_repeating(&self) -> usize {
-        self.repeats.have_stopped.store(true, Relaxed);
-        self.repeats.count.load(Relaxed)
-    }
-
-    /// Leaves `count` idle connections, each of which has carried `request`.
-    pub async fn prepare(&mut self, count: usize, request: &Request<Bytes>) -> Result<()> {
-        let request = encode(request)?;
-        let connections = stream::iter(0..count).map(|_| async {
-            let mut stream = self.dialer.dial().await?;
-            write(&mut stream, &request).await?;
-            let status = read_response(&mut stream).await?;
-            ensure!(status.is_success(), "a first request got {status}");
-            Ok(stream)
-        });
-        self.idle = connections
-            .buffer_unordered(UPLOADING_AT_ONCE)
-            .try_collect()
-            .await?;
         Ok(())
     }
 
@@ -161,13 +105,9 @@ impl Crowd {
                 answer.status
             );
             last = last.max(Some(answer.at));
-            self.idle.extend(answer.stream);
+            self.idle.push(answer.stream);
         }
         last.context("there was no poll to wait for")
-    }
-
-    pub fn close_idle(&mut self) {
-        self.idle.clear();
     }
 }
 

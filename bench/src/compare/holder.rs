@@ -15,22 +15,25 @@ use super::crowd::Crowd;
 use super::peers::{Nchan, Server};
 use super::{BareLoop, Bench};
 use crate::gitlab::Tag;
-use crate::measure::{self, Http2, UNTIL_WOKEN, Usage};
+use crate::measure::{self, UNTIL_WOKEN, Usage};
 use crate::process::{Pod, Process, Signal, require_descriptors};
 use crate::rig::{Backend, Proxy};
 use crate::wait::PATIENCE;
 use crate::{Token, runner_tokens};
 
 /// Lets the proxy go back to sleep, as it would between two jobs.
-const BETWEEN_WAKE_UPS: Duration = Duration::from_millis(1);
+pub const BETWEEN_WAKE_UPS: Duration = Duration::from_millis(1);
 
 /// All but the bare loop write an access log, unless their name says otherwise. Paddock
-/// releases its polls, so that it does the same work as its peers, unless it is recalling.
+/// releases its polls, so that it does the same work as its peers.
 #[derive(Clone, Debug)]
 pub enum Kind {
     Paddock,
     PaddockUnlogged,
-    PaddockRecalling,
+    /// It may use every CPU. The others have one.
+    PaddockUnpinned {
+        threads: usize,
+    },
     Workhorse(PathBuf),
     Nchan,
     BareLoop,
@@ -40,7 +43,8 @@ impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Paddock => "Paddock",
-            Self::PaddockRecalling => "Paddock, recall and sharing",
+            Self::PaddockUnpinned { threads: 1 } => "1 thread",
+            Self::PaddockUnpinned { threads } => return write!(f, "{threads} threads"),
             Self::PaddockUnlogged => "Paddock, access log off",
             Self::Workhorse(_) => "Workhorse",
             Self::Nchan => "nginx with Nchan",
@@ -68,10 +72,9 @@ pub struct Holder {
     pub usage: Usage,
     pub backend: Backend,
     running: Running,
-    protocol: Protocol,
-    /// What a woken poll may get. These never follow a recall, so a pod soon stops recalling.
+    /// What a woken poll may get.
     woken: &'static [StatusCode],
-    tokens: Vec<Token>,
+    pub tokens: Vec<Token>,
     _certificate: Option<Certificate>,
 }
 
@@ -93,7 +96,10 @@ impl Holder {
         let tls = tls.transpose()?;
 
         let running = Running::start(bench, kind, &backend, polls, tls.as_ref());
-        let running = bench.cpus.on_one(running).await?;
+        let running = match kind {
+            Kind::PaddockUnpinned { .. } => bench.cpus.on_all(running).await?,
+            _ => bench.cpus.on_one(running).await?,
+        };
         let usage = Usage::of(running.process());
         usage.settle().await?;
         Ok(Self {
@@ -104,10 +110,8 @@ impl Holder {
             usage,
             backend,
             running,
-            protocol,
             woken: match kind {
                 Kind::Nchan => &[StatusCode::OK],
-                Kind::PaddockRecalling => &[StatusCode::TEMPORARY_REDIRECT, StatusCode::NO_CONTENT],
                 _ => &[StatusCode::NO_CONTENT],
             },
             tokens,
@@ -115,19 +119,22 @@ impl Holder {
         })
     }
 
+    pub fn addr(&self) -> SocketAddr {
+        self.running.addr()
+    }
+
+    pub fn pod(&self) -> Option<&Pod> {
+        match &self.running {
+            Running::Pod(pod) => Some(pod),
+            _ => None,
+        }
+    }
+
     /// Parks a poll for every runner, and returns the CPU time that this took the server.
     pub async fn park(&mut self) -> Result<Duration> {
-        let mut polls = self.polls().await?;
+        let polls = self.polls().await?;
         let before = self.usage.cpu()?;
-        if let (Protocol::Http2, Running::Pod(pod)) = (self.protocol, &self.running) {
-            while !polls.is_empty() {
-                let batch = polls.split_off(polls.len().saturating_sub(Http2::STREAMS));
-                self.crowd.multiplex(batch).await?;
-                pod.wait_for_parked(self.crowd.still_open()? as u64).await?;
-            }
-        } else {
-            self.crowd.send(&polls).await?;
-        }
+        self.crowd.send(&polls).await?;
 
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -215,12 +222,15 @@ impl Running {
             }
             Kind::Nchan => return Nchan::start(polls, tls).await.map(Self::Nchan),
             Kind::BareLoop => return BareLoop::spawn(polls).await.map(Self::BareLoop),
-            Kind::Paddock => &["--on-wake=release"],
+            Kind::Paddock | Kind::PaddockUnpinned { .. } => &["--on-wake=release"],
             Kind::PaddockUnlogged => &["--on-wake=release", "--access-log=off"],
-            Kind::PaddockRecalling => &[],
+        };
+        let threads = match kind {
+            Kind::PaddockUnpinned { threads } => *threads,
+            _ => 1,
         };
         let mut paddock = Pod::launch(&bench.paddock).args(flags).config(format!(
-            "threads = 1\npoll.duration = '{}s'\nlimits.parked_polls = {polls}",
+            "threads = {threads}\npoll.duration = '{}s'\nlimits.parked_polls = {polls}",
             UNTIL_WOKEN.as_secs()
         ));
         if let Some(tls) = tls {

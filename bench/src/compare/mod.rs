@@ -1,16 +1,18 @@
 //! `paddock-bench compare`: Paddock and its peers on the same work, in one run.
 
-mod abuse;
 mod bare;
 mod budget;
 mod certificate;
 mod cpus;
 mod crowd;
 mod holder;
+mod multitude;
 mod origin;
 mod parking;
 mod peers;
+mod slow_clients;
 mod slow_transfers;
+mod streams;
 mod throughput;
 mod wrk;
 
@@ -33,7 +35,7 @@ pub struct Args {
     /// Take only these measures
     #[arg(long, value_name = "MEASURE", value_delimiter = ',')]
     only: Vec<Measure>,
-    /// Multiply every count of polls, clients, tokens and bytes by this
+    /// Multiply every count of polls and clients by this
     #[arg(long, default_value_t = 1.0, value_name = "FACTOR")]
     scale: f64,
     /// How many times to take each reading
@@ -58,10 +60,6 @@ enum Measure {
     Memory,
     /// The same over TLS
     TlsMemory,
-    /// The same with the default recall and sharing, beside release
-    RecallMemory,
-    /// The same on connections that first uploaded 1 MiB
-    UploadMemory,
     /// CPU to park and release a poll
     ParkCpu,
     /// From a notification to the runner's answer
@@ -72,20 +70,12 @@ enum Measure {
     Small,
     /// Bytes of large bodies per CPU second
     Large,
-    /// What a second worker thread adds
-    Threads,
-    /// Memory, wake-up and drain with up to 200,000 polls over HTTP/2
+    /// Memory, stalls, wake-ups and a drain with 100,000 and 1,000,000 polls over HTTP/2
     Http2,
-    /// Memory over twenty waves of parking and releasing
-    Waves,
+    /// A stampede and a drain of 100,000 polls, on one thread and on two
+    Threads,
     /// Honest polls beside 5,000 slow or silent clients
     SlowClients,
-    /// Memory under a million polls with made-up tokens
-    MadeUpTokens,
-    /// The cost of 100,000 notifications for runners that are elsewhere
-    Unwatched,
-    /// Memory while 5 GiB passes each way
-    Transfer,
     /// Memory under 1,000 slow downloads or uploads, and afterwards
     SlowTransfers,
     /// Loads that do not fit in a cgroup of 512 MiB, which it must be allowed to make
@@ -97,20 +87,14 @@ impl Measure {
         match self {
             Self::Memory => parking::memory(bench).await,
             Self::TlsMemory => parking::tls_memory(bench).await,
-            Self::RecallMemory => parking::recall_memory(bench).await,
-            Self::UploadMemory => parking::upload_memory(bench).await,
             Self::ParkCpu => parking::cpu(bench).await,
             Self::Wake => parking::wake(bench).await,
             Self::Drain => parking::drain(bench).await,
             Self::Small => throughput::small(bench).await,
             Self::Large => throughput::large(bench).await,
-            Self::Threads => throughput::threads(bench).await,
-            Self::Http2 => parking::http2(bench).await,
-            Self::Waves => parking::waves(bench).await,
-            Self::SlowClients => abuse::slow_clients(bench).await,
-            Self::MadeUpTokens => abuse::made_up_tokens(bench).await,
-            Self::Unwatched => abuse::unwatched(bench).await,
-            Self::Transfer => throughput::transfer(bench).await,
+            Self::Http2 => multitude::http2(bench).await,
+            Self::Threads => multitude::threads(bench).await,
+            Self::SlowClients => slow_clients::beside_runners(bench).await,
             Self::SlowTransfers => slow_transfers::memory(bench).await,
             Self::Budget => budget::memory(bench).await,
         }

@@ -78,7 +78,7 @@ async fn answer(request: Request<Incoming>, received: Arc<AtomicU64>) -> Result<
 }
 
 /// A body of any size that takes no memory.
-pub fn zeros(bytes: u64) -> Body {
+fn zeros(bytes: u64) -> Body {
     let frames = (0..bytes).step_by(ZEROS.len()).map(move |sent| {
         let size = (bytes - sent).min(ZEROS.len() as u64) as usize;
         Ok::<_, Infallible>(Frame::data(Bytes::from_static(&ZEROS[..size])))
@@ -87,7 +87,7 @@ pub fn zeros(bytes: u64) -> Body {
 }
 
 /// Counts as it goes, because wrk hangs up in the middle of its last uploads.
-pub async fn discard(mut body: Incoming, count: &AtomicU64) -> Result<()> {
+async fn discard(mut body: Incoming, count: &AtomicU64) -> Result<()> {
     while let Some(frame) = body.frame().await {
         let size = frame?.data_ref().map_or(0, Bytes::len);
         count.fetch_add(size as u64, Ordering::Relaxed);

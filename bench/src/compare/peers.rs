@@ -45,12 +45,7 @@ impl Server {
 }
 
 /// With `splice`, bodies move from socket to socket inside the kernel.
-pub async fn haproxy(
-    origin: SocketAddr,
-    tuning: Tuning,
-    threads: usize,
-    splice: bool,
-) -> Result<Server> {
+pub async fn haproxy(origin: SocketAddr, tuning: Tuning, splice: bool) -> Result<Server> {
     let port = Port::reserve()?;
     let addr = port.addr();
     let buffer = match tuning {
@@ -63,7 +58,7 @@ pub async fn haproxy(
     let config = format!(
         "\
 global
-    nbthread {threads}
+    nbthread 1
     maxconn 1500
     tune.bufsize {buffer}
     tune.pipesize 1048576

@@ -17,8 +17,8 @@ const WRK: Program = Program {
 const REPORT_AS_JSON: &str = r#"
 function done(run)
   local e = run.errors
-  print(string.format('{"requests":%d,"bytes_read":%d,"micros":%d,"errors":%d}',
-    run.requests, run.bytes, run.duration, e.connect + e.read + e.write + e.status + e.timeout))
+  print(string.format('{"requests":%d,"bytes_read":%d,"errors":%d}',
+    run.requests, run.bytes, e.connect + e.read + e.write + e.status + e.timeout))
 end
 "#;
 
@@ -33,7 +33,6 @@ pub struct Load {
 pub struct Summary {
     pub requests: u64,
     pub bytes_read: u64,
-    pub micros: u64,
     errors: u64,
 }
 

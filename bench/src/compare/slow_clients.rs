@@ -1,11 +1,10 @@
-//! Load that does no useful work, and what it costs the runners that do.
+//! Slow and silent clients, and what they cost the runners beside them.
 
 use std::net::SocketAddr;
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use hyper::StatusCode;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -14,14 +13,13 @@ use tokio::time::{sleep, timeout};
 
 use super::Bench;
 use super::crowd::encode;
-use super::holder::{Holder, Kind, Protocol};
 use crate::gitlab::{GitLab, Tag};
 use crate::measure::{self, Usage, millis};
 use crate::net::{Client, full};
 use crate::process::{Pod, require_descriptors};
-use crate::report::{Readings, interleave, number, percentile};
+use crate::report::{Readings, number, percentile};
 use crate::rig::{Backend, Proxy};
-use crate::wait::{self, PATIENCE};
+use crate::wait;
 use crate::{Token, runner_tokens};
 
 const SLOW_CLIENTS: usize = 5_000;
@@ -32,17 +30,13 @@ const HONEST_TIMEOUT: Duration = Duration::from_secs(5);
 const PARKED_FOR: Duration = Duration::from_millis(100);
 const DRIP: Duration = Duration::from_secs(1);
 
-const MADE_UP_TOKENS: [usize; 3] = [100_000, 500_000, 1_000_000];
-const FLOOD_CONNECTIONS: usize = 64;
-const UNWATCHED: usize = 100_000;
-
 struct Siege {
     name: &'static str,
     slow_clients: usize,
     connection_limit: Option<usize>,
 }
 
-pub async fn slow_clients(bench: &Bench) -> Result<Readings> {
+pub async fn beside_runners(bench: &Bench) -> Result<Readings> {
     let (slow, honest) = (bench.scaled(SLOW_CLIENTS), bench.scaled(HONEST_RUNNERS));
     require_descriptors(slow + honest, 1)?;
     let title = format!(
@@ -153,68 +147,4 @@ async fn visit(addr: SocketAddr, gitlab: &GitLab, token: Token) -> Result<Durati
     ticked?;
     ensure!(second?.status() == StatusCode::NO_CONTENT && answered >= took + PARKED_FOR);
     Ok(took)
-}
-
-pub async fn made_up_tokens(bench: &Bench) -> Result<Readings> {
-    let mut readings = Readings::new("Paddock under polls with made-up tokens", "Tokens so far");
-    let backend = Backend::start(Default::default()).await?;
-    let paddock = Pod::launch(&bench.paddock).args(["--access-log", "off"]);
-    let paddock = Proxy::Paddock(paddock.config("threads = 1"));
-    let pod = bench.cpus.on_one(backend.start_pod(&paddock)).await?;
-    let mut redis = backend.redis.connect().await?;
-    let mut sent = 0;
-    for total in MADE_UP_TOKENS.map(|count| bench.scaled(count)) {
-        let lanes = (0..FLOOD_CONNECTIONS).map(|lane| flood(pod.addr(), sent + lane..total));
-        try_join_all(lanes).await?;
-        sent = total;
-        let channels: Vec<String> = redis::cmd("PUBSUB")
-            .arg(&["CHANNELS", "workhorse:notifications:runner:*"])
-            .query_async(&mut redis)
-            .await?;
-        let figures = [
-            ("Resident MiB", Usage::of(pod.process()).resident_mib()?),
-            ("Subscriptions in Redis", channels.len() as f64),
-        ];
-        readings.record(number(total as f64), &figures);
-    }
-    Ok(readings)
-}
-
-/// One connection's share of the polls. GitLab refuses each, unless the gate sheds it first.
-async fn flood(addr: SocketAddr, numbers: Range<usize>) -> Result<()> {
-    let mut client = Client::new(addr.into(), PATIENCE);
-    for number in numbers.step_by(FLOOD_CONNECTIONS) {
-        let poll = measure::poll(addr, &Token::numbered(number), Some("made-up"))?;
-        let status = client.send(poll.map(full)).await?.status();
-        ensure!(
-            matches!(status, StatusCode::FORBIDDEN | StatusCode::NO_CONTENT),
-            "a made-up token got {status}"
-        );
-    }
-    Ok(())
-}
-
-pub async fn unwatched(bench: &Bench) -> Result<Readings> {
-    let count = bench.scaled(UNWATCHED);
-    let title = format!(
-        "{} ticks for other runners, one poll parked",
-        number(count as f64)
-    );
-    let mut readings = Readings::new(title, "Holder");
-    let others: Vec<_> = (1..=count).map(Token::numbered).collect();
-    let workhorse = bench.args.workhorse_bin.clone().map(Kind::Workhorse);
-    for kind in interleave(&bench.lineup(Kind::Paddock, workhorse), bench.args.rounds) {
-        let mut holder = Holder::start(bench, kind, Protocol::Http1, 1).await?;
-        holder.park().await?;
-        let (cpu, memory) = (holder.usage.cpu()?, holder.usage.resident_kib()?);
-        holder.backend.gitlab.tick(&others).await?;
-        let delay = holder.wake_singly(1).await?.iter().sum();
-        let figures = [
-            ("CPU, ms", millis(holder.usage.cpu_since(cpu)?)),
-            ("Memory growth, KiB", holder.usage.resident_kib()? - memory),
-            ("Wake-up right after, µs", delay),
-        ];
-        readings.record(kind, &figures);
-    }
-    Ok(readings)
 }
