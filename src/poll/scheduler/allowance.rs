@@ -44,8 +44,9 @@ enum State {
 }
 
 impl Stake {
-    pub fn on_forward(&mut self) {
-        if self.state == State::Ticked {
+    /// Any other poll may be the next check of a manager that was recalled through another pod.
+    pub fn on_forward(&mut self, recalls: Recalls) {
+        if self.state == State::Ticked && (recalls.is_returning() || self.advanced > 0) {
             self.state = State::Searching;
         }
     }
@@ -65,8 +66,9 @@ impl Allowance {
             return false;
         }
         self.balance -= SEARCH;
+        let open = stake.as_ref().filter(|stake| stake.state != State::Ticked);
         *stake = Some(Stake {
-            searches: stake.as_ref().map_or(0, |stake| stake.searches) + 1,
+            searches: open.map_or(0, |stake| stake.searches) + 1,
             advanced: stake.as_ref().map_or(0, |stake| stake.advanced),
             until: now + CHECK_INTERVAL,
             state: State::Searching,
@@ -129,9 +131,12 @@ impl Allowance {
         self.balance = self.balance.max(most.min(self.balance + parts));
     }
 
-    /// A manager has come back current, so its recall cost nothing.
+    /// A manager has come back current, so its recall cost nothing, unless it searched again elsewhere.
     pub fn on_next_check(&mut self, stake: &mut Option<Stake>) {
-        if let Some(open) = stake.as_mut().filter(|open| open.searches > 0) {
+        if let Some(open) = stake
+            .as_mut()
+            .filter(|open| open.searches > 0 && open.state != State::Ticked)
+        {
             open.searches -= 1;
             self.balance += SEARCH;
         }

@@ -26,6 +26,10 @@ pub struct History {
     latest: Option<Digest>,
     replaced: HashMap<Digest, Instant>,
     pub last_tick: Option<Instant>,
+    /// Since when `latest` has been known.
+    pub learnt: Option<Instant>,
+    /// Its last job had others behind it, and it has had no empty answer since.
+    pub has_backlog: bool,
     /// How many of its set's jobs this runner has been ticked for.
     pub waves: u64,
 }
@@ -51,6 +55,7 @@ impl History {
         }
         self.replaced.remove(&new);
         let old = self.latest.replace(new);
+        self.learnt = Some(now);
         self.last_tick = old.map(|_| now);
         self.replaced.extend(old.map(|old| (old, now)));
         if self.replaced.len() > MOST_REVISIONS

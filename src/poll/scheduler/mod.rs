@@ -235,7 +235,12 @@ impl Scheduler {
         let (runner, was_parked) = (self.polls[poll].runner, self.polls[poll].is_parked());
         self.delays.yielding.remove(&poll);
         self.touch(self.polls[poll].owner());
-        self.polls.advance(poll, stage, deadline, &mut self.runners);
+        let set = match stage {
+            Stage::Searching { .. } if self.is_left_out(runner) => runner,
+            _ => self.runners[runner].set,
+        };
+        self.polls
+            .advance(poll, stage, set, deadline, &mut self.runners);
         self.touch(self.polls[poll].owner());
         self.touch(runner);
         let (manager, is_parked) = (self.polls[poll].manager, self.polls[poll].is_parked());

@@ -217,6 +217,7 @@ impl Polls {
         &mut self,
         id: PollId,
         stage: Stage,
+        set: RunnerId,
         deadline: Option<Instant>,
         runners: &mut Runners,
     ) {
@@ -232,7 +233,7 @@ impl Polls {
             (.., holds) => holds,
         };
         if !matches!(poll.stage, Stage::Searching { .. }) {
-            poll.set = runners[poll.runner].set;
+            poll.set = set;
         }
         poll.stage = stage;
         if let Some(old) = std::mem::replace(&mut poll.deadline, deadline) {

@@ -92,7 +92,12 @@ impl Scheduler {
         };
         let is_late = sharing.is_recall_late(now);
         let member = |poll: &PollId| self.member(self.polls[*poll].runner);
-        let mut confirmer = sharing.to_confirm(now).and_then(|answer| {
+        let is_due = sharing.to_confirm(now).is_some();
+        // A check that is made for another reason may as well confirm.
+        let unconfirmed = sharing
+            .unconfirmed
+            .filter(|_| is_due || !sharing.is_job_owed());
+        let mut confirmer = unconfirmed.and_then(|answer| {
             let mut spared = self.polls.of(id, group);
             spared.find(|poll| answer.is_for(member(poll)))
         });
@@ -101,7 +106,7 @@ impl Scheduler {
         let under_way = runner.searches_under_way();
         let sharing = runner.sharing.as_mut();
         let due = sharing.map_or(0, |sharing| {
-            sharing.recalls_due(under_way, confirmer.is_some(), now)
+            sharing.recalls_due(under_way, is_due && confirmer.is_some(), now)
         });
         let mut recalled = 0;
         while recalled < due

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     config::{Restraint, Rule},
+    poll::recall::Recalls,
     telemetry::Outcome,
 };
 
@@ -101,6 +102,12 @@ impl Scheduler {
         match self.delays.last(poll) {
             Some(Last::Job | Last::Unanswered) => None,
             Some(Last::Waiting(since)) => (!is_recalled).then_some(since),
+            // A short delay must not have a runner ask more often than it would by itself.
+            Some(Last::NoJob(at))
+                if poll.seen.is_some() && poll.recalls != Recalls::Unsupported =>
+            {
+                ticked.max(Some(at + CHECK_INTERVAL.saturating_sub(delay)))
+            }
             Some(Last::NoJob(at) | Last::Searching(at)) => ticked.max(Some(at)),
             None => ticked,
         }

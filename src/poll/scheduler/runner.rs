@@ -100,7 +100,7 @@ impl Runner {
 
     /// Whether its ticks must be heard even while it has no poll.
     pub fn must_stay_watched(&self) -> bool {
-        self.witness_of.is_some() || self.is_delayed
+        self.witness_of.is_some() || self.is_delayed || self.stake.is_some()
     }
 
     /// A slow search is not among them, so that nobody waits for one that hangs.

@@ -110,7 +110,7 @@ impl Scheduler {
         let set = self.runners[id].set;
         for entry in [id, set] {
             if let Some(stake) = &mut self.runners[entry].stake {
-                stake.on_forward();
+                stake.on_forward(self.polls[poll].recalls);
             }
         }
         let runner = &self.runners[set];

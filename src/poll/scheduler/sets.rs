@@ -11,7 +11,7 @@ use super::{
     Scheduler,
     events::{Action, Finding},
     history::History,
-    polls::{Group, PollId},
+    polls::{Group, Poll, PollId, Stage},
     runner::{Repute, RunnerId, Subject},
     sharing::{Emptied, Member, Search, Sharing},
 };
@@ -45,9 +45,30 @@ impl Scheduler {
         for id in self.runners.ids() {
             self.assign_set(id, now);
         }
+        self.follow_moves(now);
         self.sweep_census(now);
         self.apply_rules_anew(now);
         self.settle(now);
+    }
+
+    /// A poll that waits for the turn of a set that its runner has left gets a turn of its own.
+    fn follow_moves(&mut self, now: Instant) {
+        for set in self.runners.ids() {
+            let has_moved = |poll: &PollId| self.runners[self.polls[*poll].runner].set != set;
+            let queued = self.polls.of(set, Group::QueuedForAll);
+            for poll in queued.filter(has_moved).collect::<Vec<_>>() {
+                let Poll {
+                    mut stage,
+                    deadline,
+                    ..
+                } = self.polls[poll];
+                if let Stage::Queued { is_for_all, .. } = &mut stage {
+                    *is_for_all = false;
+                }
+                self.advance(poll, stage, deadline, now);
+                self.take_turn(poll);
+            }
+        }
     }
 
     fn set_of(&self, short: ShortToken) -> Option<Arc<str>> {
@@ -70,6 +91,10 @@ impl Scheduler {
         if old != id {
             self.runners[old].members -= 1;
             self.touch(old);
+        }
+        // Its own check of a tick may still have been due.
+        if let Some(poll) = self.polls.first(id, Group::Spared) {
+            self.recall(poll, false, now);
         }
         // What another set has searched for says nothing of this one.
         (self.runners[id].history, self.runners[id].sharing) = (None, None);
@@ -105,10 +130,27 @@ impl Scheduler {
         }
     }
 
+    /// Whether others of its set were ticked without it, as when it or they have been paused. Until
+    /// its own next tick, their searches say nothing of it, and its searches nothing of them.
+    pub(super) fn is_left_out(&self, id: RunnerId) -> bool {
+        let runner = &self.runners[id];
+        let sharing = self.runners[runner.set].sharing.as_ref();
+        let learnt = runner.history.as_ref().and_then(|history| history.learnt);
+        learnt < sharing.and_then(|sharing| sharing.waves.last_shared)
+    }
+
+    /// Whether the jobs that GitLab last showed this token are thought gone, with no search of its own.
+    pub(super) fn has_unchecked_backlog(&self, id: RunnerId, now: Instant) -> bool {
+        let runner = &self.runners[id];
+        let sharing = self.runners[runner.set].sharing.as_ref();
+        runner.history.as_ref().is_some_and(|it| it.has_backlog)
+            && sharing.is_some_and(|sharing| !sharing.is_owed(now))
+    }
+
     pub(super) fn member(&self, id: RunnerId) -> Member {
         let history = self.runners[id].history.as_ref();
-        let last_tick = history.and_then(|history| history.last_tick);
-        Member { id, last_tick }
+        let learnt = history.and_then(|history| history.learnt);
+        Member { id, learnt }
     }
 
     /// Counts a tick for the runner's set, if the revision is new.
@@ -164,6 +206,17 @@ impl Scheduler {
         now: Instant,
     ) {
         let (id, set) = (self.polls[poll].runner, self.polls[poll].set);
+        // GitLab answers a current poll from the key, without a search.
+        if matches!(finding, Finding::Empty(same) if self.polls[poll].seen.as_ref() == Some(same)) {
+            return;
+        }
+        match (finding, &mut self.runners[id].history) {
+            (Finding::Job { backlog, .. }, Some(history)) => {
+                history.has_backlog = *backlog > Some(0)
+            }
+            (Finding::Empty(_), Some(history)) => history.has_backlog = false,
+            _ => {}
+        }
         let runner = &self.runners[id];
         let emptied = match (finding, &runner.history) {
             _ if runner.set != set => return,

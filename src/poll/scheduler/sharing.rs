@@ -50,7 +50,7 @@ pub struct Sharing {
     /// When the next of the [`RECHECKS`] is due, and the last.
     recheck: Option<Instant>,
     last_recheck: Instant,
-    unconfirmed: Option<Unconfirmed>,
+    pub unconfirmed: Option<Unconfirmed>,
     /// Recalled polls that have yet to return, and when they are late.
     recalled: Option<(usize, Instant)>,
     /// Managers that were away with a job, and would not have searched meanwhile in any case.
@@ -68,22 +68,22 @@ struct Further {
 #[derive(Clone, Copy)]
 pub struct Unconfirmed {
     first: RunnerId,
-    /// When the last job was ticked that it covered.
-    ticked: Instant,
+    /// When the last job was ticked that it covered, unless its own token was ticked for that.
+    missed: Option<Instant>,
     due: Instant,
 }
 
-/// A token of a set, and when it was last ticked.
+/// A token of a set, and since when its revision has been known.
 #[derive(Clone, Copy)]
 pub struct Member {
     pub id: RunnerId,
-    pub last_tick: Option<Instant>,
+    pub learnt: Option<Instant>,
 }
 
 impl Unconfirmed {
     /// A runner that has been paused is not ticked for a job, and is told of none.
     pub fn is_for(&self, member: Member) -> bool {
-        member.id != self.first && member.last_tick >= Some(self.ticked)
+        member.id != self.first && member.learnt >= self.missed
     }
 }
 
@@ -150,7 +150,11 @@ impl Sharing {
     }
 
     pub fn is_owed(&self, now: Instant) -> bool {
-        self.covered < self.ticks || self.is_check_due(now)
+        self.is_job_owed() || self.is_check_due(now)
+    }
+
+    pub fn is_job_owed(&self) -> bool {
+        self.covered < self.ticks
     }
 
     fn is_check_due(&self, now: Instant) -> bool {
@@ -199,7 +203,11 @@ impl Sharing {
         if !is_owed || (lasts(self.rest_until) && !is_urgent) {
             return 0;
         }
-        let untaken = self.uncovered().saturating_sub(self.run);
+        let mut untaken = self.uncovered().saturating_sub(self.run);
+        if is_urgent {
+            // A manager that is turned away is gone for a check, and a 409 may have hidden many.
+            untaken = untaken.max((self.ticks - self.covered).saturating_sub(self.jobs));
+        }
         // Jobs that no tick told of may have any number behind them.
         let untold = self.run.saturating_sub(self.uncovered());
         let may_be_waiting = match is_urgent || self.overdue_at() <= now {
@@ -308,10 +316,14 @@ impl Sharing {
                 self.unconfirmed
                     .take_if(|it| search.member.is_none_or(|member| it.is_for(member)));
                 if let Some(member) = search.member.filter(|_| is_news) {
-                    self.unconfirmed.get_or_insert(Unconfirmed {
+                    let ticked = Some(self.last_tick.min(search.began));
+                    let earlier = self.unconfirmed;
+                    self.unconfirmed = Some(Unconfirmed {
                         first: member.id,
-                        ticked: self.last_tick.min(search.began),
-                        due: now + CONFIRMATION,
+                        missed: ticked
+                            .filter(|_| member.learnt < ticked)
+                            .or(earlier.and_then(|it| it.missed)),
+                        due: earlier.map_or(now + CONFIRMATION, |it| it.due),
                     });
                 }
                 self.further.take_if(|further| further.last < search.began);

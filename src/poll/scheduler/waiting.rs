@@ -58,8 +58,10 @@ impl Scheduler {
         let poll = &self.polls[id];
         let is_pinned = poll.manager.is_some_and(|m| self.directory.is_pinned(m));
         let until = self.stale_since(id)? + self.settings.sharing()?;
-        let is_ruled = poll.rule.is_some();
-        (poll.recalls != Recalls::Unsupported && !is_pinned && !is_ruled && now < until)
+        let is_apart = poll.rule.is_some()
+            || self.is_left_out(poll.runner)
+            || self.has_unchecked_backlog(poll.runner, now);
+        (poll.recalls != Recalls::Unsupported && !is_pinned && !is_apart && now < until)
             .then_some(until)
     }
 

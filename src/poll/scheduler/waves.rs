@@ -16,6 +16,8 @@ const LONGEST_WAVE: Duration = Duration::from_millis(2500);
 #[derive(Default)]
 pub struct Waves {
     ended: u64,
+    /// When the last began that is over and ticked several tokens.
+    pub last_shared: Option<Instant>,
     /// Oldest first.
     open: VecDeque<Wave>,
 }
@@ -49,9 +51,12 @@ impl Waves {
     /// Ends the waves that are over, and returns the tokens whose tick no other shared.
     pub fn end(&mut self, now: Instant) -> Vec<Token> {
         let mut lone = Vec::new();
-        while self.next_end().is_some_and(|end| end <= now) {
+        while let Some(wave) = self.open.pop_front_if(|it| it.began + LONGEST_WAVE <= now) {
             self.ended += 1;
-            lone.extend(self.open.pop_front().and_then(|wave| wave.only));
+            match wave.only {
+                Some(token) => lone.push(token),
+                None => self.last_shared = Some(wave.began),
+            }
         }
         lone
     }

@@ -4,7 +4,7 @@ use std::{collections::HashMap, fmt, time::Duration};
 
 use super::{
     fleet::{Manager, Request},
-    gitlab::{GitLab, Reply},
+    gitlab::{GitLab, Reply, Value},
     scenario::{Fault, Lag, Scenario, Shape, ms},
 };
 use crate::{
@@ -19,6 +19,8 @@ const WARM_UP: Duration = Duration::from_secs(10);
 const FREED: Duration = Duration::from_secs(3);
 /// The recalls that a new pod may waste.
 const FIRST_ALLOWANCE: usize = 8;
+/// The errors after which a pod only probes.
+const FIRST_FAILURES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Guarantee {
@@ -68,6 +70,8 @@ pub struct Judge<'a> {
     owed_since: Vec<Option<Duration>>,
     /// For each manager: when GitLab last told it 409.
     conflicts: Vec<Duration>,
+    /// For each manager: the revision in GitLab's last empty answer, which a pod may still hold.
+    told: Vec<Option<Value>>,
     queues: HashMap<usize, Queue>,
 }
 
@@ -96,6 +100,7 @@ impl<'a> Judge<'a> {
             parked_since: vec![None; scenario.managers()],
             owed_since: vec![None; scenario.runners.len()],
             conflicts: vec![Duration::ZERO; scenario.managers()],
+            told: vec![None; scenario.managers()],
             queues: HashMap::new(),
         }
     }
@@ -143,6 +148,9 @@ impl<'a> Judge<'a> {
         self.note(now, request.runner, || {
             format!("GitLab tells manager {manager}: {reply:?}")
         });
+        if let Reply::NoJob(value) = reply {
+            self.told[manager] = value;
+        }
         if reply == Reply::Conflict {
             self.conflicts[manager] = now;
         }
@@ -169,14 +177,14 @@ impl<'a> Judge<'a> {
             }
             // GitLab itself hides a job from a manager that it has told there is none.
             let ticked = gitlab.ticks[&(job, manager.runner)];
-            let is_told = manager.seen.is_some_and(|seen| gitlab.ends[seen] > ticked);
+            let is_told = self.told[number].is_some_and(|seen| gitlab.ends[seen] > ticked);
             if is_told && matches!(scenario.lag, Lag::Empty(_)) {
                 continue;
             }
             let exception = match scenario.rule_for(manager.runner) {
                 Some(Restraint::Hold) => continue,
                 Some(Restraint::Delay(delay)) => delay,
-                None if scenario.listed_tag(manager.runner) != manager.shape.tag => {
+                None if scenario.is_mislisted(manager.runner, job) => {
                     PollSettings::default().share_searches
                 }
                 None => Duration::ZERO,
@@ -217,6 +225,10 @@ impl<'a> Judge<'a> {
         self.note(now, runner, || {
             format!("pod {pod} tells manager {manager}, at {seen:?}: {verdict:?}")
         });
+        // A pod that stops forwards nothing more, so the manager begins again with another.
+        if verdict == Verdict::Release(Outcome::Drained) {
+            self.polling_since[manager] = self.polling_since[manager].map(|_| now);
+        }
         let queued = &mut self.queues.entry(pod).or_default().real;
         queued.retain(|other| other.manager != manager);
         if matches!(verdict, Verdict::Queue(_)) && seen.is_some() {
@@ -346,7 +358,17 @@ pub fn compare(scenario: &Scenario, ours: &[Duration], theirs: &[Duration]) -> R
     // These put Workhorse's managers out of action, so that it sends few searches and starts no jobs.
     let are_theirs_stuck = matches!(fault, Some((Fault::Throttling | Fault::Hang, _)));
     let lives = scenario.pods + scenario.restarts.len();
-    let most = theirs.len() * 11 / 10 + lives * FIRST_ALLOWANCE;
+    // A search that was put off may meet errors which Workhorse's, made earlier, did not.
+    let probes = match fault {
+        Some((Fault::Errors, span)) => {
+            let seconds = (span.end - span.start).as_secs() as usize;
+            let failed = |times: &[Duration]| times.iter().filter(|at| span.contains(*at)).count();
+            let most = scenario.pods * seconds + lives * FIRST_FAILURES;
+            failed(ours).min(most).saturating_sub(failed(theirs))
+        }
+        _ => 0,
+    };
+    let most = theirs.len() * 11 / 10 + lives * FIRST_ALLOWANCE + probes;
     let what = format!(
         "{} searches against Workhorse's {}",
         ours.len(),

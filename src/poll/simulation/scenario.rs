@@ -211,6 +211,18 @@ impl Scenario {
         Some(first? + ms(100) * runner as u32)
     }
 
+    /// Whether a job may wait because of an edit: to the runner itself, to others as the job came, or
+    /// to another of its set while the replica lags.
+    pub fn is_mislisted(&self, runner: usize, job: usize) -> bool {
+        let mut pauses = (0..self.runners.len()).filter_map(|runner| self.paused_at(runner));
+        let created = self.jobs[job].created;
+        let is_amid_pauses =
+            self.listing != Listing::None && pauses.any(|at| at.abs_diff(created) < ms(2500));
+        let is_edited = |runner: usize| self.listed_tag(runner) != self.runners[runner].tag;
+        let is_beside_edited = is_edited(0) && self.listed_tag(0) == self.listed_tag(runner);
+        is_edited(runner) || is_amid_pauses || (is_beside_edited && self.lag != Lag::None)
+    }
+
     pub fn is_paused(&self, runner: usize, now: Duration) -> bool {
         self.paused_at(runner).is_some_and(|at| at <= now)
     }
