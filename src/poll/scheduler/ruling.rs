@@ -119,7 +119,9 @@ impl Scheduler {
         let poll = &self.polls[id];
         let history = self.runners[poll.runner].history.as_ref();
         let ticked = history.and_then(|history| history.last_tick);
-        let can_wait = self.next_recall(id).is_some() && !poll.is_just_recalled();
+        // A shorter delay may already have been stretched to a check, and a job must not wait for both.
+        let is_long = matches!(self.rule_for(id), Some((_, Restraint::Delay(delay))) if delay >= CHECK_INTERVAL);
+        let can_wait = is_long && self.next_recall(id).is_some() && !poll.is_just_recalled();
         match ticked.filter(|at| can_wait && self.delays.emptied < Some(*at)) {
             Some(at) => (at + CHECK_INTERVAL).clamp(until, until + LONGEST_YIELD),
             None => until,
