@@ -25,7 +25,7 @@ pub struct Options {
     #[arg(long, value_name = "WHAT", num_args = 0..=1, require_equals = true)]
     #[arg(default_missing_value = "all")]
     connect: Option<Reach>,
-    /// Fail on a warning too, such as a Redis that holds no runner keys
+    /// Fail on a warning too, such as a GitLab that answers polls with 500
     #[arg(long)]
     strict: bool,
 }
@@ -166,7 +166,8 @@ async fn try_servers(config: &Config, prepared: &Prepared, reach: Reach, report:
         for finding in findings {
             let subject = format!("{pool} pool, {}", finding.address);
             match finding.result {
-                Ok(()) => report.pass(subject, "reachable"),
+                Ok(None) => report.pass(subject, "reachable"),
+                Ok(Some(ailment)) => report.warn(subject, ailment),
                 Err(error) if is_enough => report.warn(subject, error),
                 Err(error) => report.fail(subject, error),
             }

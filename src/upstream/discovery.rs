@@ -24,7 +24,7 @@ use tracing::{info, warn};
 use super::{
     endpoint::Endpoint,
     health::{self, Event},
-    survey::try_poll,
+    survey::{Ailment, try_poll},
 };
 use crate::{
     config::{Address, PoolSettings, Service},
@@ -36,9 +36,9 @@ const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 const CHECKS_AT_ONCE: usize = 16;
 
 /// What trying one address showed.
-pub struct Finding {
+pub struct Finding<T = ()> {
     pub address: Address,
-    pub result: io::Result<()>,
+    pub result: io::Result<T>,
 }
 
 pub struct Endpoints {
@@ -149,13 +149,17 @@ impl Endpoints {
         }
     }
 
-    pub async fn survey(&self, poll_root: Option<&str>) -> Vec<Finding> {
-        let mut findings = self.resolve().await;
+    pub async fn survey(&self, poll_root: Option<&str>) -> Vec<Finding<Option<Ailment>>> {
+        let unresolved = |Finding { address, result }: Finding| Finding {
+            address,
+            result: result.map(|()| None),
+        };
+        let mut findings: Vec<_> = self.resolve().await.into_iter().map(unresolved).collect();
         let tried = stream::iter(self.try_each().await).map(async |(endpoint, result)| Finding {
             address: endpoint.address.clone(),
             result: match (result, poll_root) {
                 (Ok(()), Some(root)) => try_poll(&endpoint, &self.settings, root).await,
-                (result, _) => result,
+                (result, _) => result.map(|()| None),
             },
         });
         findings.extend(tried.buffered(CHECKS_AT_ONCE).collect::<Vec<_>>().await);

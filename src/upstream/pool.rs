@@ -20,6 +20,7 @@ use super::{
     error::Error,
     health::Event,
     lease::{Failure, Lease},
+    survey::Ailment,
     transfer::{Stall, Transfer, may_pause},
     upload::Outgoing,
 };
@@ -87,7 +88,7 @@ impl Pool {
 
     /// Resolves every name and checks every endpoint once, for `paddock check --connect`.
     /// The pool that takes polls is also asked for their route, under `poll_root`.
-    pub async fn survey(&self, poll_root: Option<&str>) -> Vec<Finding> {
+    pub async fn survey(&self, poll_root: Option<&str>) -> Vec<Finding<Option<Ailment>>> {
         self.endpoints.survey(poll_root).await
     }
 

@@ -103,12 +103,15 @@ async fn every_upstream_is_tried() {
 
 #[tokio::test]
 async fn a_strict_check_fails_on_the_wrong_database() {
-    let (redis, puma) = (Redis::start().await.unwrap(), Upstream::start().await);
+    let redis = Redis::start().await.unwrap();
+    let gitlab = GitLab::new(Store::redis(&redis.url()).unwrap(), Default::default());
+    let puma = gitlab.listen(&Address::ANY_PORT).unwrap();
+    let puma_url = puma.url();
     run::<()>(&redis, &format!("SET {} a", Token::numbered(1).queue_key())).await;
     run::<()>(&redis, &format!("{} +select +scan", documented_acl())).await;
     for (database, is_right) in [(0, true), (1, false)] {
         let url = format!("redis://paddock:PASSWORD@{}/{database}", redis.addr());
-        let args = ["--strict", "--redis", &url, "--jobs-upstream", &puma.url];
+        let args = ["--strict", "--redis", &url, "--jobs-upstream", &puma_url];
         let findings = Findings::with(&args).await;
         assert_eq!(findings.has_passed, is_right, "{}", findings.text);
     }

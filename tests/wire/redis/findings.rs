@@ -1,9 +1,9 @@
 //! Running `paddock check --connect`, and reading its report.
 
-use std::fs;
+use std::{fs, future::pending};
 
 use tempfile::NamedTempFile;
-use tokio::process::Command;
+use tokio::{process::Command, select};
 
 use crate::support::{PADDOCK, Upstream, soon};
 
@@ -14,15 +14,26 @@ pub struct Findings {
 
 impl Findings {
     pub async fn of(redis_url: &str) -> Self {
-        let puma = Upstream::start().await;
-        Self::with(&["--redis", redis_url, "--jobs-upstream", &puma.url]).await
+        Self::beside_gitlab(["--redis", redis_url]).await
     }
 
     pub async fn of_config(config: &str) -> Self {
-        let (file, puma) = (NamedTempFile::new().unwrap(), Upstream::start().await);
+        let file = NamedTempFile::new().unwrap();
         fs::write(&file, config).unwrap();
-        let path = file.path().to_str().unwrap();
-        Self::with(&["--config", path, "--jobs-upstream", &puma.url]).await
+        Self::beside_gitlab(["--config", file.path().to_str().unwrap()]).await
+    }
+
+    async fn beside_gitlab([flag, value]: [&str; 2]) -> Self {
+        let puma = Upstream::start().await;
+        let refuse = async {
+            puma.next().await.answer(403, &[], "").await;
+            pending().await
+        };
+        let args = [flag, value, "--jobs-upstream", &puma.url];
+        select! {
+            findings = Self::with(&args) => findings,
+            never = refuse => never,
+        }
     }
 
     pub async fn with(args: &[&str]) -> Self {
