@@ -19,7 +19,7 @@ pub use self::{
     label::Label,
     mask::mask_logins,
     metrics::{DialMetrics, Held, Metrics, PoolMetrics, Refusal, RouteLabels},
-    outcome::{JobState, Outcome, Reason, WorkhorseStatus},
+    outcome::{JobState, Outcome, Reason, Unshared, WorkhorseStatus},
     request_fields::RequestFields,
     runners::RunnerName,
     set_report::{Backlog, OTHER_SETS, SetReport},

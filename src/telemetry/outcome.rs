@@ -1,5 +1,7 @@
 //! What can become of a poll and its job, and the words for that in metrics, logs and `/runners`.
 
+use hyper::StatusCode;
+
 use super::label::labels;
 
 labels! {
@@ -36,6 +38,43 @@ labels! {
         SelfCheck = "self-check",
         KeyAbsent = "key-absent",
         KeyChanged = "key-changed",
+    }
+}
+
+labels! {
+    /// The status with which GitLab answered a poll.
+    pub enum Reply {
+        Job = "201",
+        NoJob = "204",
+        Forbidden = "403",
+        Conflict = "409",
+        Throttled = "429",
+        ServerError = "5xx",
+        Other = "other",
+    }
+}
+
+impl From<StatusCode> for Reply {
+    fn from(status: StatusCode) -> Self {
+        match status {
+            StatusCode::CREATED => Self::Job,
+            StatusCode::NO_CONTENT => Self::NoJob,
+            StatusCode::FORBIDDEN => Self::Forbidden,
+            StatusCode::CONFLICT => Self::Conflict,
+            StatusCode::TOO_MANY_REQUESTS => Self::Throttled,
+            _ if status.is_server_error() => Self::ServerError,
+            _ => Self::Other,
+        }
+    }
+}
+
+labels! {
+    /// Why a manager searched for itself, where sharing would have saved that.
+    pub enum Unshared {
+        /// Its sender is not known to follow a 307.
+        NoRecall = "no-recall",
+        /// GitLab may hold jobs for it alone.
+        Pinned = "pinned",
     }
 }
 

@@ -225,6 +225,7 @@ impl Driver {
             Tally::TooManyParked => metrics.server.refuse(Refusal::ParkedPolls),
             Tally::NoMemoryToPark => metrics.server.refuse(Refusal::Memory),
             Tally::Saved => metrics.poll.searches_spared.inc(),
+            Tally::Unshared(cause) => metrics.poll.searches_unshared.count(cause),
         }
     }
 

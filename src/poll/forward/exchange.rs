@@ -76,6 +76,7 @@ impl Exchange {
     /// Reads the answer whole, so that a slow runner does not keep a place in the gate.
     async fn receive(mut self, response: Response<Download>, latency: Duration) -> Exchanged {
         let (mut head, download) = response.into_parts();
+        self.process.metrics.poll.replies.count(head.status.into());
         match head.status {
             StatusCode::CREATED => self.assignment.on_job(),
             _ => self.assignment.on_no_job(),

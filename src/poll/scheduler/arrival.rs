@@ -149,7 +149,11 @@ impl Scheduler {
         }
         if is_saving {
             self.allowance.on_saved(self.polls.len());
-            self.count(Tally::Saved);
+        }
+        match self.why_unshared(poll, now) {
+            Some(cause) if !is_wanted => self.count(Tally::Unshared(cause)),
+            None if is_saving => self.count(Tally::Saved),
+            _ => {}
         }
         match spared_until {
             None => self.queue(poll, Reason::KeyChanged, now),

@@ -9,7 +9,7 @@ use crate::{
         claim::Claim,
         recall::{Recall, Recalls},
     },
-    telemetry::{Outcome, Reason, RunnerName, runners::ShortToken},
+    telemetry::{Outcome, Reason, RunnerName, Unshared, runners::ShortToken},
     watch::Revision,
 };
 
@@ -130,6 +130,8 @@ pub enum Tally {
     NoMemoryToPark,
     /// A search that Workhorse would have sent is saved for good, and not only put off.
     Saved,
+    /// One that would have been, had its manager been able to share.
+    Unshared(Unshared),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -168,6 +168,9 @@ impl Scheduler {
         let (token, mut had) = (token.clone(), history.waves);
         let owner = &mut self.runners[set];
         if let Some(sharing) = &mut owner.sharing {
+            if !is_first {
+                sharing.count_round(now);
+            }
             match set == id || (!is_first && sharing.waves.on_tick(&token, &mut had, now)) {
                 true => {
                     sharing.on_job_ticked(now);

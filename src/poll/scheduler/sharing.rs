@@ -34,6 +34,8 @@ pub struct Sharing {
     pub ticks: u64,
     covered: u64,
     last_tick: Instant,
+    /// When the last two rounds of ticks began, the latest first. A manager's one search covers a round.
+    rounds: [Option<Instant>; 2],
     /// The time of the oldest tick that is not covered, or an earlier one.
     owed_since: Instant,
     further: Option<Further>,
@@ -114,6 +116,7 @@ impl Sharing {
             ticks: 0,
             covered: 0,
             last_tick: now,
+            rounds: [None; 2],
             owed_since: now,
             further: None,
             last_empty: None,
@@ -364,6 +367,18 @@ impl Sharing {
         }
         self.covered = self.covered.max(ticks);
         (self.jobs, self.run, self.backlog, self.last_empty) = (0, 0, 0, Some(now));
+    }
+
+    /// For a tick that was heard, which a key's first value is not.
+    pub fn count_round(&mut self, now: Instant) {
+        if self.rounds[0].is_none_or(|began| began + CHECK_INTERVAL <= now) {
+            self.rounds = [Some(now), self.rounds[0]];
+        }
+    }
+
+    /// Whether ticks come often enough for sparing to save searches, and not only put them off.
+    pub fn can_save(&self, share_searches: Duration, now: Instant) -> bool {
+        self.rounds[1].is_some_and(|began| now < began + share_searches)
     }
 
     /// Whether Workhorse would have made a second search for this manager by now, where Paddock

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     config::OnWake,
     poll::recall::{Recall, Recalls},
-    telemetry::{Outcome, Reason},
+    telemetry::{Outcome, Reason, Unshared},
 };
 
 /// The longest that a stale poll is parked. Its manager is then back for its next check.
@@ -63,6 +63,23 @@ impl Scheduler {
             || self.has_unchecked_backlog(poll.runner, now);
         (poll.recalls != Recalls::Unsupported && !is_pinned && !is_apart && now < until)
             .then_some(until)
+    }
+
+    /// What keeps a stale poll from being spared, if that loses a saving and no rule asks for it.
+    pub(super) fn why_unshared(&self, id: PollId, now: Instant) -> Option<Unshared> {
+        let (poll, longest) = (&self.polls[id], self.settings.sharing()?);
+        let cause = match poll.recalls {
+            Recalls::Unsupported => Unshared::NoRecall,
+            _ if self.directory.is_pinned(poll.manager?) => Unshared::Pinned,
+            _ => return None,
+        };
+        let sharing = self.runners[self.runners[poll.runner].set]
+            .sharing
+            .as_ref()?;
+        let is_lost = sharing.can_save(longest, now)
+            && now < self.stale_since(id)? + longest
+            && poll.rule.is_none();
+        is_lost.then_some(cause)
     }
 
     pub(super) fn spare(&mut self, id: PollId, stale_since: Instant, until: Instant, now: Instant) {

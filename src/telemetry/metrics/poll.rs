@@ -5,7 +5,7 @@ use prometheus::{Gauge, Histogram, IntCounter, IntCounterVec, IntGauge};
 use super::catalog::Catalog;
 use crate::telemetry::{
     label::Counters,
-    outcome::{Outcome, WorkhorseStatus},
+    outcome::{Outcome, Reply, Unshared, WorkhorseStatus},
 };
 
 const QUEUE: &str = "ci_api_job_requests";
@@ -19,6 +19,8 @@ pub struct PollMetrics {
     pub wake_seconds: Histogram,
     pub searches: IntCounter,
     pub searches_spared: IntCounter,
+    pub searches_unshared: Counters<Unshared>,
+    pub replies: Counters<Reply>,
     pub ruled: IntCounterVec,
     pub exiles: IntCounter,
     pub unanswered: IntCounter,
@@ -78,6 +80,16 @@ impl PollMetrics {
                 "paddock_searches_spared_total",
                 "Searches that Workhorse would have sent and that sharing saved, not counting those put off.",
             ),
+            searches_unshared: Counters::new(catalog.counters(
+                "paddock_searches_unshared_total",
+                "Searches that sharing would have saved, had their managers been able to share.",
+                &["cause"],
+            )),
+            replies: Counters::new(catalog.counters(
+                "paddock_gitlab_answers_total",
+                "GitLab's answers to polls.",
+                &["status"],
+            )),
             ruled: catalog.counters(
                 "paddock_rule_polls_total",
                 "Polls that a rule held back, by the rule's number in the file.",
