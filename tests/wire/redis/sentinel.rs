@@ -1,6 +1,6 @@
 //! Following the primary that a real Sentinel names.
 
-use std::fs;
+use std::{fs, time::Instant};
 
 use paddock_bench::{
     Token,
@@ -9,6 +9,7 @@ use paddock_bench::{
     wait,
 };
 use redis::aio::MultiplexedConnection;
+use serde_json::Value;
 
 use super::rig::{
     FAULTS, UP, assert_parks_and_wakes, channels, connected, demote, documented_acl, info, launch,
@@ -85,7 +86,7 @@ fn config(ports: &[&Port], password: &str) -> String {
 }
 
 #[tokio::test]
-async fn parked_polls_outlast_a_failover_from_a_dead_primary() {
+async fn parked_polls_outlast_a_failover_and_the_log_has_the_new_primary_and_the_gap() {
     let (primary, replica) = (Redis::start().await.unwrap(), Redis::start().await.unwrap());
     replicate(&replica, &primary).await;
     let sentinel = Sentinel::watching(&primary).await;
@@ -98,8 +99,17 @@ async fn parked_polls_outlast_a_failover_from_a_dead_primary() {
         async || sentinel.process.log().contains("+slave") && run(&replica, &exists).await;
     wait::until("a replica to promote", is_ready).await.unwrap();
 
+    // Over a second of pings, since a link that fails sooner ends no gap.
+    let round_trips = "gitlab_workhorse_redis_client_requests_total";
+    wait_for_at_least(&site, round_trips, &[], 30).await;
+
+    let killed = Instant::now();
     site.redis.stop().await.unwrap();
     site.redis = replica;
+    site.wait_for_metric(UP, &[], 0).await;
+    let noticed = Instant::now();
+    wait_for_at_least(&site, FAULTS, &[], 4).await;
+    let least_gap = noticed.elapsed();
     sentinel
         .tell(&["SET", "gitlab", "down-after-milliseconds", "500"])
         .await;
@@ -119,6 +129,21 @@ async fn parked_polls_outlast_a_failover_from_a_dead_primary() {
     assert_eq!(site.pod.metrics().await.unwrap().parked(), 1);
     site.tick(&token).await;
     runner.read().await.assert_released();
+
+    let lines = |message: &str| -> Vec<Value> {
+        let log = site.pod.process().log();
+        let lines = log.lines().filter(|line| line.contains(message));
+        lines.flat_map(serde_json::from_str).collect()
+    };
+    let is_logged = async || lines("connected to Redis").len() >= 2;
+    wait::until("the log", is_logged).await.unwrap();
+    assert_eq!(
+        lines("found Redis")[1]["node"],
+        site.redis.addr().to_string()
+    );
+    let gap = lines("connected to Redis")[1]["away_ms"].as_u64().unwrap();
+    let possible = least_gap.as_millis()..=killed.elapsed().as_millis();
+    assert!(possible.contains(&gap.into()), "{gap} ms, not {possible:?}");
 }
 
 /// The two servers are strangers, so neither replication nor Sentinel's closing of clients helps.
