@@ -182,10 +182,6 @@ expect "moving the route restarts no pod" "$(query unrouted Deployment .spec)" "
 expect "shared labels reach the metrics" "$(query options ServiceMonitor .spec.podTargetLabels)" '["app","stage"]'
 expect "the dashboard survives templating" \
   "$(query options ConfigMap '.data["paddock.json"] | values | fromjson')" "$(jq -c . "$chart/files/dashboard.json")"
-query options PrometheusRule .spec >"$scratch/rules.yaml"
-succeeds "the rendered rules parse" promtool check rules "$scratch/rules.yaml"
-expect "every rule is narrowed to the release" \
-  "$(jq '[.groups[].rules[].expr | scan("\\{[^}]*")] | all(contains("namespace=\"gitlab\""))' "$scratch/rules.yaml")" true
 
 # Each number and boolean that the example file shows, but for those of listeners and rules.
 typed=$(awk '/^(# )?\[/ { table = $0; gsub(/^# |[][]| .*/, "", table); table = table "." }

@@ -22,7 +22,15 @@ autoscaling: {parkedPolls: 20000}
 disruptionBudget: {maxUnavailable: 25%}
 podLabels: {team: ci}
 requireSpreadOver: [topology.kubernetes.io/zone]
-monitoring: {serviceMonitor: true, alerts: true, dashboard: true, labels: {release: prometheus}}
+monitoring:
+  serviceMonitor: true
+  alerts: true
+  dashboard: true
+  labels: {release: prometheus}
+  runbookUrl: https://wiki.example.com/paddock/alerts
+  alertRules:
+    PaddockNoPolls: {enabled: false}
+    PaddockRailsErrors: {for: 10m, window: 5m, threshold: 0.2, labels: {severity: warning}}
 settings:
   gate: {concurrency: 32}
   limits: {parked_polls: 2000000}

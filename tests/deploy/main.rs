@@ -2,6 +2,7 @@
 //! What needs Helm or Kubernetes is in `deploy/check`.
 
 mod advice;
+mod alerts;
 mod balancers;
 mod command_line;
 mod image;

@@ -8,13 +8,15 @@ use paddock_bench::{
     net::Address,
     process::{Pod, Redis},
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{PADDOCK, deploy_file, deploy_path, stdout_of};
 
 const ALERTS: &str = "helm/paddock/files/alerts.yaml";
 /// Labels that Prometheus adds to every series of a target.
 const TARGET_LABELS: [&str; 3] = ["job", "namespace", "instance"];
+/// A set has one only once a runner of it has polled. The drills in `alerts` see it.
+const BACKLOG: &str = "paddock_set_backlog";
 
 /// A fresh process, because `increase` misses the first event of a counter that starts absent.
 async fn exported() -> Metrics {
@@ -66,18 +68,19 @@ fn assert_exported(query: &str, metrics: &Metrics) {
             .filter(|series| series.name == name)
             .collect();
         assert!(
-            name == "up" || !series.is_empty(),
+            ["up", BACKLOG].contains(&name) || !series.is_empty(),
             "{name} is not exported, in {query}"
         );
 
         for matcher in query[brace + 1..].split('}').next().unwrap().split(", ") {
             let (label, values) = matcher.split_once('=').unwrap();
+            let label = label.trim_end_matches('!');
             for value in values.trim_matches(['~', '"']).split('|') {
                 let found = series
                     .iter()
                     .any(|series| series.labels.get(label).is_some_and(|it| it == value));
                 assert!(
-                    found || TARGET_LABELS.contains(&label),
+                    found || TARGET_LABELS.contains(&label) || value == "$set",
                     "{name} has no {label}={value}"
                 );
             }
@@ -101,9 +104,19 @@ fn dashboard() -> Value {
     serde_json::from_str(&deploy_file("helm/paddock/files/dashboard.json")).unwrap()
 }
 
-fn dashboard_queries() -> Vec<String> {
+/// Those that it opens on, and then those of each row.
+pub fn dashboard_panels() -> Vec<Value> {
+    let unfolded = |panel: &Value| match panel["panels"].as_array() {
+        Some(row) => row.clone(),
+        None => vec![panel.clone()],
+    };
     let dashboard = dashboard();
     let panels = dashboard["panels"].as_array().unwrap();
+    panels.iter().flat_map(unfolded).collect()
+}
+
+pub fn dashboard_queries() -> Vec<String> {
+    let panels = dashboard_panels();
     let targets = panels
         .iter()
         .flat_map(|panel| panel["targets"].as_array().unwrap());
@@ -133,7 +146,7 @@ async fn every_dashboard_query_and_alert_names_series_that_are_exported() {
         assert_exported(&query, &metrics);
     }
 
-    // The pickers for job, namespace and instance, without which every panel is empty.
+    // The pickers for job, namespace, instance and set, without which every panel is empty.
     for picker in &dashboard()["templating"]["list"].as_array().unwrap()[1..] {
         let query = picker["query"].as_str().unwrap();
         let name = query.split(|letter| !is_in_name(letter)).nth(1).unwrap();
@@ -145,28 +158,23 @@ async fn every_dashboard_query_and_alert_names_series_that_are_exported() {
 }
 
 #[test]
-fn every_dashboard_query_is_promql() {
-    let as_rule = |query: String| json!({"record": "panel", "expr": query.replace("$__rate_interval", "1m").replace("$__range", "1h")});
-    let rules: Vec<_> = dashboard_queries().into_iter().map(as_rule).collect();
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(
-        &file,
-        json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string(),
-    )
-    .unwrap();
-    let report = stdout_of(
-        Command::new("promtool")
-            .args(["check", "rules", "--lint=none"])
-            .arg(file.path()),
-    );
-    assert!(
-        report.contains(&format!("{} rules found", rules.len())),
-        "{report}"
+fn the_dashboard_opens_on_jobs_their_wait_their_cost_and_rails() {
+    let dashboard = dashboard();
+    let panels = dashboard["panels"].as_array().unwrap();
+    let graphs = panels.iter().filter(|panel| panel["type"] == "timeseries");
+    assert_eq!(
+        graphs.map(|graph| &graph["title"]).collect::<Vec<_>>(),
+        [
+            "Jobs",
+            "Wait for a runner",
+            "Searches for each job",
+            "Rails' answers"
+        ]
     );
 }
 
 #[test]
-fn every_alert_passes_a_unit_test_and_has_a_section_in_the_manual() {
+fn every_alert_passes_a_unit_test_and_links_to_a_command_in_the_manual() {
     let tests = "checks/alerts.test.yaml";
     stdout_of(
         Command::new("promtool")
@@ -181,9 +189,15 @@ fn every_alert_passes_a_unit_test_and_has_a_section_in_the_manual() {
             deploy_file(tests).contains(&format!("- alertname: {name}\n")),
             "{name} is untested"
         );
+        let link = format!("runbook_url: docs/alerts.md#{}\n", name.to_lowercase());
+        assert!(deploy_file(ALERTS).contains(&link), "{name} has no link");
+        let manual = deploy_file("../docs/alerts.md");
+        let section = manual
+            .split("\n## ")
+            .find(|it| it.lines().next() == Some(name));
         assert!(
-            deploy_file("../docs/alerts.md").contains(&format!("## {name}\n")),
-            "{name} is unexplained"
+            section.is_some_and(|text| text.contains("\n\n    ")),
+            "{name} has no section with a command"
         );
     }
 }

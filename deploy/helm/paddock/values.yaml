@@ -165,6 +165,12 @@ monitoring:
   scrapeInterval: 15s
   # What your Prometheus selects ServiceMonitors and rules by.
   labels: {}
+  # Changes to single alerts, by name: enabled, for, window, threshold and labels. See docs/alerts.md.
+  #   PaddockNoPolls: {enabled: false}
+  #   PaddockRailsErrors: {for: 10m, threshold: 0.2, labels: {severity: warning}}
+  alertRules: {}
+  # Where your on-call reads docs/alerts.md. Each alert links to its own section there.
+  runbookUrl: ""
 
 # A Secret with a random string under the key "token". It lets `paddock runners` ask every pod.
 adminTokenSecret: ""
