@@ -151,7 +151,7 @@ END
 
 expect "the pod takes its account, sidecars and environment" \
   "$(query options Deployment "$pod | [.serviceAccountName, (.initContainers, .containers, .containers[0].env)[].name]")" \
-  '["paddock","mesh","paddock","logs","SSL_CERT_FILE","PADDOCK_JOBS_UPSTREAM"]'
+  '["paddock","mesh","paddock","logs","SSL_CERT_FILE","PADDOCK_JOBS_UPSTREAM","PADDOCK_ADMIN_PEERS","PADDOCK_ADMIN_TOKEN_FILE"]'
 expect "with no fsGroup, the pod can still read its files" \
   "$(query default Deployment "$pod.volumes[0].projected.defaultMode") $(rendered podSecurityContext=null Deployment "$pod.volumes[0].projected.defaultMode")" \
   "$((8#440)) $((8#444))"
@@ -162,9 +162,13 @@ expect "pod labels reach the pod alone" \
   "$(query options Deployment '[.spec.template.metadata.labels, .metadata.labels, .spec.selector.matchLabels | .team]')" '["ci",null,null]'
 expect "a spread is hard only where required" \
   "$(query options Deployment "[$pod.topologySpreadConstraints[].whenUnsatisfiable]")" '["DoNotSchedule","ScheduleAnyway"]'
-expect "with an admin token, one name has every pod" \
-  "$(query options Service 'select(.spec.clusterIP == "None" and .spec.selector["app.kubernetes.io/name"]) | .metadata.name') $(grep admin_token "$scratch/options/paddock.toml")" \
-  "paddock-pods admin_token_file = \"$scratch/options/admin-token\""
+variable() { query "$1" Deployment "$pod.containers[0].env[] | select(.name == \"$2\").value"; }
+expect "the pods know a name that has each of them, ready or not, and no other" \
+  "$(query default Service 'select(.spec.clusterIP == "None" and .spec.publishNotReadyAddresses) | "\(.metadata.name):9292 \(.spec.selector)"')" \
+  "$(variable default PADDOCK_ADMIN_PEERS) $(query default Deployment .spec.selector.matchLabels)"
+expect "an admin token reaches both the proxy and the commands" \
+  "$(grep admin_token "$scratch/options/paddock.toml") $(variable options PADDOCK_ADMIN_TOKEN_FILE)" \
+  "admin_token_file = \"$scratch/options/admin-token\" /etc/paddock/admin-token"
 expect "the API token comes from its Secret" \
   "$(query options Deployment "$pod"'.volumes[0].projected.sources[].secret | select(.name == "paddock-api") | .items[] | "\(.key) \(.path)"') $(grep api_token "$scratch/options/paddock.toml")" \
   "token gitlab-api-token gitlab.api_token_file = \"$scratch/options/gitlab-api-token\""
@@ -173,8 +177,9 @@ expect "rules keep their order, and their text stays text" "$(grep ^rules "$scra
 ports='.spec | [.ingress, .egress | map([.ports[]?.port])]'
 expect "the network policy opens DNS, Puma, its own pods and what it is told" \
   "$(query options NetworkPolicy "$ports")" '[[[8282],[9292]],[[53,53],[8080],[9292],[6379,26379]]]'
-expect "by default it closes the admin port, and does not cut Redis off" \
-  "$(rendered 'networkPolicy.enabled=true,networkPolicy.from[0].ipBlock.cidr=10.0.0.0/8' NetworkPolicy "$ports")" '[[[8282]],[[]]]'
+expect "by default it opens the admin port to its own pods alone, and does not cut Redis off" \
+  "$(rendered 'networkPolicy.enabled=true,networkPolicy.from[0].ipBlock.cidr=10.0.0.0/8' NetworkPolicy "$ports") $(query latest NetworkPolicy '.spec.ingress[1].from == [.spec | {podSelector}]')" \
+  '[[[8282],[9292]],[[]]] true'
 
 render paddock --set route.kind=none >"$scratch/unrouted.json"
 expect "moving the route restarts no pod" "$(query unrouted Deployment .spec)" "$(query default Deployment .spec)"

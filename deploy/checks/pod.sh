@@ -4,10 +4,13 @@ source deploy/checks/common.sh
 container=.spec.template.spec.containers[0]
 # No Redis listens there.
 redis=redis://$host:16379
+sibling=127.$((129 + ($$ >> 16))).${host#127.*.}
 cat >"$scratch/base.yaml" <<END
 gitlab: {pumaUrl: "http://$host:18080", workhorseUrl: "http://$host:18080", apiTokenSecret: paddock-api}
 redis: {url: "$redis"}
 route: {traffic: all}
+# There is no cluster's DNS, so addresses stand in for the name of the pods: this one's and a sibling's.
+extraEnv: [{name: PADDOCK_ADMIN_PEERS, value: "$host:19292,$sibling:19292"}]
 END
 
 # in_pod NAME FILTER: becomes the command that the filter picks from the container.
@@ -58,6 +61,17 @@ mount_as before before
 in_pod before '"paddock", .args[]' &>"$scratch/paddock.log" &
 eventually "Paddock starts" has_metric 'gitlab_workhorse_queueing_limit{.*} 64'
 eventually "it tries the token from its Secret" has_metric 'paddock_listing_up [01]'
+status_from() {
+  local page
+  for page in status runners 'notes?part=0'; do
+    curl --silent --interface "$1" --output /dev/null --write-out '%{http_code} ' "http://$host:19292/$page"
+  done
+}
+expect "it answers a sibling" "$(status_from "$sibling")" "200 200 200 "
+expect "but no stranger, and no sidecar that uses its own address" "$(status_from 127.0.0.8)$(status_from "$host")" "401 401 401 401 401 401 "
+expect "paddock status asks the pods that it was told of, with no flag" \
+  "$( (in_pod before '"paddock", "status", "--json"') | jq --compact-output '[.pods[].address, .pods_silent[].pod]')" \
+  "[\"$host:19292\",\"$sibling:19292\"]"
 mount_as after before
 eventually "Paddock follows its file" has_metric 'gitlab_workhorse_queueing_limit{.*} 8'
 eventually "and says so" grep 'reloaded the settings' "$scratch/paddock.log"

@@ -26,11 +26,9 @@ report() {
 }
 
 install_chart() {
-  quietly kubectl create secret generic paddock-admin --from-literal "token=$(openssl rand -hex 16)"
   # With no metrics server, the autoscaler could not work. Small requests let any machine fit the pods.
   quietly helm install paddock $chart \
     --set "image.tag=node,redis.url=$redis_url,trustedProxies={$node_ip}" \
-    --set adminTokenSecret=paddock-admin \
     --set route.kind=none,route.host=localhost \
     --set "replicas=$pods,autoscaling.enabled=false,resources.requests.cpu=10m"
   settle "$pods"
@@ -56,9 +54,14 @@ look_inside() {
   limit=$(total $paddock_pods paddock_memory_limit_bytes)
   ((limit == pods * 512 << 20)) || fail "limits.memory is $((limit / pods)) bytes, and not the container's 512 MiB"
   quietly kubectl exec deployment/paddock -- paddock check --connect --config /etc/paddock/paddock.toml
-  quietly kubectl exec deployment/paddock -- paddock runners
-  kubectl exec deployment/paddock -- paddock runners --admin paddock-pods:9292 --token-file /etc/paddock/admin-token \
-    &>/run/out/runners.log || fail "$(</run/out/runners.log)"
+  await "every pod's status" have_all_answered
+  kubectl exec deployment/paddock -- paddock runners &>/run/out/runners.log || fail "$(</run/out/runners.log)"
+}
+
+have_all_answered() {
+  local answered
+  answered=$(kubectl exec deployment/paddock -- paddock status --json | grep -c '"phase": "serving"')
+  ((answered == pods))
 }
 
 have_reloaded() {

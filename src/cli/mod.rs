@@ -2,8 +2,11 @@
 
 mod allocator;
 mod check;
+mod pods;
 mod runners;
 mod serve;
+mod status;
+mod terminal;
 mod workhorse;
 
 use std::{env, process::ExitCode};
@@ -35,6 +38,8 @@ enum Command {
         #[command(flatten)]
         options: check::Options,
     },
+    /// Show how all pods, Redis, Rails and the runner sets are doing
+    Status(status::Options),
     /// Show what running pods have seen of a runner or a job, or who loads GitLab most
     Runners(runners::Options),
     /// Serve the polls alone, from Workhorse's own flags and config.toml
@@ -93,6 +98,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             serve::run(config, source)
         }
         Command::Check { flags, options } => check::run(&flags.load()?, options),
+        Command::Status(options) => status::run(options),
         Command::Runners(options) => runners::run(options),
         Command::Workhorse { flags } => workhorse::run(flags),
     }

@@ -106,6 +106,35 @@ impl fmt::Display for ListenAddr {
     }
 }
 
+/// The admin listeners behind one name or address.
+#[derive(Clone, Debug, Deserialize, PartialEq, Eq)]
+#[serde(try_from = "String")]
+pub struct AdminAddr(pub Service);
+
+impl FromStr for AdminAddr {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let text = text.trim();
+        let has_port = (text.rsplit_once(':')).is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        let url = match text {
+            _ if text.contains("://") || text.starts_with("unix:") => text.into(),
+            _ if has_port => format!("http://{text}"),
+            _ => format!("http://{text}:9292"),
+        };
+        let service = Service::from_upstream_url(&url);
+        (service.map(Self)).map_err(|_| "write host:port, unix:/path or https://host:port")
+    }
+}
+
+impl TryFrom<String> for AdminAddr {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
+}
+
 /// Something that Paddock connects to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {

@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use clap::{Args, ValueEnum};
 
 use super::{
-    Config, ConfigError, Followed, ListenAddr, PoolSettings, Service, Source,
+    AdminAddr, Config, ConfigError, Followed, ListenAddr, PoolSettings, Service, Source,
     schema::{OnWake, ServerTls},
     source::Reading,
     values::parse_duration,
@@ -26,6 +26,11 @@ pub struct Flags {
     /// Where /readyz, /livez and /metrics are served [default: 127.0.0.1:9292]
     #[arg(long, env = "PADDOCK_ADMIN_LISTEN", value_name = "ADDR")]
     admin_listen: Option<ListenAddr>,
+
+    /// The admin listeners of all pods, whose hosts may then ask this one for its status and runners
+    #[arg(long, env = "PADDOCK_ADMIN_PEERS", value_name = "ADDR")]
+    #[arg(value_delimiter = ',')]
+    admin_peers: Vec<AdminAddr>,
 
     /// An endpoint for every route but the polls: Workhorse. Without one they get 404
     #[arg(long, env = "PADDOCK_UPSTREAM", value_name = "URL")]
@@ -127,6 +132,9 @@ impl Flags {
         }
         if let Some(addr) = self.admin_listen {
             config.admin_listeners = vec![addr.into()];
+        }
+        if !self.admin_peers.is_empty() {
+            config.admin_peers = self.admin_peers;
         }
         if let Some((cert_file, key_file)) = self.tls_cert.zip(self.tls_key) {
             let tls = ServerTls {

@@ -22,7 +22,7 @@ mod workhorse;
 #[cfg(any(test, fuzzing))]
 pub(crate) use self::workhorse::fuzz as fuzz_workhorse_flags;
 pub(crate) use self::{
-    address::{Address, ListenAddr, Service},
+    address::{Address, AdminAddr, ListenAddr, Service},
     client_tls::ClientTls,
     file::{read_bytes, read_text},
     flags::Flags,

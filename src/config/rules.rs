@@ -1,6 +1,6 @@
 //! `[[rules]]`: an operator's say in which runner gets a job.
 
-use std::{net::IpAddr, time::Duration};
+use std::{fmt, net::IpAddr, time::Duration};
 
 use serde::Deserialize;
 
@@ -94,6 +94,31 @@ fn system_id(text: &str) -> Result<SystemId, &'static str> {
     is_whole
         .then_some(id)
         .ok_or("system_id must be as `paddock runners` shows it, such as \"s_0123456789ab\"")
+}
+
+/// Such as `hold: tag cloud, address 10.0.0.0/8`.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.restraint {
+            Restraint::Delay(delay) => write!(f, "delay {}: ", humantime::format_duration(delay))?,
+            Restraint::Hold => f.write_str("hold: ")?,
+        }
+        let address = self.address.map(|network| network.0.to_string());
+        let conditions = [
+            ("tag", self.tag.as_deref()),
+            ("token", self.token.as_ref().and_then(ShortToken::text)),
+            (
+                "system_id",
+                self.system_id.as_ref().and_then(SystemId::text),
+            ),
+            ("address", address.as_deref()),
+        ];
+        let conditions = conditions.map(|(key, value)| Some(format!("{key} {}", value?)));
+        match conditions.into_iter().flatten().collect::<Vec<_>>() {
+            none if none.is_empty() => f.write_str("everyone"),
+            conditions => f.write_str(&conditions.join(", ")),
+        }
+    }
 }
 
 impl Rule {

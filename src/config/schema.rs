@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use super::{
     Address, ClientTls, ListenAddr, RedisSettings, Rule, Service,
-    address::upstream_urls,
+    address::{AdminAddr, upstream_urls},
     values::{HealthPath, Network, SocketMode, UrlRoot, duration, memory, positive_duration},
 };
 
@@ -28,6 +28,7 @@ pub struct Config {
     pub(crate) threads: Option<NonZeroUsize>,
     pub(crate) listeners: Vec<ListenerSettings>,
     pub(crate) admin_listeners: Vec<ListenerSettings>,
+    pub(crate) admin_peers: Vec<AdminAddr>,
     pub(crate) admin_token_file: Option<PathBuf>,
     pub(crate) poll: PollSettings,
     pub(crate) gate: GateSettings,
@@ -58,6 +59,7 @@ impl Config {
             threads,
             listeners,
             admin_listeners,
+            admin_peers,
             admin_token_file,
             redis,
             drain,
@@ -73,6 +75,7 @@ impl Config {
             ("threads", *threads != self.threads),
             ("listeners", *listeners != self.listeners),
             ("admin_listeners", *admin_listeners != self.admin_listeners),
+            ("admin_peers", *admin_peers != self.admin_peers),
             (
                 "admin_token_file",
                 *admin_token_file != self.admin_token_file,
@@ -100,6 +103,7 @@ impl Default for Config {
             threads: None,
             listeners: listeners(DEFAULT_LISTEN),
             admin_listeners: listeners(DEFAULT_ADMIN_LISTEN),
+            admin_peers: Vec::new(),
             admin_token_file: None,
             poll: PollSettings::default(),
             gate: GateSettings::default(),

@@ -20,7 +20,7 @@ use crate::{
     memory::Charge,
     poll::Driver,
     process::Process,
-    telemetry::Metrics,
+    telemetry::{Metrics, runners::Profiles},
     upstream::Pools,
 };
 
@@ -39,6 +39,8 @@ pub struct Lister {
     driver: Arc<Driver>,
     metrics: Arc<Metrics>,
     last: Listing,
+    /// Those of the last listing that worked.
+    pub profiles: Arc<ArcSwap<Profiles>>,
     memory: Charge,
     /// How many listings in a row have failed. `None` before the first has ended.
     failures: Option<u32>,
@@ -63,6 +65,7 @@ impl Lister {
             driver,
             metrics: process.metrics.clone(),
             last,
+            profiles: Arc::default(),
             memory: process.budget.nothing(),
             failures: None,
         }
@@ -160,6 +163,7 @@ impl Lister {
     /// Returns the number of sets, and of the runners in them.
     fn publish(&mut self, complete_at: Option<Instant>) -> (usize, usize) {
         self.driver.on_roster(self.last.roster(complete_at));
+        self.profiles.store(self.last.profiles.clone());
         // The next listing is made while this one is in use.
         self.memory.resize(2 * self.last.bytes());
         let (sets, metrics) = (self.last.sets(), &self.metrics.listing);

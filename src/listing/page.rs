@@ -30,7 +30,7 @@ pub fn query(edition: Edition, after: Option<&str>) -> String {
     let query = format!(
         "query PaddockRunners($after: String) {{ runners(first: {PAGE_LENGTH}, after: $after) {{ \
          count pageInfo {{ hasNextPage endCursor }} \
-         nodes {{ shortSha runnerType paused runUntagged accessLevel tagList \
+         nodes {{ id description shortSha runnerType paused runUntagged accessLevel tagList \
          groups {{ nodes {{ id fullName }} }} {cost_factors} }} }} }}"
     );
     json!({"query": query, "variables": {"after": after}}).to_string()
@@ -49,6 +49,9 @@ pub struct Page {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Runner {
+    /// Such as `gid://gitlab/Ci::Runner/12`.
+    pub id: Option<String>,
+    pub description: Option<String>,
     pub short_sha: Option<String>,
     pub runner_type: String,
     pub paused: bool,

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{error::Error, page::Runner};
 use crate::{
     poll::{Listed, Roster},
-    telemetry::runners::ShortToken,
+    telemetry::runners::{Profile, Profiles, ShortToken, Tags},
 };
 
 /// For all different tag lists and names of sets together.
@@ -18,6 +18,8 @@ const MOST_TEXT_MIB: usize = 16;
 /// What a string takes beyond its text, and a runner beyond its strings.
 const STRING_BYTES: usize = 48;
 const RUNNER_BYTES: usize = 128;
+/// In characters. GitLab allows 1,024, and only `paddock runners` has a use for them.
+const LONGEST_DESCRIPTION: usize = 255;
 /// A runner's cost factors for public and private projects, unless someone has changed them.
 const USUAL_COST: (f64, f64) = (0.0, 1.0);
 
@@ -26,6 +28,7 @@ const USUAL_COST: (f64, f64) = (0.0, 1.0);
 pub struct Listing {
     runners: HashMap<ShortToken, Listed>,
     text_bytes: usize,
+    pub profiles: Arc<Profiles>,
     pub total: usize,
     /// The runners that stay alone because another has the same short token.
     pub ambiguous: usize,
@@ -64,7 +67,9 @@ impl Listing {
 
     /// An estimate of the memory that it takes, with one roster.
     pub fn bytes(&self) -> usize {
-        self.text_bytes + self.runners.len() * RUNNER_BYTES
+        let profiles = self.profiles.all().iter();
+        let profiles = profiles.map(|it| size_of::<Profile>() + it.description.len());
+        self.text_bytes + self.runners.len() * RUNNER_BYTES + profiles.sum::<usize>()
     }
 }
 
@@ -72,6 +77,7 @@ impl Listing {
 #[derive(Default)]
 pub struct Sorter {
     listing: Listing,
+    profiles: Vec<Profile>,
     names: HashSet<Arc<str>>,
     tag_lists: HashSet<Arc<[String]>>,
     ambiguous: HashSet<ShortToken>,
@@ -94,6 +100,15 @@ impl Sorter {
         }
         let mut name = set_name(&runner);
         let mut tags = runner.tag_list.unwrap_or_default();
+        let description = runner.description.unwrap_or_default();
+        let profile = Profile {
+            runner: token,
+            id: runner.id.as_deref().and_then(number_in),
+            description: description.chars().take(LONGEST_DESCRIPTION).collect(),
+            tags: Tags(self.keep_tags(tags.clone())),
+            paused: runner.paused,
+        };
+        self.profiles.push(profile);
         // A poll may be from either, so a rule may rest only on the tags that both have.
         if let Some(other) = self.listing.runners.get(&token) {
             tags.retain(|tag| other.tags.contains(tag));
@@ -117,6 +132,7 @@ impl Sorter {
     }
 
     pub fn finish(mut self) -> Listing {
+        self.listing.profiles = Arc::new(self.profiles.into_iter().collect());
         let sizes = self.listing.sets();
         for listed in self.listing.runners.values_mut() {
             listed.shares = listed.set.as_ref().is_some_and(|set| sizes[set] > 1);
@@ -184,9 +200,13 @@ fn group_of(runner: &Runner) -> Option<String> {
     let [Some(group)] = runner.groups.as_ref()?.nodes.as_deref()? else {
         return None;
     };
-    let number: u64 = group.id.as_ref()?.rsplit('/').next()?.parse().ok()?;
+    let number = number_in(group.id.as_ref()?)?;
     let name = group.full_name.as_deref().unwrap_or_default();
     Some(format!("group {number} ({})", name.escape_debug()))
+}
+
+fn number_in(global_id: &str) -> Option<u64> {
+    global_id.rsplit('/').next()?.parse().ok()
 }
 
 /// Quotes a tag that could be read as two, or that could move a terminal's cursor.

@@ -193,17 +193,10 @@ impl Server {
         }
         let (api_token_file, changes) = sync::watch::channel(config.gitlab.api_token_file.clone());
         let lister = Lister::new(&config, changes, pools.clone(), driver.clone(), &process);
+        let pages = admin::Pages::new(driver, lister.profiles.clone(), pools.clone(), &process);
         background.spawn("the listing of runners", lister.run());
 
-        let token_file = config.admin_token_file.clone();
-        let routes = admin::routes(
-            process.clone(),
-            admin::RunnersPage {
-                driver,
-                token_file,
-                complaints: Throttle::default(),
-            },
-        );
+        let routes = admin::routes(process.clone(), admin::Access::new(&config), pages);
         for listener in self.listeners.iter().chain(&self.admin_listeners) {
             if let Some(tls) = listener.setup.tls.clone() {
                 let renewals = tls.keep_renewed(process.metrics.clone());

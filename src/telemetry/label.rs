@@ -19,9 +19,9 @@ macro_rules! labels {
         $($(#[$variant_meta:meta])* $variant:ident = $label:literal,)+
     }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
         $vis enum $name {
-            $($(#[$variant_meta])* $variant,)+
+            $($(#[$variant_meta])* #[serde(rename = $label)] $variant,)+
         }
 
         impl $crate::telemetry::label::Label for $name {

@@ -12,6 +12,7 @@ mod request_fields;
 pub mod runners;
 mod set_report;
 mod sink;
+pub mod status;
 mod throttle;
 
 pub use self::{

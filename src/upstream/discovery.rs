@@ -29,7 +29,7 @@ use super::{
 use crate::{
     config::{Address, PoolSettings, Service},
     net::{TlsClient, names},
-    telemetry::{Metrics, PoolMetrics, Throttle},
+    telemetry::{Metrics, PoolMetrics, Throttle, status::PumaStatus},
 };
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -94,6 +94,14 @@ impl Endpoints {
 
     pub fn is_empty(&self) -> bool {
         self.current.read().is_empty()
+    }
+
+    pub fn statuses(&self) -> Vec<PumaStatus> {
+        let status = |endpoint: &Arc<Endpoint>| PumaStatus {
+            address: endpoint.address.to_string(),
+            fault: (endpoint.rank(Instant::now()).health.fault()).map(String::from),
+        };
+        self.current.read().iter().map(status).collect()
     }
 
     pub fn usable(&self) -> usize {

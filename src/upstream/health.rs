@@ -36,6 +36,17 @@ impl Health {
     pub fn is_usable(self) -> bool {
         self <= Self::Draining
     }
+
+    /// Why it is not usable, in words that follow its address.
+    pub fn fault(self) -> Option<&'static str> {
+        match self {
+            Self::Good | Self::Draining => None,
+            Self::Refusing => Some("refuses connections"),
+            Self::Silent => Some("does not answer"),
+            Self::Failing => Some("answers with errors"),
+            Self::Down => Some("fails its health check"),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -27,7 +27,7 @@ use super::{
 use crate::{
     config::{ConfigError, PoolSettings},
     net::TlsClient,
-    telemetry::{Metrics, PoolMetrics, Throttle},
+    telemetry::{Metrics, PoolMetrics, Throttle, status::PumaStatus},
 };
 
 /// How many connect timeouts one request may sit through. A refusal takes no time.
@@ -98,6 +98,10 @@ impl Pool {
 
     pub fn name(&self) -> &'static str {
         self.name
+    }
+
+    pub fn statuses(&self) -> Vec<PumaStatus> {
+        self.endpoints.statuses()
     }
 
     pub fn header_timeout(&self) -> Duration {

@@ -32,6 +32,7 @@ mod reload;
 mod rules;
 mod runners;
 mod sets;
+mod status;
 mod support;
 mod survey;
 mod telemetry;

@@ -1,10 +1,10 @@
 //! Answers for whoever is on call: the log, `/runners` and `paddock runners`.
 
-use std::process::Output;
+use std::{process::Output, time::Duration};
 
 use paddock_bench::{Token, fleet::POLL_PATH, net::Port};
 use serde_json::{Value, json};
-use tokio::{net::TcpSocket, process::Command};
+use tokio::{net::TcpSocket, process::Command, time::sleep};
 
 use crate::support::{Message, PADDOCK, Site, Socket, get, post};
 
@@ -126,10 +126,7 @@ async fn the_page_lists_the_busiest_and_finds_a_runner_or_a_job() {
         );
         assert!(found[1].is_null());
     }
-    assert_eq!(
-        page(&site, "?runner=192.0.2.7").await["runners"],
-        all["runners"]
-    );
+    assert_eq!(page(&site, "?runner=192.0.2.7").await["runner_count"], 2);
     assert_eq!(page(&site, "?runner=192.0.2.8").await["runners"], json!([]));
 
     let job = page(&site, "?job=7").await;
@@ -193,12 +190,12 @@ async fn the_command_merges_pods_and_names_those_that_do_not_answer() {
     let (output, table) = command(&["--admin", &pods, "--admin", &closed.addr().to_string()]).await;
     let first: Vec<_> = table
         .lines()
-        .nth(1)
+        .nth(3)
         .unwrap()
         .split_whitespace()
         .take(5)
         .collect();
-    assert_eq!(first, ["BusyBusy", "4", "1", "0", "192.0.2.7"], "{table}");
+    assert_eq!(first, ["BusyBusy", "4", "0", "0", "192.0.2.7"], "{table}");
     let complaint = String::from_utf8(output.stderr).unwrap();
     assert!(
         complaint.contains(&format!("{} did not answer", closed.addr())),
@@ -219,4 +216,99 @@ async fn the_command_merges_pods_and_names_those_that_do_not_answer() {
     );
     let (_, text) = command(&["-unknown", "--admin", &pods]).await;
     assert!(text.contains("no poll from \"-unknown\""), "{text}");
+}
+
+#[tokio::test]
+async fn a_crowd_that_has_left_hides_no_connected_manager_and_counts_nowhere() {
+    const CROWD: usize = 3000;
+    let setup = || Site::setup().config("log.access = false").start();
+    let (one, two) = (setup().await, setup().await);
+    let token = Token::from("glrt-ShaRedOnAndTheRestIsSecret");
+    let mut parked = Vec::new();
+    // A third of the crowd was seen by both pods.
+    for (site, crowd) in [(&one, 0..2000), (&two, 1000..CROWD)] {
+        site.know(&token).await;
+        for batch in Vec::from_iter(crowd).chunks(250) {
+            let mut open = Vec::new();
+            for number in batch {
+                open.push(
+                    site.send(poll(token.as_str(), &format!("r_{number:012}")))
+                        .await,
+                );
+            }
+            site.wait_for_parked(250).await;
+            drop(open);
+            site.wait_for_parked(0).await;
+        }
+    }
+    for (site, id) in [
+        (&one, "s_aaaaaaaaaaaa"),
+        (&two, "s_bbbbbbbbbbbb"),
+        (&two, "r_000000000007"),
+    ] {
+        let mut socket = site.connect().await;
+        site.park_with(&mut socket, &token, poll(token.as_str(), id))
+            .await;
+        parked.push(socket);
+    }
+    let pods = format!("{},{}", one.pod.admin_addr(), two.pod.admin_addr());
+
+    let (_, text) = command(&["glrt-Sha", "--admin", &pods]).await;
+    assert!(
+        text.starts_with("1 runner with 3002 managers: 3 idle, 2999 left.\n"),
+        "{text}"
+    );
+    let rows = text
+        .lines()
+        .skip_while(|line| !line.contains("SYSTEM ID"))
+        .skip(1);
+    let rows: Vec<_> = rows.filter(|row| row.starts_with("ShaRedOn")).collect();
+    assert!(
+        rows[..3].iter().all(|row| row.contains("idle, parked for")),
+        "{text}"
+    );
+    assert!(text.lines().count() < 30, "{text}");
+
+    for query in [&[][..], &["ShaRedOn"]] {
+        let (_, text) = command(&[query, &["--json", "--admin", &pods]].concat()).await;
+        let runner = &text.parse::<Value>().unwrap()["runners"][0];
+        let counts = ["manager_count", "parked_polls", "states"].map(|field| &runner[field]);
+        assert_eq!(json!(counts), json!([3, 3, {"idle": 3, "left": 2999}]));
+    }
+}
+
+#[tokio::test]
+async fn a_managers_polls_on_two_pods_are_in_order_within_a_second() {
+    let sites = [Site::start().await, Site::start().await];
+    let pods = format!(
+        "{},{}",
+        sites[0].pod.admin_addr(),
+        sites[1].pod.admin_addr()
+    );
+    let tell = async |site: &Site, system_id: &str, status: u16| {
+        let mut runner = site.send(poll(BUSY, system_id)).await;
+        site.puma.next().await.answer(status, &[], "").await;
+        runner.read().await;
+        // Times are kept to the millisecond.
+        sleep(Duration::from_millis(3)).await;
+    };
+    for (site, status) in [(1, 409), (0, 204), (1, 409), (0, 500), (1, 204)] {
+        tell(&sites[site], "s_bbbbbbbbbbbb", status).await;
+    }
+    tell(&sites[0], "s_cccccccccccc", 403).await;
+
+    for query in [&[][..], &["BusyBusy"]] {
+        let (_, text) = command(&[query, &["--json", "--admin", &pods]].concat()).await;
+        let runner = &text.parse::<Value>().unwrap()["runners"][0];
+        let latest = runner["managers"][0]["latest"].as_array().unwrap().iter();
+        assert_eq!(
+            latest.map(|told| &told["status"]).collect::<Vec<_>>(),
+            [204, 500, 409]
+        );
+        assert_eq!(
+            json!([runner["searches"], runner["last_told"]["status"]]),
+            json!([6, 403])
+        );
+        assert_eq!(runner["managers"][1]["state"], "refused");
+    }
 }

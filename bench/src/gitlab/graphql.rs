@@ -21,7 +21,7 @@ const LARGEST_PAGE: usize = 100;
 /// A page keeps its thread for as long as this many searches.
 const SEARCHES_PER_PAGE: u32 = 10;
 const KNOWN_FIELDS: &str = "count pageInfo hasNextPage endCursor nodes id fullName \
-    shortSha runnerType paused runUntagged accessLevel tagList groups";
+    description shortSha runnerType paused runUntagged accessLevel tagList groups";
 const NO_RIGHT: &str = "The resource that you are attempting to access does not exist \
     or you don't have permission to perform this action";
 
@@ -105,8 +105,8 @@ impl GitLab {
             None => all.len(),
         };
         let start = end.saturating_sub(size);
-        let rows = all.get(start..end)?.iter().rev();
-        let nodes: Vec<_> = rows.map(|row| node(&row.0, &row.1, fields)).collect();
+        let rows = all.get(start..end)?.iter().zip(start + 1..end + 1).rev();
+        let nodes: Vec<_> = (rows.map(|(row, id)| node(id, &row.0, &row.1, fields))).collect();
         let cursor = (start < end).then(|| format!("row-{start}"));
         Some(json!({ "data": { "runners": {
             "count": all.len(),
@@ -123,7 +123,7 @@ fn undefined_field(field: &str) -> Value {
     })
 }
 
-fn node(token: &Token, runner: &Registration, fields: &[&str]) -> Value {
+fn node(id: usize, token: &Token, runner: &Registration, fields: &[&str]) -> Value {
     let short = token.as_str().trim_start_matches("glrt-").chars().take(8);
     let (kind, groups) = match runner.scope {
         Scope::Instance => ("INSTANCE_TYPE", Value::Null),
@@ -137,6 +137,8 @@ fn node(token: &Token, runner: &Registration, fields: &[&str]) -> Value {
     let mut tags: Vec<_> = runner.tags.iter().map(ToString::to_string).collect();
     fastrand::shuffle(&mut tags);
     let mut node = json!({
+        "id": format!("gid://gitlab/Ci::Runner/{id}"),
+        "description": format!("Simulated runner {id}"),
         "shortSha": short.collect::<String>(),
         "runnerType": kind,
         "paused": runner.is_paused,

@@ -172,7 +172,9 @@ monitoring:
   # Where your on-call reads docs/alerts.md. Each alert links to its own section there.
   runbookUrl: ""
 
-# A Secret with a random string under the key "token". It lets `paddock runners` ask every pod.
+# `paddock status` and `paddock runners`, run in any pod, ask every pod. A pod answers them only from
+# the addresses of this release's pods. A mesh hides those, so there name a Secret with a random
+# string under the key "token". The pods then answer whoever sends that, and nobody else.
 adminTokenSecret: ""
 
 # Any other key of config/paddock.toml, such as gate: {concurrency: 32}.
@@ -197,7 +199,7 @@ networkPolicy:
   enabled: false
   # Who may send polls: the ingress controller or gateway. Required.
   from: []
-  # Who may read metrics. Empty: nobody. The kubelet needs no rule.
+  # Who may read metrics. Empty: only Paddock's own pods. The kubelet needs no rule.
   adminFrom: []
   # Where Redis is. If set, Paddock reaches only this, DNS and GitLab's webservice pods.
   egress: []

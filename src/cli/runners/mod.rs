@@ -1,54 +1,44 @@
 //! `paddock runners`: asks each pod what it has seen, and shows the answers as one.
 
-mod ask;
 mod text;
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{cell::RefCell, collections::BTreeSet, process::ExitCode};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use clap::Args;
 use serde::Serialize;
-use tokio::runtime::Builder;
 
-use self::ask::Silent;
-use crate::{
-    config::{Service, read_secret},
-    telemetry::runners::{Query, Report},
+use super::{
+    pods::{Pods, Silent},
+    terminal::{print, print_json, printable},
 };
+use crate::telemetry::runners::{MergedNotes, Notes, Query, Report, SystemId};
+
+/// Ten million managers, which no pod holds.
+const MOST_PAGES: usize = 10_000;
+/// As many as fit a request's head.
+const MOST_MACHINES: usize = 500;
 
 #[derive(Args)]
 pub struct Options {
-    /// A runner's short token, a system id or a client's address [default: the busiest runners]
-    #[arg(value_name = "SHORT", allow_hyphen_values = true)]
+    /// The start of a token, a system id or a client's address; with an API token also GitLab's
+    /// id, description or tags (docker,gpu) [default: the busiest runners]
+    #[arg(value_name = "RUNNER", allow_hyphen_values = true)]
     runner: Option<String>,
 
     /// What became of this job
     #[arg(long, value_name = "ID", conflicts_with = "runner")]
     job: Option<u64>,
 
-    /// A pod's admin listener: host:port, unix:/path or an https:// URL. Each address of a name is asked
-    #[arg(
-        long,
-        value_name = "ADDR",
-        value_delimiter = ',',
-        default_value = "127.0.0.1:9292"
-    )]
-    admin: Vec<String>,
-
-    /// The pods' admin_token_file, for asking from another host
-    #[arg(long, env = "PADDOCK_ADMIN_TOKEN_FILE", value_name = "FILE")]
-    token_file: Option<PathBuf>,
+    #[command(flatten)]
+    pods: Pods,
 
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Merged {
     #[serde(flatten)]
     report: Report,
@@ -58,53 +48,60 @@ struct Merged {
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let query = match (&options.runner, options.job) {
-        (Some(runner), _) => Query::runner(runner),
+        (Some(runner), _) => Query::runner(runner).map_err(|advice| anyhow!(advice))?,
         (_, Some(job)) => Query::Job(job),
         _ => Query::Busiest,
     };
-    let services = options.admin.iter().map(|addr| service(addr.trim()));
-    let services = services.collect::<anyhow::Result<Vec<_>>>()?;
-    let token = options.token_file.as_deref().map(read_secret).transpose();
-    let token = token
-        .map_err(|error| anyhow!("--token-file: {error}"))?
-        .flatten();
+    let (mut known, pods_answered, pods_silent) = gather(&options.pods, &query)?;
+    let mut report = known.report(&query);
 
-    let runtime = Builder::new_current_thread().enable_all().build()?;
-    let answers = runtime.block_on(ask::all(&services, &query, token.as_ref()));
-    runtime.shutdown_background();
-    let mut merged = Merged::default();
-    for answer in answers {
-        match answer {
-            Ok(report) => {
-                merged.report.absorb(report);
-                merged.pods_answered += 1;
-            }
-            Err(silent) => merged.pods_silent.push(silent),
+    // A job's manager has since polled other pods, and a silent one's machine may poll for others.
+    let machines: BTreeSet<SystemId> = match query {
+        Query::Busiest => BTreeSet::new(),
+        Query::Job(_) => report.jobs.iter().filter_map(|job| job.system_id).collect(),
+        _ => report.silent_machines().take(MOST_MACHINES).collect(),
+    };
+    if !machines.is_empty() {
+        let (fuller, ..) = gather(&options.pods, &Query::Machines(machines))?;
+        if let Query::Job(_) = query {
+            known.take_managers_from(fuller);
+            report = known.report(&query);
+            report.add_neighbours(known.managers(), known.now);
+        } else {
+            report.add_neighbours(fuller.managers(), known.now);
         }
     }
 
-    let output = match options.json {
-        true => serde_json::to_string_pretty(&merged)? + "\n",
-        false if merged.pods_answered == 0 => String::new(),
-        false => text::render(&merged.report, &query),
+    let merged = Merged {
+        report,
+        pods_answered,
+        pods_silent,
     };
-    // A reader such as `head` may leave early.
-    let _ = io::stdout().write_all(output.as_bytes());
+    if options.json {
+        print_json(&merged)?;
+    } else if pods_answered > 0 {
+        print(&text::render(&merged.report, &query, &known, pods_answered));
+    }
     for Silent { pod, error } in &merged.pods_silent {
-        eprintln!("paddock: {pod} did not answer: {}", error.escape_debug());
+        eprintln!("paddock: {pod} did not answer: {}", printable(error));
     }
     Ok(ExitCode::from(u8::from(!merged.pods_silent.is_empty())))
 }
 
-fn service(addr: &str) -> anyhow::Result<Service> {
-    let has_port = addr
-        .rsplit_once(':')
-        .is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let url = match addr {
-        _ if addr.contains("://") || addr.starts_with("unix:") => addr.into(),
-        _ if has_port => format!("http://{addr}"),
-        _ => format!("http://{addr}:9292"),
-    };
-    Service::from_upstream_url(&url)
-        .map_err(|_| anyhow!("--admin: write host:port, unix:/path or https://host:port"))
+/// Also returns how many pods answered, and those that did not.
+fn gather(pods: &Pods, query: &Query) -> anyhow::Result<(MergedNotes, usize, Vec<Silent>)> {
+    let (known, pairs) = (RefCell::new(MergedNotes::default()), query.to_pairs());
+    let (processes, silent) = pods.ask(async |mut pod| {
+        for part in 0..MOST_PAGES {
+            let notes: Notes = pod.get(&format!("/notes?part={part}&{pairs}")).await?;
+            let (process, is_last) = (notes.process, notes.is_last);
+            (known.borrow_mut().absorb(part, notes)).map_err(|advice| anyhow!(advice))?;
+            if is_last {
+                return Ok(process);
+            }
+        }
+        bail!("its notes do not end")
+    })?;
+    let answered = BTreeSet::from_iter(processes).len();
+    Ok((known.into_inner(), answered, silent))
 }

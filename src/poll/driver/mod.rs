@@ -2,6 +2,7 @@
 //!
 //! A poll follows it through a [`Ticket`], and the [`Supervisor`] runs its errands in Redis.
 
+mod inquiry;
 mod supervisor;
 mod ticket;
 
@@ -28,10 +29,7 @@ use crate::{
     memory::Charge,
     process::Process,
     table::Pages,
-    telemetry::{
-        Refusal, SetReport,
-        runners::{Directory, Query, Report},
-    },
+    telemetry::{Refusal, runners::Directory},
 };
 
 /// How many polls a drain wakes before it lets their answers be written. The first get theirs
@@ -152,17 +150,6 @@ impl Driver {
             batch = LARGEST_BATCH.min(2 * batch);
         }
         let _ = self.all_released.set(());
-    }
-
-    /// Copies a part of the directory at a time, so that polls do not wait for its reader.
-    pub fn report(&self, query: &Query) -> Report {
-        let jobs = self.state.lock().scheduler.directory.jobs();
-        let part = |number| self.state.lock().scheduler.directory.part(number);
-        Report::new(|| (0..).map_while(part).flatten(), jobs, query)
-    }
-
-    pub fn sets(&self) -> Vec<SetReport> {
-        self.state.lock().scheduler.sets(Instant::now())
     }
 
     fn step<T>(&self, event: impl FnOnce(&mut Scheduler, Instant) -> T) -> T {

@@ -117,13 +117,9 @@ impl Supervisor {
     }
 
     fn report(&self, fault: &Fault) {
-        self.driver
-            .process
-            .metrics
-            .watch
-            .faults
-            .with_label_values(&[fault.cause()])
-            .inc();
+        let metrics = &self.driver.process.metrics.watch;
+        metrics.faults.with_label_values(&[fault.cause()]).inc();
+        metrics.history.on_fault(fault.to_string());
         if let Some(suppressed) = self.complaints.admit(fault.cause()) {
             let cause = fault.cause();
             warn!(cause, error = %fault, suppressed, "Redis is away, so new polls go upstream");

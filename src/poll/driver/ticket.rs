@@ -93,7 +93,7 @@ impl Ticket {
         if let Some(manager) = state.scheduler.manager_of(self.poll).filter(|_| is_first) {
             let directory = &mut state.scheduler.directory;
             let end = PollEnd {
-                at: directory.second(Instant::now()),
+                at: directory.moment(Instant::now()),
                 status,
                 outcome,
                 reason: mailbox.reason,

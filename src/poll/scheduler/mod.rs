@@ -72,9 +72,12 @@ pub use self::{
     polls::PollId,
 };
 use super::roster::Roster;
-use crate::telemetry::{
-    Outcome,
-    runners::{Directory, ManagerId, ShortToken},
+use crate::{
+    config::Rule,
+    telemetry::{
+        Outcome,
+        runners::{Directory, ManagerId, ShortToken},
+    },
 };
 
 /// How often gitlab-runner asks for work, unless it is told otherwise.
@@ -213,6 +216,14 @@ impl Scheduler {
         self.trust.is_lost()
     }
 
+    pub fn link(&self) -> Link {
+        self.link
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.settings.rules
+    }
+
     pub fn manager_of(&self, poll: PollId) -> Option<ManagerId> {
         self.polls[poll].manager
     }
@@ -248,10 +259,7 @@ impl Scheduler {
             self.directory.set_parked(manager, is_parked, now);
         }
         match (was_parked, is_parked) {
-            (false, true) => {
-                self.count_parked(poll, now);
-                self.show_hold(poll);
-            }
+            (false, true) => self.count_parked(poll, now),
             (true, false) => self.census.count(&self.polls[poll], false),
             _ => {}
         }

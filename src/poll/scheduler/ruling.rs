@@ -1,6 +1,6 @@
 //! An operator's rules, which hold a poll back where it would have been recalled or forwarded.
 
-use std::{num::NonZeroU8, time::Duration};
+use std::{net::IpAddr, num::NonZeroU8, time::Duration};
 
 use tokio::time::Instant;
 
@@ -13,11 +13,17 @@ use super::{
 use crate::{
     config::{Restraint, Rule},
     poll::recall::Recalls,
-    telemetry::Outcome,
+    telemetry::{Outcome, RunnerName},
 };
 
 /// How long past its delay a poll may wait for a moment at which it would take no fresh job.
 const LONGEST_YIELD: Duration = Duration::from_millis(2500);
+
+/// Whether the rule would hold a runner that turned out to have its tag.
+fn may_hold(rule: &Rule, name: RunnerName, client: Option<IpAddr>) -> bool {
+    let tag = rule.tag.as_slice();
+    !tag.is_empty() && rule.restraint == Restraint::Hold && rule.matches(name, tag, client)
+}
 
 impl Scheduler {
     /// The first rule that matches a poll. A runner whose tags are about to be known may have any.
@@ -31,20 +37,28 @@ impl Scheduler {
         } = self.polls[poll];
         let name = manager.map(|manager| self.directory.name(manager));
         let name = name.unwrap_or_default();
-        let may_hold = |rule: &Rule| {
-            let tag = rule.tag.as_slice();
-            !tag.is_empty() && rule.restraint == Restraint::Hold && rule.matches(name, tag, client)
-        };
-        if rules.iter().any(may_hold) && self.strangers.notice(name.runner, &self.roster, now) {
+        if rules.iter().any(|rule| may_hold(rule, name, client))
+            && self.strangers.notice(name.runner, &self.roster, now)
+        {
             self.actions.push_back(Action::List);
         }
+        Some(self.first_rule(name, client)?.0)
+    }
+
+    pub fn first_rule(
+        &self,
+        name: RunnerName,
+        client: Option<IpAddr>,
+    ) -> Option<(NonZeroU8, Restraint)> {
         let is_awaited = self.strangers.is_awaited(name.runner, &self.roster);
         let listed = self.roster.runners.get(&name.runner);
         let tags = listed.map_or(&[][..], |listed| &listed.tags);
-        let is_match =
-            |rule: &Rule| rule.matches(name, tags, client) || (is_awaited && may_hold(rule));
-        let number = rules.iter().position(is_match)? + 1;
-        NonZeroU8::new(number.try_into().ok()?)
+        let is_match = |rule: &Rule| {
+            rule.matches(name, tags, client) || (is_awaited && may_hold(rule, name, client))
+        };
+        let index = self.settings.rules.iter().position(is_match)?;
+        let number = NonZeroU8::new((index + 1).try_into().ok()?)?;
+        Some((number, self.settings.rules[index].restraint))
     }
 
     fn rule_for(&self, poll: PollId) -> Option<(NonZeroU8, Restraint)> {
@@ -60,7 +74,7 @@ impl Scheduler {
             return false;
         };
         let poll = &self.polls[id];
-        let (manager, expires) = (poll.manager, poll.expires);
+        let expires = poll.expires;
         let until = match restraint {
             Restraint::Hold => None,
             Restraint::Delay(delay) => {
@@ -78,9 +92,6 @@ impl Scheduler {
         self.actions.push_back(Action::Restrain(id, rule));
         let deadline = until.map_or(expires, |until| until.clamp(now, expires.max(now)));
         self.park(id, Stage::Ruled { until }, deadline, now);
-        if let Some(manager) = manager.filter(|_| self.polls[id].is_parked()) {
-            self.directory.note_rule(manager, Some(rule));
-        }
         true
     }
 
@@ -190,15 +201,6 @@ impl Scheduler {
         }
     }
 
-    /// A hold shows on a parked manager even before a tick gives it anything to hold back.
-    pub(super) fn show_hold(&mut self, poll: PollId) {
-        let hold = self.rule_for(poll).filter(|(_, it)| *it == Restraint::Hold);
-        if let Some(manager) = self.polls[poll].manager {
-            self.directory
-                .note_rule(manager, hold.map(|(rule, _)| rule));
-        }
-    }
-
     fn match_rule_anew(&mut self, id: PollId, now: Instant) {
         let rule = self.match_rule(id, now);
         let poll = &mut self.polls[id];
@@ -208,7 +210,6 @@ impl Scheduler {
         poll.rule = rule;
         if poll.is_parked() {
             self.census.count(poll, true);
-            self.show_hold(id);
         }
     }
 

@@ -1,7 +1,8 @@
 //! Connections to the admin routes. They are served until the exit, and never hold it up.
 
+mod access;
+mod pages;
 mod routes;
-mod runners;
 
 use std::{collections::VecDeque, io, sync::Arc};
 
@@ -16,10 +17,11 @@ use tokio::{
 };
 use tower::ServiceExt;
 
-use self::runners::AdminPeer;
+use self::access::Asker;
 pub use self::{
+    access::Access,
+    pages::Pages,
     routes::{Routes, routes},
-    runners::RunnersPage,
 };
 use super::{
     client::Context,
@@ -53,15 +55,11 @@ pub async fn serve(listener: Listener, routes: Routes, context: Arc<Context>) {
     }
 }
 
-async fn open(
-    accepted: Accepted,
-    setup: &Setup,
-    context: &Context,
-) -> io::Result<(Stream, AdminPeer)> {
+async fn open(accepted: Accepted, setup: &Setup, context: &Context) -> io::Result<(Stream, Asker)> {
     let (Accepted { mut socket, peer }, timeouts) = (accepted, &context.timeouts);
     let peer = match timeout(timeouts.idle, proxy_protocol::skip(&mut socket)).await?? {
-        true => AdminPeer::Balancer,
-        false => AdminPeer::Direct(peer),
+        true => Asker::Relay,
+        false => Asker::on(&socket, peer),
     };
     let (limit, memory) = (timeouts.handshake, context.process.budget.nothing());
     let stream = match &setup.tls {

@@ -9,6 +9,7 @@ use hyper::{
     Method, Request, Response, StatusCode,
     body::Incoming,
     header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE},
+    http::request,
 };
 use tokio::{
     sync::Mutex,
@@ -17,7 +18,10 @@ use tokio::{
 use tower::{ServiceBuilder, util::BoxCloneSyncService};
 use tower_http::{set_header::SetResponseHeaderLayer, timeout::TimeoutLayer};
 
-use super::runners::{Denial, RunnersPage};
+use super::{
+    access::Access,
+    pages::{Pages, Question},
+};
 use crate::process::Process;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,14 +46,20 @@ impl Renderer {
     }
 }
 
-#[derive(Default)]
-struct Renderers {
-    metrics: Renderer,
-    runners: Renderer,
+struct Shared {
+    access: Access,
+    pages: Pages,
+    metrics_renderer: Renderer,
+    pages_renderer: Renderer,
 }
 
-pub fn routes(process: Process, runners: RunnersPage) -> Routes {
-    let (runners, renderers) = (Arc::new(runners), Arc::<Renderers>::default());
+pub fn routes(process: Process, access: Access, pages: Pages) -> Routes {
+    let shared = Arc::new(Shared {
+        access,
+        pages,
+        metrics_renderer: Renderer::default(),
+        pages_renderer: Renderer::default(),
+    });
     let service = ServiceBuilder::new()
         .layer(SetResponseHeaderLayer::overriding(
             CACHE_CONTROL,
@@ -59,17 +69,14 @@ pub fn routes(process: Process, runners: RunnersPage) -> Routes {
             StatusCode::SERVICE_UNAVAILABLE,
             TIMEOUT,
         ))
-        .service_fn(move |request| {
-            route(request, process.clone(), runners.clone(), renderers.clone())
-        });
+        .service_fn(move |request| route(request, process.clone(), shared.clone()));
     BoxCloneSyncService::new(service)
 }
 
 async fn route(
     request: Request<Incoming>,
     process: Process,
-    runners: Arc<RunnersPage>,
-    renderers: Arc<Renderers>,
+    shared: Arc<Shared>,
 ) -> Result<Page, Infallible> {
     let Process {
         lifecycle,
@@ -99,9 +106,10 @@ async fn route(
         ("/readiness", true) => answer(UNAVAILABLE, JSON, r#"{"checks":{},"ready":false}"#),
         // The process figures come from files, which may be slow to read.
         ("/metrics", _) => {
-            match renderers
-                .metrics
-                .run(move || metrics.render(&lifecycle, &budget, &runners.driver.sets()))
+            let inner = shared.clone();
+            match shared
+                .metrics_renderer
+                .run(move || metrics.render(&lifecycle, &budget, &inner.pages.driver.sets()))
                 .await
             {
                 Ok(Ok(text)) => answer(OK, prometheus::TEXT_FORMAT, text),
@@ -112,27 +120,42 @@ async fn route(
                 ),
             }
         }
-        ("/runners", _) => match renderers.runners.run(move || runners.render(&head)).await {
-            Ok(Ok(json)) => answer(OK, JSON, json),
-            Ok(Err(Denial { status, problem })) => {
-                let mut denial = answer(status, TEXT, problem);
-                if status == StatusCode::UNAUTHORIZED {
-                    let scheme = HeaderValue::from_static("Bearer");
-                    denial.headers_mut().insert(WWW_AUTHENTICATE, scheme);
-                }
-                denial
-            }
-            Err(_) => answer(
-                StatusCode::INTERNAL_SERVER_ERROR,
-                TEXT,
-                "cannot list the runners\n",
-            ),
-        },
+        ("/status" | "/runners" | "/notes", _) => private_page(head, shared).await,
         _ => answer(
             StatusCode::NOT_FOUND,
             TEXT,
-            "try /readyz, /livez, /metrics or /runners\n",
+            "try /readyz, /livez, /metrics, /status or /runners\n",
         ),
+    })
+}
+
+async fn private_page(request: request::Parts, shared: Arc<Shared>) -> Page {
+    let is_welcome = shared.access.admits_host(&request).await;
+    let inner = shared.clone();
+    let render = move || {
+        if !is_welcome && !inner.access.has_token(&request) {
+            let advice = "ask from one of the pods, or send the token in admin_token_file as a bearer token\n";
+            let mut denial = answer(StatusCode::UNAUTHORIZED, TEXT, advice);
+            let scheme = HeaderValue::from_static("Bearer");
+            denial.headers_mut().insert(WWW_AUTHENTICATE, scheme);
+            return denial;
+        }
+        match Question::of(&request.uri) {
+            Some(question) => answer(StatusCode::OK, JSON, inner.pages.render(&question)),
+            None => answer(
+                StatusCode::BAD_REQUEST,
+                TEXT,
+                "ask for ?runner= with a short token, a system id or an address, or ?job= with a number\n",
+            ),
+        }
+    };
+    let page = shared.pages_renderer.run(render).await;
+    page.unwrap_or_else(|_| {
+        answer(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            TEXT,
+            "cannot make the page\n",
+        )
     })
 }
 

@@ -1,8 +1,11 @@
 //! Metrics of the fan-out and its link to Redis.
 
+use std::sync::Arc;
+
 use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
 use super::catalog::Catalog;
+use crate::telemetry::status::RedisHistory;
 
 pub struct WatchMetrics {
     pub waiters: IntGauge,
@@ -19,6 +22,7 @@ pub struct WatchMetrics {
     pub redis: DialMetrics,
     pub sentinel: DialMetrics,
     pub no_primary: IntCounter,
+    pub history: Arc<RedisHistory>,
     up: IntGaugeVec,
 }
 
@@ -71,6 +75,7 @@ impl WatchMetrics {
             redis: dial("redis"),
             sentinel: dial("sentinel"),
             no_primary: errors.with_label_values(&["master", "sentinel"]),
+            history: Arc::default(),
             up: catalog.gauges("paddock_redis_up", "1 while polls can be parked.", &[]),
         }
     }

@@ -4,19 +4,24 @@ use std::{
     collections::VecDeque,
     hash::{BuildHasher, Hash, RandomState},
     net::IpAddr,
-    num::{NonZeroU8, NonZeroU32, NonZeroU64},
-    time::{Duration, SystemTime},
+    num::{NonZeroU32, NonZeroU64},
+    time::Duration,
 };
 
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{
-    manager::{JobNote, Manager, PollEnd, Second},
+    manager::{JobNote, Manager, PollEnd},
+    moment::Moment,
     name::RunnerName,
+    notes::Part,
+    query::{Query, Selection},
+    sighting::{Ruling, Sighting},
 };
 use crate::{
     table::{Lookup, Pages},
-    telemetry::outcome::JobState,
+    telemetry::{outcome::JobState, status::AnswerHistory},
 };
 
 /// How many managers with no poll open are remembered.
@@ -31,15 +36,30 @@ const REACH: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ManagerId(u32);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub struct RecentJob {
     pub job: JobNote,
     pub name: RunnerName,
 }
 
+impl RecentJob {
+    pub fn dated(self, started: Moment) -> Self {
+        let job = self.job.dated(started);
+        Self { job, ..self }
+    }
+
+    /// The job that was asked for, or else one that did not reach a runner that was asked for.
+    pub(super) fn is_in(&self, selection: &Selection<'_>) -> bool {
+        match (selection.query, self.job.state) {
+            (Query::Job(id), _) => { self.job.id }.get() == *id,
+            (_, JobState::Sending | JobState::Delivered) => false,
+            _ => selection.has(self.name, None),
+        }
+    }
+}
+
 pub struct Directory {
-    /// One moment by both clocks.
-    epoch: (Instant, SystemTime),
+    epoch: Instant,
     hasher: RandomState,
     managers: Pages<Manager>,
     index: Lookup,
@@ -50,12 +70,13 @@ pub struct Directory {
     referenced: usize,
     assignments: u32,
     jobs: VecDeque<RecentJob>,
+    pub answers: AnswerHistory,
 }
 
 impl Directory {
     pub fn new(now: Instant) -> Self {
         Self {
-            epoch: (now, SystemTime::now()),
+            epoch: now,
             hasher: RandomState::new(),
             managers: Pages::default(),
             index: Lookup::default(),
@@ -64,11 +85,12 @@ impl Directory {
             referenced: 0,
             assignments: 0,
             jobs: VecDeque::new(),
+            answers: AnswerHistory::default(),
         }
     }
 
-    pub fn second(&self, now: Instant) -> Second {
-        (self.epoch.1 + (now - self.epoch.0)).into()
+    pub fn moment(&self, now: Instant) -> Moment {
+        (now - self.epoch).into()
     }
 
     pub fn bytes(&self) -> usize {
@@ -100,24 +122,19 @@ impl Directory {
     }
 
     pub fn set_parked(&mut self, id: ManagerId, is_parked: bool, now: Instant) {
-        let second = self.second(now);
+        let moment = self.moment(now);
         let manager = &mut self.managers[id.0 as usize];
         if is_parked {
             manager.parked += 1;
-            manager.parked_since = second;
+            manager.parked_since = moment;
             manager.is_real = true;
         } else {
             manager.parked -= 1;
-            manager.rule.take_if(|_| manager.parked == 0);
         }
     }
 
     pub fn name(&self, id: ManagerId) -> RunnerName {
         self.managers[id.0 as usize].name
-    }
-
-    pub fn note_rule(&mut self, id: ManagerId, rule: Option<NonZeroU8>) {
-        self.managers[id.0 as usize].rule = rule;
     }
 
     pub fn note_assignment(&mut self, id: ManagerId, pins: bool) {
@@ -137,22 +154,23 @@ impl Directory {
     }
 
     pub fn note_conflict(&mut self, id: ManagerId, at: Instant) {
-        let seconds = (at - self.epoch.0).as_secs() as u32;
+        let seconds = (at - self.epoch).as_secs() as u32;
         self.managers[id.0 as usize].last_conflict = NonZeroU32::new(seconds);
     }
 
     /// When its last search that got 409 began, rounded down.
     pub fn last_conflict(&self, id: ManagerId) -> Option<Instant> {
         let seconds = self.managers[id.0 as usize].last_conflict?;
-        Some(self.epoch.0 + Duration::from_secs(seconds.get().into()))
+        Some(self.epoch + Duration::from_secs(seconds.get().into()))
     }
 
     pub fn note_end(&mut self, id: ManagerId, end: PollEnd, has_searched: bool) {
         self.managers[id.0 as usize].note(end, has_searched);
+        self.answers.on_end(end, has_searched);
     }
 
     pub fn note_job(&mut self, manager: ManagerId, id: NonZeroU64, state: JobState, now: Instant) {
-        let at = self.second(now);
+        let at = self.moment(now);
         let job = JobNote { id, at, state };
         let manager = &mut self.managers[manager.0 as usize];
         if state == JobState::Sending || manager.last_job.is_some_and(|last| { last.id } == id) {
@@ -163,6 +181,7 @@ impl Directory {
             name: manager.name,
         };
         if state == JobState::Sending {
+            self.answers.on_job(at);
             if self.jobs.len() == MOST_JOBS {
                 self.jobs.pop_front();
             }
@@ -172,9 +191,21 @@ impl Directory {
         }
     }
 
-    /// A copy of the managers, a few at a time. `None` past the last.
-    pub fn part(&self, number: usize) -> Option<Vec<Manager>> {
-        Some(self.managers.page(number)?.to_vec())
+    /// A copy of a few of the managers, so that polls do not wait for the reader of them all.
+    pub fn part(
+        &self,
+        number: usize,
+        ruling: impl Fn(RunnerName, Option<IpAddr>) -> Option<Ruling>,
+        now: Instant,
+    ) -> Part {
+        let now = self.moment(now);
+        let managers = self.managers.page(number).unwrap_or_default().iter();
+        let sighting = |it: &Manager| Sighting::new(it, ruling(it.name, it.client), now);
+        Part {
+            now,
+            managers: managers.map(sighting).collect(),
+            is_last: self.managers.page(number.saturating_add(1)).is_none(),
+        }
     }
 
     /// Newest first.

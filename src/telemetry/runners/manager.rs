@@ -4,50 +4,41 @@
 
 use std::{
     net::IpAddr,
-    num::{NonZeroU8, NonZeroU32, NonZeroU64},
-    time::{Duration, SystemTime},
+    num::{NonZeroU32, NonZeroU64},
 };
 
-use super::name::RunnerName;
+use serde::{Deserialize, Serialize};
+
+use super::{moment::Moment, name::RunnerName};
 use crate::telemetry::outcome::{JobState, Outcome, Reason};
 
 /// Searches are counted over this span and the one before it.
 const SPAN_SECONDS: u32 = 300;
 
-/// Seconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Second(pub u32);
-
-impl From<SystemTime> for Second {
-    fn from(time: SystemTime) -> Self {
-        let elapsed = time.duration_since(SystemTime::UNIX_EPOCH);
-        Self(elapsed.unwrap_or_default().as_secs() as u32)
-    }
-}
-
-impl Second {
-    pub fn time(self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_secs(self.0.into())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 pub struct PollEnd {
-    pub at: Second,
+    pub at: Moment,
     pub status: u16,
     pub outcome: Outcome,
     pub reason: Option<Reason>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[repr(Rust, packed)]
 pub struct JobNote {
     pub id: NonZeroU64,
-    pub at: Second,
+    pub at: Moment,
     pub state: JobState,
 }
 
-#[derive(Clone)]
+impl JobNote {
+    /// Counts its time from 1970, given when its pod started.
+    pub fn dated(self, started: Moment) -> Self {
+        let at = started + self.at;
+        Self { at, ..self }
+    }
+}
+
 pub struct Manager {
     /// Of the whole token, so that a made-up one cannot pass for a real one that starts alike.
     pub hash: u32,
@@ -56,13 +47,11 @@ pub struct Manager {
     /// The polls that refer to this entry, which stays while there are any.
     pub references: u32,
     pub parked: u32,
-    pub parked_since: Second,
+    pub parked_since: Moment,
     /// Redis or GitLab has recognised the token.
     pub is_real: bool,
     /// One of its jobs can be suspended, so GitLab may have jobs that no other manager is offered.
     pub is_pinned: bool,
-    /// The number of the rule that holds its parked poll back.
-    pub rule: Option<NonZeroU8>,
     pub last_assignment: u32,
     /// In seconds of the directory's life.
     pub last_conflict: Option<NonZeroU32>,
@@ -81,10 +70,9 @@ impl Manager {
             client: None,
             references: 0,
             parked: 0,
-            parked_since: Second(0),
+            parked_since: Moment::default(),
             is_real: false,
             is_pinned: false,
-            rule: None,
             last_assignment: 0,
             last_conflict: None,
             latest: [None; 3],
@@ -105,13 +93,13 @@ impl Manager {
     }
 
     /// The polls that reached GitLab in the last five to ten minutes.
-    pub fn searches(&self, now: Second) -> u64 {
-        self.searches_at(now).into_iter().map(u64::from).sum()
+    pub fn searches(&self, now: Moment) -> u32 {
+        self.searches_at(now).into_iter().map(u32::from).sum()
     }
 
-    fn searches_at(&self, now: Second) -> [u16; 2] {
+    fn searches_at(&self, now: Moment) -> [u16; 2] {
         let counted = self.latest[0].map_or(now, |newest| newest.at);
-        match (now.0 / SPAN_SECONDS).saturating_sub(counted.0 / SPAN_SECONDS) {
+        match (now.seconds() / SPAN_SECONDS).saturating_sub(counted.seconds() / SPAN_SECONDS) {
             0 => self.searches,
             1 => [0, self.searches[0]],
             _ => [0, 0],
@@ -123,9 +111,9 @@ impl Manager {
 mod tests {
     use super::*;
 
-    fn end(at: u32, status: u16) -> PollEnd {
+    fn end(seconds: u64, status: u16) -> PollEnd {
         PollEnd {
-            at: Second(at),
+            at: (seconds * 1000).into(),
             status,
             outcome: Outcome::Forwarded,
             reason: None,
@@ -140,12 +128,12 @@ mod tests {
         }
         let expected = [Some(end(301, 204)), Some(end(1, 500)), None];
         assert_eq!(manager.latest, expected);
-        let searches = [599, 600, 900].map(|now| manager.searches(Second(now)));
+        let searches = [599_000, 600_000, 900_000].map(|now: u64| manager.searches(now.into()));
         assert_eq!(searches, [4, 1, 0]);
     }
 
     #[test]
     fn a_manager_stays_small() {
-        assert!(size_of::<Manager>() <= 108, "{}", size_of::<Manager>());
+        assert!(size_of::<Manager>() <= 116, "{}", size_of::<Manager>());
     }
 }

@@ -1,5 +1,7 @@
 //! What may be shown of a runner: the start of its token, and the id of one of its managers.
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
 /// Printable ASCII of at most `N` bytes, kept without an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Snippet<const N: usize>([u8; N]);
@@ -25,12 +27,24 @@ impl<const N: usize> Snippet<N> {
     }
 }
 
+impl<const N: usize> Serialize for Snippet<N> {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        output.serialize_str(self.text().unwrap_or_default())
+    }
+}
+
+impl<'de, const N: usize> Deserialize<'de> for Snippet<N> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        Ok(Self::new(String::deserialize(input)?.chars()))
+    }
+}
+
 /// The eight characters by which GitLab's pages name a runner.
 pub type ShortToken = Snippet<8>;
 /// gitlab-runner's ids have 14 characters.
 pub type SystemId = Snippet<14>;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 pub struct RunnerName {
     pub runner: ShortToken,
     pub system_id: SystemId,
@@ -45,6 +59,10 @@ impl RunnerName {
             runner: Snippet::new(secret.chars().take(shown)),
             system_id: Snippet::new(system_id.chars()),
         }
+    }
+
+    pub fn known_system_id(&self) -> Option<SystemId> {
+        self.system_id.text().map(|_| self.system_id)
     }
 }
 

@@ -1,114 +1,106 @@
-//! The page at `/runners`, which `paddock runners` reads back and merges.
+//! The answer to a query: the page at `/runners` for one pod, and `paddock runners` for all.
 
-use std::{cmp::Reverse, collections::HashMap, net::IpAddr, time::SystemTime};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+    num::NonZeroU8,
+};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::{
     directory::RecentJob,
-    manager::{JobNote, Manager, Second},
-    name::{RunnerName, ShortToken, SystemId, without_prefix},
+    manager::{JobNote, PollEnd},
+    moment::{Moment, Time},
+    name::{RunnerName, ShortToken, SystemId},
+    profile::{Profile, Profiles},
+    query::Query,
+    sighting::{Sighting, State},
 };
-use crate::telemetry::{label::Label, outcome::JobState};
+use crate::telemetry::outcome::{JobState, Outcome, Reason};
 
 const MOST_RUNNERS: usize = 100;
 const MOST_JOBS: usize = 100;
-/// For each runner, when all are listed and when some were asked for.
+/// For each runner when all are listed, and for all runners together when some were asked for.
 const FEW_MANAGERS: usize = 3;
 const MOST_MANAGERS: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Query {
-    /// The runners that cost the most searches.
-    Busiest,
-    /// A short token, a system id or a client's address.
-    Runner(String),
-    Job(u64),
-}
-
-impl Query {
-    /// Cuts a token down to what GitLab shows, so that a whole one is neither sent nor kept.
-    pub fn runner(text: &str) -> Self {
-        let text = text.trim();
-        let is_system_id = text.len() == 14 && matches!(text.get(..2), Some("s_" | "r_"));
-        match without_prefix(text) {
-            _ if is_system_id || text.parse::<IpAddr>().is_ok() => Self::Runner(text.into()),
-            secret if secret.len() < 16 && secret == text => Self::Runner(text.into()),
-            secret => Self::Runner(secret.chars().take(8).collect()),
-        }
-    }
-
-    fn names(&self, name: &RunnerName, client: Option<IpAddr>) -> bool {
-        let Self::Runner(text) = self else {
-            return *self == Self::Busiest;
-        };
-        match text.parse::<IpAddr>() {
-            Ok(address) => client == Some(address.to_canonical()),
-            // A runner's own log shows one character more than GitLab does.
-            Err(_) => {
-                name.runner == ShortToken::new(text.chars())
-                    || name.system_id == SystemId::new(text.chars())
-            }
-        }
-    }
-}
-
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Debug, Serialize)]
 pub struct Report {
-    /// The busiest first.
+    /// These two count the runners that are not listed as well.
+    pub runner_count: usize,
+    pub states: BTreeMap<State, usize>,
+    /// The busiest first, or for a lookup those with a connected manager.
     pub runners: Vec<RunnerEntry>,
     /// The job that was asked for, or else the latest that reached no runner.
     pub jobs: Vec<JobEntry>,
 }
 
-#[derive(Debug, Default, Deserialize, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct RunnerEntry {
-    pub runner: String,
+    pub runner: ShortToken,
+    /// Several, if GitLab lists several runners with this short token.
+    pub gitlab: Vec<Profile>,
     /// Polls that reached GitLab in the last five to ten minutes.
     pub searches: u64,
     pub parked_polls: u64,
+    /// Those that are connected.
     pub manager_count: usize,
+    pub states: BTreeMap<State, usize>,
+    /// The latest answer to any of its managers.
+    pub last_told: Option<OutcomeEntry>,
     pub managers: Vec<ManagerEntry>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Serialize)]
 pub struct ManagerEntry {
-    pub system_id: Option<String>,
+    pub system_id: Option<SystemId>,
     pub client: Option<IpAddr>,
+    pub state: State,
     pub parked: bool,
     pub parked_since: Option<Time>,
-    /// The number of the rule that holds its poll back.
-    pub rule: Option<u8>,
-    pub searches: u64,
+    /// The number of the rule that holds or delays it.
+    pub rule: Option<NonZeroU8>,
+    pub searches: u32,
     /// Newest first.
     pub latest: Vec<OutcomeEntry>,
     pub last_job: Option<JobEntry>,
+    /// For one that is silent: another runner on its machine that has since polled or taken a job.
+    pub neighbour: Option<Neighbour>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Serialize)]
+pub struct Neighbour {
+    pub runner: ShortToken,
+    pub state: State,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
 pub struct OutcomeEntry {
     pub at: Time,
-    pub outcome: String,
+    pub outcome: Outcome,
     pub status: u16,
-    pub forward_reason: Option<String>,
+    pub forward_reason: Option<Reason>,
 }
 
-#[derive(Debug, Deserialize, Serialize)]
+#[derive(Debug, Serialize)]
 pub struct JobEntry {
     pub id: u64,
     pub at: Time,
-    pub state: String,
-    pub runner: String,
-    pub system_id: Option<String>,
+    pub state: JobState,
+    pub runner: ShortToken,
+    pub system_id: Option<SystemId>,
 }
 
-/// RFC 3339 in UTC, which sorts as text.
-#[derive(Clone, Debug, Deserialize, Serialize, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Time(pub String);
-
-impl From<Second> for Time {
-    fn from(second: Second) -> Self {
-        Self(humantime::format_rfc3339_seconds(second.time()).to_string())
+impl From<PollEnd> for OutcomeEntry {
+    fn from(end: PollEnd) -> Self {
+        Self {
+            at: Time(end.at),
+            outcome: end.outcome,
+            status: end.status,
+            forward_reason: end.reason,
+        }
     }
 }
 
@@ -116,165 +108,195 @@ impl JobEntry {
     fn new(JobNote { id, at, state }: JobNote, name: RunnerName) -> Self {
         Self {
             id: id.get(),
-            at: at.into(),
-            state: state.label().into(),
-            runner: name.runner.text().unwrap_or_default().into(),
-            system_id: name.system_id.text().map(Into::into),
+            at: Time(at),
+            state,
+            runner: name.runner,
+            system_id: name.known_system_id(),
         }
     }
 }
 
 impl ManagerEntry {
-    fn new(manager: &Manager, now: Second) -> Self {
-        let latest = manager.latest.iter().flatten().map(|end| OutcomeEntry {
-            at: end.at.into(),
-            outcome: end.outcome.label().into(),
-            status: end.status,
-            forward_reason: end.reason.map(|reason| reason.label().into()),
-        });
+    fn new(sighting: &Sighting, state: State) -> Self {
+        let ends = sighting.latest.into_iter().flatten();
+        let mut latest: Vec<OutcomeEntry> = ends.map(Into::into).collect();
+        latest.dedup_by_key(|it| (it.status, it.outcome, it.forward_reason));
         Self {
-            system_id: manager.name.system_id.text().map(Into::into),
-            client: manager.client,
-            parked: manager.parked > 0,
-            parked_since: (manager.parked > 0).then(|| manager.parked_since.into()),
-            rule: manager.rule.filter(|_| manager.parked > 0).map(u8::from),
-            searches: manager.searches(now),
-            latest: latest.collect(),
-            last_job: manager.last_job.map(|job| JobEntry::new(job, manager.name)),
+            system_id: sighting.name.known_system_id(),
+            client: sighting.client,
+            state,
+            parked: sighting.parked > 0,
+            parked_since: sighting.parked_since.map(Time),
+            rule: sighting.ruling.map(|ruling| ruling.number),
+            searches: sighting.searches,
+            latest,
+            last_job: (sighting.last_job).map(|job| JobEntry::new(job, sighting.name)),
+            neighbour: None,
         }
     }
 
-    /// Takes in what another pod knows of the same manager.
-    fn absorb(&mut self, other: Self) {
-        self.parked |= other.parked;
-        self.rule = self.rule.or(other.rule);
-        self.parked_since = self.parked_since.take().max(other.parked_since);
-        self.searches += other.searches;
-        self.latest.extend(other.latest);
-        self.latest.sort_by(|a, b| b.at.cmp(&a.at));
-        self.latest.truncate(3);
-        let jobs = [self.last_job.take(), other.last_job];
-        self.last_job = jobs.into_iter().flatten().max_by_key(|job| job.at.clone());
+    fn last_told(&self) -> Option<Time> {
+        self.latest.first().map(|told| told.at)
+    }
+}
+
+impl RunnerEntry {
+    /// Keeps `most` of the connected managers and as many of the others, so that neither hides the other.
+    fn add(&mut self, sighting: &Sighting, state: State, most: usize) {
+        self.searches += u64::from(sighting.searches);
+        self.parked_polls += u64::from(sighting.parked);
+        self.manager_count += usize::from(state.is_connected());
+        *self.states.entry(state).or_default() += 1;
+        let entry = ManagerEntry::new(sighting, state);
+        if entry.last_told() > self.last_told.map(|told| told.at) {
+            self.last_told = entry.latest.first().copied();
+        }
+
+        let rank = |it: &ManagerEntry| match it.state.is_connected() {
+            true => (Some(it.state), Reverse(it.searches), None, it.system_id),
+            false => (
+                Some(State::Busy),
+                Reverse(0),
+                Some(Reverse(it.last_told())),
+                it.system_id,
+            ),
+        };
+        let place = self.managers.partition_point(|it| rank(it) <= rank(&entry));
+        self.managers.insert(place, entry);
+        let connected = self.managers.partition_point(|it| it.state.is_connected());
+        self.managers.truncate(connected + most);
+        self.managers.drain(most.min(connected)..connected);
     }
 }
 
 impl Report {
-    /// `managers` goes through all of them each time that it is called.
-    pub fn new<M: Iterator<Item = Manager>>(
+    /// `managers` goes through all of them each time that it is called. Times count from 1970.
+    pub fn new<M: Iterator<Item = Sighting>>(
         managers: impl Fn() -> M,
         mut jobs: Vec<RecentJob>,
+        profiles: &Profiles,
         query: &Query,
+        now: Moment,
     ) -> Self {
-        let now = SystemTime::now().into();
-        jobs.retain(|RecentJob { job, name }| match *query {
-            Query::Job(id) => { job.id }.get() == id,
-            _ => {
-                !matches!(job.state, JobState::Sending | JobState::Delivered)
-                    && query.names(name, None)
-            }
-        });
-        let is_wanted = |manager: &Manager| match query {
-            Query::Job(_) => jobs.iter().any(|job| job.name == manager.name),
-            _ => query.names(&manager.name, manager.client),
+        let selection = query.select(profiles);
+        jobs.retain(|job| job.is_in(&selection));
+        jobs.sort_by_key(|recent| Reverse(recent.job.at));
+        jobs.truncate(MOST_JOBS);
+        let is_wanted = |it: &Sighting| match query {
+            Query::Busiest => it.state(now) != State::Gone,
+            Query::Job(_) => jobs.iter().any(|job| job.name == it.name),
+            _ => selection.has(it.name, it.client),
         };
 
-        let mut searches = HashMap::<ShortToken, u64>::new();
-        for manager in managers().filter(is_wanted) {
-            *searches.entry(manager.name.runner).or_default() += manager.searches(now);
+        // Whether a lookup should show it early, and its searches.
+        let mut weights = HashMap::<ShortToken, (bool, u64)>::new();
+        weights.extend(selection.listed.iter().map(|runner| (*runner, (false, 0))));
+        let mut states = BTreeMap::<State, usize>::new();
+        for sighting in managers().filter(is_wanted) {
+            let (state, weight) = (sighting.state(now), weights.entry(sighting.name.runner));
+            let (is_early, searches) = weight.or_default();
+            *is_early |= state.is_connected() && *query != Query::Busiest;
+            *searches += u64::from(sighting.searches);
+            *states.entry(state).or_default() += 1;
         }
-        let mut busiest: Vec<_> = searches.into_iter().collect();
-        busiest.sort_unstable_by_key(|(runner, searches)| (Reverse(*searches), *runner));
-        let busiest = busiest.into_iter().take(MOST_RUNNERS);
-        let mut runners: HashMap<_, _> = busiest
-            .map(|(id, _)| (id, RunnerEntry::default()))
-            .collect();
+        let runner_count = weights.len();
+        let mut order: Vec<_> = weights.into_iter().collect();
+        order.sort_unstable_by_key(|(runner, weight)| (Reverse(*weight), *runner));
+        let entry = |(runner, _): (ShortToken, _)| RunnerEntry {
+            runner,
+            gitlab: profiles.of(runner).to_vec(),
+            ..RunnerEntry::default()
+        };
+        let mut runners: Vec<_> = order.into_iter().take(MOST_RUNNERS).map(entry).collect();
 
         let most = match query {
             Query::Busiest => FEW_MANAGERS,
             _ => MOST_MANAGERS.div_ceil(runners.len().max(1)),
         };
-        for manager in managers().filter(is_wanted) {
-            let Some(runner) = runners.get_mut(&manager.name.runner) else {
-                continue;
-            };
-            runner.runner = manager.name.runner.text().unwrap_or_default().into();
-            runner.searches += manager.searches(now);
-            runner.parked_polls += u64::from(manager.parked);
-            runner.manager_count += 1;
-            let is_busier = |listed: &ManagerEntry| listed.searches >= manager.searches(now);
-            let rank = runner.managers.partition_point(is_busier);
-            if rank < most {
-                runner
-                    .managers
-                    .insert(rank, ManagerEntry::new(&manager, now));
-                runner.managers.truncate(most);
-            }
-        }
-        let jobs = jobs.into_iter().take(MOST_JOBS);
-        let mut report = Self {
-            runners: runners.into_values().collect(),
-            jobs: jobs
-                .map(|recent| JobEntry::new(recent.job, recent.name))
-                .collect(),
-        };
-        report.sort();
-        report
-    }
-
-    /// Takes in another pod's report.
-    pub fn absorb(&mut self, other: Self) {
-        for theirs in other.runners {
-            let Some(ours) = self
-                .runners
+        for sighting in managers().filter(is_wanted) {
+            if let Some(entry) = runners
                 .iter_mut()
-                .find(|ours| ours.runner == theirs.runner)
-            else {
-                self.runners.push(theirs);
-                continue;
-            };
-            ours.searches += theirs.searches;
-            ours.parked_polls += theirs.parked_polls;
-            for manager in theirs.managers {
-                let is_same = |known: &&mut ManagerEntry| {
-                    (&known.system_id, known.client) == (&manager.system_id, manager.client)
-                };
-                match ours.managers.iter_mut().find(is_same) {
-                    Some(known) => known.absorb(manager),
-                    None => ours.managers.push(manager),
-                }
+                .find(|it| it.runner == sighting.name.runner)
+            {
+                entry.add(&sighting, sighting.state(now), most);
             }
-            // Pods that list only some of the managers may or may not have seen the same ones.
-            ours.manager_count = ours
-                .manager_count
-                .max(theirs.manager_count)
-                .max(ours.managers.len());
         }
-        self.jobs.extend(other.jobs);
-        self.sort();
+        Self {
+            runner_count,
+            states,
+            runners,
+            jobs: jobs
+                .iter()
+                .map(|it| JobEntry::new(it.job, it.name))
+                .collect(),
+        }
     }
 
-    fn sort(&mut self) {
-        self.runners
-            .sort_by_key(|entry| (Reverse(entry.searches), entry.runner.clone()));
-        self.jobs.sort_by(|a, b| b.at.cmp(&a.at));
+    /// The machines of the managers that fell silent, most of which may only be full.
+    pub fn silent_machines(&self) -> impl Iterator<Item = SystemId> {
+        let managers = self.runners.iter().flat_map(|runner| &runner.managers);
+        managers.filter_map(|it| it.system_id.filter(|_| it.state == State::Silent))
+    }
+
+    /// One process polls for all of its `[[runners]]` entries, and a job for any can fill it.
+    pub fn add_neighbours<'a>(&mut self, others: impl Iterator<Item = &'a Sighting>, now: Moment) {
+        let mut alive = HashMap::<SystemId, &Sighting>::new();
+        for other in others.filter(|it| it.state(now) <= State::Busy) {
+            let known = alive.entry(other.name.system_id).or_insert(other);
+            *known = std::cmp::max_by_key(*known, other, |it| it.recency());
+        }
+        for manager in self.runners.iter_mut().flat_map(|it| &mut it.managers) {
+            let id = manager.system_id.filter(|_| manager.state == State::Silent);
+            let is_later = |other: &&&Sighting| {
+                other.recency() >= (false, manager.last_told().map(|time| time.0))
+            };
+            let other = id.and_then(|id| alive.get(&id)).filter(is_later);
+            manager.neighbour = other.map(|other| Neighbour {
+                runner: other.name.runner,
+                state: other.state(now),
+            });
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::manager::Manager, *};
+
+    fn told(token: &str, system_id: &str, seconds: u64, status: u16) -> Sighting {
+        let mut manager = Manager::new(0, RunnerName::new(token, system_id));
+        let at = (seconds * 1000).into();
+        let end = PollEnd {
+            at,
+            status,
+            outcome: Outcome::Forwarded,
+            reason: None,
+        };
+        manager.note(end, true);
+        Sighting::new(&manager, None, at)
+    }
 
     #[test]
-    fn a_whole_token_is_cut_and_anything_else_is_kept() {
-        for (typed, asked) in [
-            (" glrt-t1_AbCdEfGhIjKlMnOpQrSt\n", "AbCdEfGh"),
-            ("AbCdEfGhIjKlMnOpQrSt", "AbCdEfGh"),
-            ("glrt-AbCdEfGh", "AbCdEfGh"),
-            ("AbCdEfGhI", "AbCdEfGhI"),
-            ("s_0123456789ab", "s_0123456789ab"),
-            ("2001:db8:1234:5678::7", "2001:db8:1234:5678::7"),
-        ] {
-            assert_eq!(Query::runner(typed), Query::Runner(asked.into()));
-        }
+    fn a_silent_manager_whose_machine_took_a_job_afterwards_is_told_from_a_dead_one() {
+        let all = [
+            told("glrt-SilentOneAndSoOnAndOn", "s_full", 10, 204),
+            told("glrt-OtherEntryAndSoOnAndOn", "s_full", 11, 201),
+            told("glrt-OtherEntryAndSoOnAndOn", "s_dead", 5, 201),
+            told("glrt-SilentOneAndSoOnAndOn", "s_dead", 9, 204),
+        ];
+        let (query, now) = (Query::runner("SilentOn").unwrap(), 100_000.into());
+        let profiles = Profiles::default();
+        let mut report = Report::new(|| all.iter().cloned(), Vec::new(), &profiles, &query, now);
+        assert_eq!(report.silent_machines().count(), 2);
+        report.add_neighbours(all.iter(), now);
+        let [full, dead] = &report.runners[0].managers[..] else {
+            panic!("{report:?}");
+        };
+        let neighbour = full.neighbour.as_ref().unwrap();
+        assert_eq!(
+            (neighbour.runner.text(), neighbour.state),
+            (Some("OtherEnt"), State::Busy)
+        );
+        assert!(dead.neighbour.is_none());
     }
 }

@@ -31,7 +31,7 @@ use super::{
 };
 use crate::{
     config::{ConfigError, RedisSettings},
-    telemetry::Metrics,
+    telemetry::{Metrics, status::RedisHistory},
 };
 
 /// Clones share their settings.
@@ -40,6 +40,7 @@ pub struct Redis {
     locator: watch::Sender<Arc<Locator>>,
     /// The node that the log named last.
     logged: Arc<Mutex<String>>,
+    history: Arc<RedisHistory>,
 }
 
 impl Redis {
@@ -48,6 +49,7 @@ impl Redis {
         Ok(Locator::new(settings, metrics)?.map(|locator| Self {
             locator: watch::Sender::new(locator.into()),
             logged: Arc::default(),
+            history: metrics.watch.history.clone(),
         }))
     }
 
@@ -84,6 +86,7 @@ impl Redis {
             _ = locators.changed() => return Err(Fault::Reconfigured),
         };
         self.log(&node);
+        (self.history).on_link(node.route.to_string(), node.role.to_string());
         let superseded = async move {
             select! {
                 fault = superseded => Err(fault),

@@ -117,6 +117,10 @@ gitlab.com/webservice-name: {{ quote .Values.gitlab.webservice }}
 {{ include "paddock.nameWith" (list . "gitlab") }}
 {{- end -}}
 
+{{- define "paddock.podsService" -}}
+{{ include "paddock.nameWith" (list . "pods") }}
+{{- end -}}
+
 {{- define "paddock.pumaUrl" -}}
 {{ .Values.gitlab.pumaUrl | default (printf "http://%s:8080" (include "paddock.gitlabService" .)) }}
 {{- end -}}

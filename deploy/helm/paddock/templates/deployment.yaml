@@ -59,10 +59,15 @@ spec:
           {{- if and .Values.gitlab.checkAtStart (not (include "paddock.hasVariable" (list . "PADDOCK_JOBS_UPSTREAM"))) }}
           {{- $env = append $env (dict "name" "PADDOCK_JOBS_UPSTREAM" "value" (include "paddock.pumaUrl" .)) }}
           {{- end }}
-          {{- with $env }}
-          env:
-            {{- toYaml . | nindent 12 }}
+          {{- /* The proxy admits these addresses, and the commands that are run in the pod ask them. */}}
+          {{- if not (include "paddock.hasVariable" (list . "PADDOCK_ADMIN_PEERS")) }}
+          {{- $env = append $env (dict "name" "PADDOCK_ADMIN_PEERS" "value" (printf "%s:9292" (include "paddock.podsService" .))) }}
           {{- end }}
+          {{- if and .Values.adminTokenSecret (not (include "paddock.hasVariable" (list . "PADDOCK_ADMIN_TOKEN_FILE"))) }}
+          {{- $env = append $env (dict "name" "PADDOCK_ADMIN_TOKEN_FILE" "value" "/etc/paddock/admin-token") }}
+          {{- end }}
+          env:
+            {{- toYaml $env | nindent 12 }}
           ports:
             - name: http
               containerPort: 8282

@@ -36,15 +36,14 @@ spec:
       port: 8181
     - name: http-puma
       port: 8080
-{{- if .Values.adminTokenSecret }}
 ---
-{{- /* A name with the address of each of Paddock's pods. */}}
+{{- /* A name with the address of each of Paddock's pods, also of those that start or drain. */}}
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "paddock.metadataWith" (list . (dict "name" (include "paddock.nameWith" (list . "pods")))) | nindent 2 }}
+  {{- include "paddock.metadataWith" (list . (dict "name" (include "paddock.podsService" .))) | nindent 2 }}
 spec:
   clusterIP: None
+  publishNotReadyAddresses: true
   selector:
     {{- include "paddock.selector" . | nindent 4 }}
-{{- end }}
