@@ -201,3 +201,27 @@ fn every_alert_passes_a_unit_test_and_links_to_a_command_in_the_manual() {
         );
     }
 }
+
+#[test]
+fn the_manual_gives_the_defaults_that_each_alert_has() {
+    let manual = deploy_file("../docs/alerts.md");
+    for rule in deploy_file(ALERTS).split("- alert: ").skip(1) {
+        let name = rule.lines().next().unwrap();
+        let after = |mark: &str| rule.split_once(mark).map_or("", |(_, rest)| rest);
+        let marked = rule
+            .split_once(" # threshold")
+            .map_or("", |(start, _)| start);
+        let defaults = [
+            match name {
+                "PaddockPodsLost" => "`replicas`",
+                _ => marked.rsplit(' ').next().unwrap(),
+            },
+            after("[").split([']', ':']).next().unwrap(),
+            after(" for: ").split('\n').next().unwrap(),
+        ];
+        let start = format!("| [{name}]");
+        let row = manual.lines().find(|line| line.starts_with(&start));
+        let cells: Vec<_> = row.expect(name).split('|').map(str::trim).collect();
+        assert_eq!(cells[3..6], defaults, "{name}");
+    }
+}

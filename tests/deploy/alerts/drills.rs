@@ -251,8 +251,13 @@ impl Event {
             }
             Self::MoreJobsThanManagers => {
                 prometheus.until(&has_idle).await;
-                let managers = site.fleets[0].managers().len();
-                for _ in 0..managers + BACKLOG {
+                // One by one, since a job that is ticked during a search may be counted twice.
+                for busy in 1..=site.fleets[0].managers().len() {
+                    site.gitlab.queue_job(TAG).await;
+                    let is_taken = format!("sum(paddock_set_jobs_total{{{here}}}) == {busy}");
+                    prometheus.until(&is_taken).await;
+                }
+                for _ in 0..BACKLOG {
                     site.gitlab.queue_job(TAG).await;
                 }
                 // Another set's idle managers are no help to these jobs.
