@@ -69,12 +69,20 @@ fn paddock_serves_through_scale_and_slow_clients() {
 }
 
 #[test]
-fn fanout_counts_fewer_commands_for_paddock_than_for_a_subscription_per_poll() {
+fn fanout_counts_fewer_commands_for_paddock_than_for_workhorse() {
     let tables = bench("fanout --runners 100 --pods 2 --speed 100 --plot fanout.svg");
-    let commands = |design| tables.cell("Steady", design, "Commands");
-    assert!(commands("Paddock, hashed, 2") < commands("Per-poll subscription (replay), 2"));
+    for window in ["no ticks", "1 ticks"] {
+        let commands = |design| tables.cell(window, design, "Commands");
+        for design in ["Paddock, hashed, 2", "Paddock, round robin, 2"] {
+            assert!(commands(design) > 0.0);
+            assert!(tables.cell("1 ticks", design, "Longest, ms") > 0.0);
+            assert!(tables.cell("leaves", design, "Drained") > 0.0);
+            assert!(tables.cell("leaves", design, "Killed") > 0.0);
+        }
+        assert!(commands("Paddock, hashed, 2") < commands("Workhorse (replay), 2"));
+    }
     let plot = std::fs::read_to_string(concat!(env!("CARGO_TARGET_TMPDIR"), "/fanout.svg"));
-    assert!(plot.unwrap().contains("Broadcast (replay)"));
+    assert!(plot.unwrap().contains("Workhorse (replay)"));
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl Default for RedisSettings {
             timeout: Duration::from_secs(2),
             max_gap: Duration::from_secs(5),
             reread_interval: Duration::from_secs(20),
-            linger: Duration::from_hours(6),
+            linger: Duration::from_secs(10),
         }
     }
 }

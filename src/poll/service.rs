@@ -157,9 +157,7 @@ impl Polls {
         record: &mut Record,
         caller: &mut impl Caller,
     ) -> Step {
-        let forwarding = self
-            .forwarder
-            .forward(&poll, reason, &ticket, record, caller);
+        let forwarding = self.forwarder.forward(&poll, &ticket, record, caller);
         let answer = match forwarding.await {
             Ok(answer) => Answer::GitLab(answer),
             Err(NoAnswer::Failed(error)) => {

@@ -15,12 +15,18 @@ pub trait Link: Send + Sync {
         tokens: &[Token],
     ) -> impl Future<Output = Result<Vec<Option<Revision>>, Fault>> + Send;
 
-    /// Succeeds only once every later publication is sure to be delivered.
-    fn subscribe(&self, tokens: &[Token]) -> impl Future<Output = Result<(), Fault>> + Send;
+    /// Ends some subscriptions and then begins others. Succeeds only once every later publication
+    /// for those is sure to be delivered.
+    fn change(
+        &self,
+        ended: &[Token],
+        begun: &[Token],
+    ) -> impl Future<Output = Result<(), Fault>> + Send;
 
-    fn unsubscribe(&self, tokens: &[Token]) -> impl Future<Output = Result<(), Fault>> + Send;
+    /// Whether the connection for reads is alive, and its server still the one to use.
+    fn check(&self) -> impl Future<Output = Result<(), Fault>> + Send;
 
-    fn ping(&self) -> impl Future<Output = Result<(), Fault>> + Send;
+    fn ping_subscriber(&self) -> impl Future<Output = Result<(), Fault>> + Send;
 }
 
 pub struct Connected<L> {

@@ -97,20 +97,20 @@ impl Link for MemoryLink {
             .collect())
     }
 
-    async fn subscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
-        self.subscriber.tokens.lock().extend(tokens.iter().cloned());
-        Ok(())
-    }
-
-    async fn unsubscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
+    async fn change(&self, ended: &[Token], begun: &[Token]) -> Result<(), Fault> {
         let mut subscribed = self.subscriber.tokens.lock();
-        for token in tokens {
+        for token in ended {
             subscribed.remove(token);
         }
+        subscribed.extend(begun.iter().cloned());
         Ok(())
     }
 
-    async fn ping(&self) -> Result<(), Fault> {
+    async fn check(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn ping_subscriber(&self) -> Result<(), Fault> {
         Ok(())
     }
 }

@@ -16,16 +16,22 @@ pub struct Cost {
     pub mib_in_use: f64,
 }
 
+fn field(info: &InfoDict, name: &str) -> Result<f64> {
+    let value = info.get(name);
+    value.with_context(|| format!("INFO has no {name}"))
+}
+
+pub fn cpu_millis(info: &InfoDict) -> Result<f64> {
+    Ok((field(info, "used_cpu_user")? + field(info, "used_cpu_sys")?) * 1e3)
+}
+
 impl Cost {
     pub async fn so_far(redis: &Redis) -> Result<Self> {
         let mut connection = redis.connect().await?;
         let info: InfoDict = redis::cmd("INFO").query_async(&mut connection).await?;
-        let field = |name| {
-            info.get::<f64>(name)
-                .with_context(|| format!("INFO has no {name}"))
-        };
+        let field = |name| field(&info, name);
         Ok(Self {
-            cpu_millis: (field("used_cpu_user")? + field("used_cpu_sys")?) * 1e3,
+            cpu_millis: cpu_millis(&info)?,
             commands: field("total_commands_processed")?,
             bytes: field("total_net_input_bytes")? + field("total_net_output_bytes")?,
             mib_in_use: field("used_memory")? / f64::from(1 << 20),

@@ -17,21 +17,13 @@ use crate::Token;
 use crate::gitlab::GitLab;
 use crate::rig::Backend;
 
-const CHANNEL: &str = "workhorse:notifications";
+const CHANNEL_PREFIX: &str = "workhorse:notifications:";
 
 /// The parked poll of each key. Every runner here has its own token, so there is at most one.
 type Waiters = Arc<Mutex<HashMap<String, oneshot::Sender<()>>>>;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Subscription {
-    /// Before GitLab 15.4: one channel carries every notification to every process.
-    Broadcast,
-    /// Since then: each poll subscribes to its key's channel, and unsubscribes when it ends.
-    PerPoll,
-}
-
+/// Each poll subscribes to its key's channel, and unsubscribes when it ends.
 pub struct Replay {
-    subscription: Subscription,
     subscriber: PubSubSink,
     commands: MultiplexedConnection,
     waiters: Waiters,
@@ -41,21 +33,13 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub async fn start(
-        subscription: Subscription,
-        backend: &Backend,
-        poll_duration: Duration,
-    ) -> Result<Self> {
+    pub async fn start(backend: &Backend, poll_duration: Duration) -> Result<Self> {
         let client = redis::Client::open(backend.redis.url())?;
-        let (mut subscriber, messages) = client.get_async_pubsub().await?.split();
-        if subscription == Subscription::Broadcast {
-            subscriber.subscribe(CHANNEL).await?;
-        }
+        let (subscriber, messages) = client.get_async_pubsub().await?.split();
         let waiters = Waiters::default();
         let mut listener = JoinSet::new();
         listener.spawn(listen(messages, waiters.clone()));
         Ok(Self {
-            subscription,
             subscriber,
             commands: backend.redis.connect().await?,
             waiters,
@@ -72,26 +56,17 @@ impl Replay {
         self.waiters.lock().insert(key.clone(), wake);
 
         let (mut subscriber, mut commands) = (self.subscriber.clone(), self.commands.clone());
-        let per_poll = self.subscription == Subscription::PerPoll;
-        let channel = per_poll.then(|| format!("{CHANNEL}:{key}"));
+        let channel = format!("{CHANNEL_PREFIX}{key}");
         // Workhorse does not wait for the subscription before it reads, so Redis may wake once
         // for both.
-        let subscribe = async {
-            match &channel {
-                Some(channel) => subscriber.subscribe(channel).await,
-                None => Ok(()),
-            }
-        };
-        let ((), value) = tokio::try_join!(subscribe, commands.get(&key))?;
+        let ((), value) = tokio::try_join!(subscriber.subscribe(&channel), commands.get(&key))?;
 
         let is_current = value.as_deref() == Some(last_update);
         if is_current {
             let _woken_or_expired = timeout(self.poll_duration, woken).await;
         }
         self.waiters.lock().remove(&key);
-        if let Some(channel) = channel {
-            subscriber.unsubscribe(channel).await?;
-        }
+        subscriber.unsubscribe(channel).await?;
         Ok(match is_current {
             true => None,
             false => Some(self.gitlab.last_update(token).await),
@@ -101,11 +76,7 @@ impl Replay {
 
 async fn listen(mut messages: PubSubStream, waiters: Waiters) {
     while let Some(message) = messages.next().await {
-        let payload = String::from_utf8_lossy(message.get_payload_bytes());
-        let key = match message.get_channel_name().strip_prefix(CHANNEL) {
-            Some("") => payload.split('=').next(),
-            suffix => suffix.and_then(|suffix| suffix.strip_prefix(':')),
-        };
+        let key = message.get_channel_name().strip_prefix(CHANNEL_PREFIX);
         if let Some(wake) = key.and_then(|key| waiters.lock().remove(key)) {
             let _ = wake.send(());
         }

@@ -1,45 +1,40 @@
 //! One installation: a Redis, some pods of one design, and runners that poll them.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::path::Path;
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use hyper::{Response, StatusCode};
+use hyper::{Response, StatusCode, header};
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
-use tokio::time::sleep;
 
-use super::replay::{Replay, Subscription};
-use crate::fleet::{self, Entry, Fleet, Poller, Runner};
+use super::replay::Replay;
+use crate::Token;
+use crate::fleet::{self, Entry, Fleet, POLL_PATH, Poller, Runner};
 use crate::gitlab::Tag;
 use crate::measure::{self, Http2};
 use crate::process::Pod;
 use crate::rig::{Backend, Proxy, Speed};
-use crate::{Token, wait};
-
-const SUBSCRIPTIONS: &str = "gitlab_workhorse_keywatcher_redis_subscriptions";
 
 /// A replay keeps nothing between polls, so it makes no difference how they are routed to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Design {
     PaddockHashed,
     PaddockRoundRobin,
-    PerPoll,
-    Broadcast,
+    Workhorse,
 }
 
 impl Design {
-    pub const ALL: [Self; 4] = [
+    pub const ALL: [Self; 3] = [
         Self::PaddockHashed,
         Self::PaddockRoundRobin,
-        Self::PerPoll,
-        Self::Broadcast,
+        Self::Workhorse,
     ];
 }
 
@@ -48,8 +43,7 @@ impl fmt::Display for Design {
         f.write_str(match self {
             Self::PaddockHashed => "Paddock, hashed",
             Self::PaddockRoundRobin => "Paddock, round robin",
-            Self::PerPoll => "Per-poll subscription (replay)",
-            Self::Broadcast => "Broadcast (replay)",
+            Self::Workhorse => "Workhorse (replay)",
         })
     }
 }
@@ -66,6 +60,10 @@ struct Shared {
     /// Each poll goes to the pod after the last one, the worst that round robin can do.
     moves_on: bool,
     polls: AtomicU64,
+    /// For each runner that has been ticked and has yet to search, since when.
+    ticked: Mutex<HashMap<usize, Instant>>,
+    /// How long the others took.
+    waits: Mutex<Vec<Duration>>,
     error: Mutex<Option<anyhow::Error>>,
 }
 
@@ -83,7 +81,7 @@ impl Site {
         design: Design,
         pods: usize,
         tokens: &[Token],
-        paddock: &Path,
+        paddock: &Proxy,
         speed: Speed,
     ) -> Result<Self> {
         let backend = Backend::start(Default::default()).await?;
@@ -95,6 +93,8 @@ impl Site {
             watchers: try_join_all(watchers).await?,
             moves_on: design == Design::PaddockRoundRobin,
             polls: AtomicU64::new(0),
+            ticked: Mutex::default(),
+            waits: Mutex::default(),
             error: Mutex::default(),
         });
 
@@ -138,20 +138,26 @@ impl Site {
         self.shared.polls.load(Ordering::Relaxed)
     }
 
-    /// Stands for the first lap of round robin, which takes nearly an hour at 64 pods. A pod's
-    /// cost depends on which runners it has seen, and a replay's does not.
-    pub async fn visit_every_pod(&self, tokens: &[Token]) -> Result<()> {
-        if self.design != Design::PaddockRoundRobin {
-            return Ok(());
-        }
-        let values = self.backend.last_updates(tokens).await;
-        let runners: Vec<_> = tokens.iter().zip(values).collect();
-        for watcher in &self.shared.watchers {
-            if let Watcher::Paddock { pod, .. } = watcher {
-                visit(pod, &runners).await?;
-            }
-        }
-        Ok(())
+    /// The pods of a replay are not among them.
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        let watchers = self.shared.watchers.iter();
+        watchers.filter_map(|watcher| match watcher {
+            Watcher::Paddock { pod, .. } => Some(pod),
+            Watcher::Replay(_) => None,
+        })
+    }
+
+    pub async fn tick(&self, runner: usize, token: &[Token]) -> Result<()> {
+        let now = Instant::now();
+        self.shared.ticked.lock().entry(runner).or_insert(now);
+        self.backend.gitlab.tick(token).await
+    }
+
+    /// From each tick to its search since the last call, or until now if there has been none.
+    pub fn take_waits(&self) -> Vec<Duration> {
+        let mut waits = mem::take(&mut *self.shared.waits.lock());
+        waits.extend(self.shared.ticked.lock().values().map(Instant::elapsed));
+        waits
     }
 
     /// Fails if a runner met an error or a pod was ever without Redis, which would look very cheap.
@@ -159,45 +165,23 @@ impl Site {
         if let Some(error) = self.shared.error.lock().take() {
             return Err(error.context(format!("a runner failed under {}", self.design)));
         }
-        for watcher in &self.shared.watchers {
-            if let Watcher::Paddock { pod, .. } = watcher {
-                let metrics = pod.metrics().await?;
-                ensure!(
-                    metrics.sum("paddock_redis_faults_total", &[]) == 0.0,
-                    "a pod lost Redis; try a lower --speed or fewer --runners"
-                );
-            }
+        for pod in self.pods() {
+            let metrics = pod.metrics().await?;
+            ensure!(
+                metrics.sum("paddock_redis_faults_total", &[]) == 0.0,
+                "a pod lost Redis; try a lower --speed or fewer --runners"
+            );
         }
         Ok(())
     }
 }
 
-/// Has each runner park a poll at `pod` and hang up.
-async fn visit(pod: &Pod, runners: &[(&Token, String)]) -> Result<()> {
-    // On a busy machine, some polls of such a burst give up on Redis and are forwarded.
-    for _attempt in 0..5 {
-        let mut polls = JoinSet::new();
-        for runners in runners.chunks(Http2::STREAMS) {
-            let connection = Http2::connect(pod.addr()).await?;
-            for (token, value) in runners {
-                let poll = measure::poll(pod.addr(), token, Some(value))?;
-                polls.spawn(connection.clone().send(poll));
-            }
-            sleep(Duration::from_millis(30)).await;
-        }
-        let watches_all = async || {
-            let metrics = pod.metrics().await;
-            metrics.is_ok_and(|metrics| metrics.sum(SUBSCRIPTIONS, &[]) >= runners.len() as f64)
-        };
-        let patience = Duration::from_secs(3);
-        if wait::within(patience, "subscriptions", watches_all)
-            .await
-            .is_ok()
-        {
-            return Ok(());
-        }
-    }
-    bail!("a pod does not come to watch every runner; try fewer --runners")
+/// How a pod answers a poll.
+enum Answer {
+    /// With the new value, if the poll reached GitLab.
+    NoJob(Option<String>),
+    /// With the query to ask again with.
+    Recall(String),
 }
 
 impl Watcher {
@@ -205,18 +189,13 @@ impl Watcher {
         design: Design,
         backend: &Backend,
         runners: usize,
-        paddock: &Path,
+        paddock: &Proxy,
         speed: Speed,
     ) -> Result<Self> {
-        let replay = |subscription| Replay::start(subscription, backend, speed.poll_duration());
         Ok(match design {
-            Design::PerPoll => Self::Replay(replay(Subscription::PerPoll).await?),
-            Design::Broadcast => Self::Replay(replay(Subscription::Broadcast).await?),
+            Design::Workhorse => Self::Replay(Replay::start(backend, speed.poll_duration()).await?),
             Design::PaddockHashed | Design::PaddockRoundRobin => {
-                let config = format!("threads = 1\nlimits.parked_polls = {}\n", 2 * runners);
-                let paddock = Pod::launch(paddock).args(["--on-wake=release", "--access-log=off"]);
-                let paddock = Proxy::Paddock(paddock.config(config + &speed.paddock_config()));
-                let pod = backend.start_pod(&paddock).await?;
+                let pod = backend.start_pod(paddock).await?;
                 let connect = |_| Http2::connect(pod.addr());
                 let connections = try_join_all((0..runners).step_by(Http2::STREAMS).map(connect));
                 let connections = connections.await?;
@@ -225,19 +204,25 @@ impl Watcher {
         })
     }
 
-    /// Returns the new value if the poll reached GitLab.
-    async fn poll(&self, runner: &Route, last_update: &str) -> Result<Option<String>> {
+    async fn poll(&self, runner: &Route, last_update: &str, query: &str) -> Result<Answer> {
         let token = &runner.token;
-        match self {
-            Self::Replay(replay) => replay.poll(token, last_update).await,
-            Self::Paddock { connections, .. } => {
-                let connection = connections[runner.index / Http2::STREAMS].clone();
-                let poll = measure::poll(connection.addr(), token, Some(last_update))?;
-                let response = connection.send(poll).await?;
-                let status = response.status();
-                ensure!(status == StatusCode::NO_CONTENT, "a poll got {status}");
-                Ok(measure::last_update(&response))
+        let connection = match self {
+            Self::Replay(replay) => {
+                return replay.poll(token, last_update).await.map(Answer::NoJob);
             }
+            Self::Paddock { connections, .. } => connections[runner.index / Http2::STREAMS].clone(),
+        };
+        let mut poll = measure::poll(connection.addr(), token, Some(last_update))?;
+        *poll.uri_mut() = format!("{POLL_PATH}{query}").parse()?;
+        let response = connection.send(poll).await?;
+        match response.status() {
+            StatusCode::NO_CONTENT => Ok(Answer::NoJob(measure::last_update(&response))),
+            StatusCode::TEMPORARY_REDIRECT => {
+                let location = response.headers().get(header::LOCATION);
+                let location = location.context("a recall has no Location")?;
+                Ok(Answer::Recall(location.to_str()?.to_owned()))
+            }
+            status => bail!("a poll got {status}"),
         }
     }
 }
@@ -250,16 +235,34 @@ struct Route {
     pod: AtomicUsize,
 }
 
+impl Route {
+    /// Follows recalls, each of which is routed anew. Returns the value in GitLab's answer.
+    async fn ask(&self, last_update: &str) -> Result<Option<String>> {
+        let (site, mut query) = (&self.site, String::new());
+        loop {
+            let pod = self.pod.fetch_add(site.moves_on.into(), Ordering::Relaxed);
+            let watcher = &site.watchers[pod % site.watchers.len()];
+            let answer = watcher.poll(self, last_update, &query).await?;
+            site.polls.fetch_add(1, Ordering::Relaxed);
+            match answer {
+                Answer::NoJob(value) => return Ok(value),
+                Answer::Recall(next) => query = next,
+            }
+        }
+    }
+}
+
 impl Poller for Route {
     async fn poll(&self, last_update: Option<String>) -> Option<Response<Bytes>> {
-        let site = &self.site;
-        let pod = self.pod.fetch_add(site.moves_on.into(), Ordering::Relaxed);
-        let (watcher, last_update) = (&site.watchers[pod % site.watchers.len()], last_update?);
-        let value = watcher.poll(self, &last_update).await;
+        let (site, last_update) = (&self.site, last_update?);
+        let value = self.ask(&last_update).await;
         let value = value
             .map_err(|error| *site.error.lock() = Some(error))
             .ok()?;
-        site.polls.fetch_add(1, Ordering::Relaxed);
+        if value.as_ref().is_some_and(|value| *value != last_update) {
+            let ticked = site.ticked.lock().remove(&self.index);
+            site.waits.lock().extend(ticked.map(|at| at.elapsed()));
+        }
         let answer = Response::builder().status(StatusCode::NO_CONTENT);
         let answer = answer.header("x-gitlab-last-update", value.unwrap_or(last_update));
         answer.body(Bytes::new()).ok()

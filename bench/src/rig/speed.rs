@@ -47,7 +47,7 @@ impl Speed {
     }
 
     pub fn linger(self) -> Duration {
-        self.seconds(6 * 3600)
+        self.seconds(10)
     }
 
     /// Paddock's default intervals at this speed. Its timeouts stay, since Redis is no faster.

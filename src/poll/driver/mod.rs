@@ -211,6 +211,7 @@ impl Driver {
             Tally::QueueTimeout => metrics.poll.gate.timeouts.inc(),
             Tally::TooManyParked => metrics.server.refuse(Refusal::ParkedPolls),
             Tally::NoMemoryToPark => metrics.server.refuse(Refusal::Memory),
+            Tally::RedisMismatch => metrics.poll.redis_mismatches.inc(),
             Tally::Saved => metrics.poll.searches_spared.inc(),
             Tally::Unshared(cause) => metrics.poll.searches_unshared.count(cause),
         }

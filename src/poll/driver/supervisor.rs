@@ -2,18 +2,18 @@
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::{StreamExt, future::try_join, stream::BoxStream};
 use tokio::{
     select,
-    sync::oneshot,
-    time::{Instant, sleep, timeout_at},
+    sync::{Notify, oneshot},
+    time::{Instant, sleep, timeout, timeout_at},
 };
 use tracing::{info, warn};
 
 use super::Driver;
 use crate::{
     config::RedisSettings,
-    poll::scheduler::{BATCH, Scheduler, SubscriptionChange},
+    poll::scheduler::{Scheduler, SubscriptionChange},
     telemetry::Throttle,
     watch::{Connected, Fault, Link, Notification, within},
 };
@@ -21,11 +21,6 @@ use crate::{
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 /// Short enough for several attempts within the gap that parked polls outlast.
 const LAST_RETRY: Duration = Duration::from_secs(1);
-/// While new subscriptions keep coming, they gather this long for each command. Their polls wait
-/// meanwhile, so it must stay well below a check's patience.
-const GATHER: Duration = Duration::from_millis(300);
-/// After a quiet spell, this many commands go without gathering.
-const BURST: u32 = 20;
 
 type Never = Result<Infallible, Fault>;
 
@@ -137,7 +132,6 @@ impl Supervisor {
             never = self.deliver(notifications) => never,
             never = self.read(&link) => never,
             never = self.subscribe(&link) => never,
-            never = self.ping(&link) => never,
             never = self.sweep() => never,
         }
     }
@@ -159,21 +153,33 @@ impl Supervisor {
         }
     }
 
-    /// One command at a time: reads stay in order, and those that queue meanwhile form a batch.
+    /// One command at a time, so that reads stay in order.
     async fn read(&self, link: &impl Link) -> Never {
+        let mut checked = Instant::now();
         loop {
-            self.driver.reads_queued.notified().await;
+            let is_quiet = self.is_quiet(&self.driver.reads_queued, checked).await;
             let Some(reads) = self.driver.step(|scheduler, _| scheduler.take_reads()) else {
+                if is_quiet {
+                    self.command(link.check()).await?;
+                    checked = Instant::now();
+                }
                 continue;
             };
-            let revisions = self.command(link.read(&reads.tokens)).await?;
+            let read = link.read(&reads.tokens);
+            // A check that would soon need a trip of its own goes with the read.
+            let revisions = if checked.elapsed() < self.settings.ping_interval / 2 {
+                self.command(read).await?
+            } else {
+                let (revisions, ()) = self.command(try_join(read, link.check())).await?;
+                checked = Instant::now();
+                revisions
+            };
             let is_found_left = self.driver.step(|scheduler, now| {
                 let was_left = scheduler.is_redis_left();
                 scheduler.on_reads(&reads, revisions, now);
                 scheduler.is_redis_left() && !was_left
             });
             if is_found_left {
-                self.driver.process.metrics.poll.redis_mismatches.inc();
                 warn!(
                     "GitLab and this Redis disagree, so polls are forwarded until it shows a sign \
                      of life; this is likely the wrong Redis or database: use the one that GitLab \
@@ -187,40 +193,33 @@ impl Supervisor {
 
     async fn subscribe(&self, link: &impl Link) -> Never {
         let metrics = &self.driver.process.metrics.watch;
-        // When the commands sent so far would have ended, had each taken `GATHER`.
-        let mut spent_until = Instant::now();
+        let mut answered = Instant::now();
         loop {
-            self.driver.subscriptions_queued.notified().await;
+            let queued = &self.driver.subscriptions_queued;
+            let is_quiet = self.is_quiet(queued, answered).await;
             match self
                 .driver
                 .step(|scheduler, _| scheduler.take_subscription_change())
             {
-                Some(SubscriptionChange::Subscribe(tokens)) => {
-                    self.command(link.subscribe(&tokens)).await?;
+                Some(SubscriptionChange { ended, begun }) => {
+                    self.command(link.change(&ended, &begun)).await?;
                     self.driver
-                        .step(|scheduler, _| scheduler.on_subscribed(&tokens));
-                    metrics.subscribed.inc_by(tokens.len() as u64);
-                    if tokens.len() < BATCH {
-                        spent_until = spent_until.max(Instant::now()) + GATHER;
-                        let owed = spent_until - Instant::now();
-                        sleep(owed.saturating_sub(GATHER * BURST)).await;
-                    }
+                        .step(|scheduler, now| scheduler.on_subscribed(&begun, now));
+                    metrics.unsubscribed.inc_by(ended.len() as u64);
+                    metrics.subscribed.inc_by(begun.len() as u64);
                 }
-                Some(SubscriptionChange::Unsubscribe(tokens)) => {
-                    self.command(link.unsubscribe(&tokens)).await?;
-                    metrics.unsubscribed.inc_by(tokens.len() as u64);
-                }
-                None => {}
+                None if is_quiet => self.command(link.ping_subscriber()).await?,
+                None => continue,
             }
+            answered = Instant::now();
         }
     }
 
-    /// A dead connection looks like a quiet one, and middleboxes drop quiet ones.
-    async fn ping(&self, link: &impl Link) -> Never {
-        loop {
-            sleep(self.settings.ping_interval).await;
-            self.command(link.ping()).await?;
-        }
+    /// Waits for an errand, or else until a ping is due. A dead connection looks like a quiet one,
+    /// and middleboxes drop quiet ones.
+    async fn is_quiet(&self, errands: &Notify, since: Instant) -> bool {
+        let left = self.settings.ping_interval.saturating_sub(since.elapsed());
+        timeout(left, errands.notified()).await.is_err()
     }
 
     async fn sweep(&self) -> Never {

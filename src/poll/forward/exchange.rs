@@ -36,7 +36,6 @@ const LAST_CHANCE: Duration = Duration::from_millis(100);
 pub struct FromGitLab {
     pub response: Response<Bytes>,
     pub job: Option<Assignment>,
-    pub(super) finding: Finding,
 }
 
 pub enum Exchanged {
@@ -95,7 +94,6 @@ impl Exchange {
         Exchanged::Answered(Box::new(FromGitLab {
             response,
             job: Some(self.assignment).filter(Assignment::has_job),
-            finding,
         }))
     }
 

@@ -25,7 +25,6 @@ use self::{
 };
 use super::{
     caller::Caller,
-    claim::Claim,
     driver::Ticket,
     request::{POLLING_HEADER, Poll},
     scheduler::Finding,
@@ -35,7 +34,7 @@ use crate::{
     lifecycle::{Phase, Work},
     memory::Ceiling,
     process::Process,
-    telemetry::{Outcome, Reason, Record, Refusal, Throttle},
+    telemetry::{Outcome, Record, Refusal, Throttle},
     upstream::{Attempts, Error, Outgoing, Pools},
 };
 
@@ -79,7 +78,6 @@ impl Forwarder {
     pub async fn forward(
         &self,
         poll: &Poll,
-        reason: Reason,
         ticket: &Arc<Ticket>,
         record: &mut Record,
         caller: &mut impl Caller,
@@ -127,7 +125,7 @@ impl Forwarder {
                 Exchanged::Answered(answer) => {
                     record.explain(format_args!("GitLab answered {}", answer.response.status()));
                     record.poll.job_id = answer.job.as_ref().and_then(Assignment::job_id);
-                    self.diagnose(&poll.claim, reason, &answer);
+                    self.diagnose(&answer);
                     return Ok(answer);
                 }
                 Exchanged::Cut(failure, job_id) => {
@@ -157,7 +155,7 @@ impl Forwarder {
         Assignment::new(witness, hand_back, self.process.budget.nothing())
     }
 
-    fn diagnose(&self, claim: &Claim, reason: Reason, answer: &FromGitLab) {
+    fn diagnose(&self, answer: &FromGitLab) {
         let metrics = &self.process.metrics.poll;
         if answer.response.headers().contains_key(POLLING_HEADER) {
             metrics.upstream_long_polls.inc();
@@ -168,15 +166,6 @@ impl Forwarder {
                      and hold up the gate and the drain; point --jobs-upstream at Puma"
                 );
             }
-        }
-
-        // Revisions are random and never return. If GitLab still holds one that this Redis had
-        // already lost, then GitLab is not using this Redis.
-        if let (Claim::Complete { seen, .. }, Reason::KeyAbsent | Reason::KeyChanged) =
-            (claim, reason)
-            && answer.finding == Finding::Empty(seen.clone())
-        {
-            metrics.redis_mismatches.inc();
         }
     }
 }

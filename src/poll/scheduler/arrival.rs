@@ -1,7 +1,5 @@
 //! A poll's first step: it is found to be current or stale, and so parks or joins the line.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::{
@@ -15,9 +13,6 @@ use crate::{
     telemetry::{Outcome, Reason},
     watch::Revision,
 };
-
-/// How long a poll waits to learn whether its revision is current.
-const REDIS_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Scheduler {
     /// The id is the poll's until [`Scheduler::on_departure`].
@@ -74,19 +69,13 @@ impl Scheduler {
         if self.replaced_at(poll).is_some() {
             return self.found_stale(poll, now);
         }
-        match self.runners[id].subject.token() {
-            Some(_) => self.check(poll, now + REDIS_PATIENCE, now),
-            None => self.queue(poll, Reason::KeyAbsent, now),
+        if self.is_plainly_stale(poll, seen, now) {
+            self.runners[id].key.replaced = Some(seen.clone());
+            return self.found_stale(poll, now);
         }
-    }
-
-    /// Has the key read for a poll, once there is a link.
-    pub(super) fn check(&mut self, poll: PollId, deadline: Instant, now: Instant) {
-        let began = self.errands.stamp();
-        self.advance(poll, Stage::Checking { began }, Some(deadline), now);
-        let runner = &mut self.runners[self.polls[poll].runner];
-        if let (Link::Up, Some(token)) = (self.link, runner.subject.token()) {
-            self.errands.read(token, &mut runner.key);
+        match self.runners[id].subject.token() {
+            Some(_) => self.check_arrival(poll, now),
+            None => self.queue(poll, Reason::KeyAbsent, now),
         }
     }
 
@@ -105,6 +94,7 @@ impl Scheduler {
         let is_calm =
             self.line.is_empty() && !self.gate.is_probing() && self.polls[poll].rule.is_none();
         let runner = &mut self.runners[runner];
+        runner.key.replaced = None;
         if runner.counts.queued() == 0 {
             self.line.give_up_turn(&mut runner.standing);
         }

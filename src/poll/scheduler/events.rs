@@ -132,6 +132,8 @@ pub enum Tally {
     Saved,
     /// One that would have been, had its manager been able to share.
     Unshared(Unshared),
+    /// GitLab and Redis disagree on a key, and no race explains it.
+    RedisMismatch,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

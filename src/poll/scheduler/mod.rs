@@ -4,8 +4,8 @@
 //! takes the [actions](Scheduler::next_action), looks for [errands](Scheduler::take_reads) in
 //! Redis, and calls [`Scheduler::on_time`] at the [next deadline](Scheduler::next_deadline).
 //!
-//! A poll's way is told in order by [`arrival`], [`waiting`] and [`searching`], and [`watching`]
-//! is what Redis has to say meanwhile. [`sets`] and [`ruling`] apply what GitLab lists and what the
+//! A poll's way is told in order by [`arrival`], [`checking`], [`waiting`] and [`searching`], and
+//! [`watching`] is what Redis has to say meanwhile. [`sets`] and [`ruling`] apply what GitLab lists and what the
 //! operator asks, [`census`] counts for whoever is on call, and [`review`] ends every event.
 //! Each guarantee of the manual has one home:
 //!
@@ -23,7 +23,9 @@ mod arrival;
 mod backlog;
 mod bound;
 mod census;
+mod checking;
 mod delays;
+mod errands;
 mod events;
 mod gate;
 mod history;
@@ -58,8 +60,8 @@ use self::{
     allowance::Allowance,
     census::Census,
     delays::Delays,
+    errands::{BATCH, Errands},
     gate::Gate,
-    key::Errands,
     line::Line,
     polls::{Group, Polls, Stage},
     runner::{RunnerId, Runners},
@@ -67,8 +69,8 @@ use self::{
     trust::Trust,
 };
 pub use self::{
+    errands::SubscriptionChange,
     events::{Action, Arrival, Finding, Gauges, Settings, Tally, Timing, Verdict, Waking},
-    key::{BATCH, SubscriptionChange},
     polls::PollId,
 };
 use super::roster::Roster;
@@ -125,6 +127,7 @@ impl Scheduler {
     pub fn new(settings: Settings, link: Link, directory: Directory, rng: Rng) -> Self {
         Self {
             gate: Gate::new(settings.gate),
+            errands: Errands::new(settings.poll.duration),
             settings,
             link,
             trust: Trust::default(),
@@ -140,7 +143,6 @@ impl Scheduler {
             delays: Delays::default(),
             line: Line::default(),
             allowance: Allowance::default(),
-            errands: Errands::default(),
             reviews: BTreeSet::new(),
             touched: Vec::new(),
             actions: VecDeque::new(),
@@ -161,10 +163,12 @@ impl Scheduler {
         let poll = self.polls.next_deadline().map(|(at, _)| at);
         let review = self.reviews.first().map(|(at, _)| *at);
         let probe = self.gate.next_probe(now).filter(|_| !self.line.is_empty());
-        [poll, review, probe].into_iter().flatten().min()
+        let errand = self.errands.next_deadline();
+        [poll, review, probe, errand].into_iter().flatten().min()
     }
 
     pub fn on_time(&mut self, now: Instant) {
+        self.errands.on_time(now);
         while let Some((_, poll)) = self.polls.next_deadline().filter(|(at, _)| *at <= now) {
             self.reach_deadline(poll, now);
         }
@@ -182,6 +186,7 @@ impl Scheduler {
             self.hasten(Outcome::Expired, |_| now + settings.poll.duration, now);
         }
         self.gate.settings = settings.gate;
+        self.errands.on_poll_duration(settings.poll.duration);
         self.settings = settings;
         self.regroup(now);
     }

@@ -7,7 +7,6 @@ use tokio::time::Instant;
 use super::{
     Scheduler,
     key::Subscription,
-    lingering::Lingering,
     polls::{Group, PollId},
     runner::{Repute, Runner, RunnerId, Subject},
 };
@@ -47,10 +46,12 @@ impl Scheduler {
             .update(id, &mut runner.standing, queued, next_probe.is_none());
 
         if runner.open + runner.members + runner.counts.total() > 0 || runner.must_stay_watched() {
-            runner.lingering = None;
-        } else if runner.lingering.is_none() {
-            runner.lingering = Some(Lingering::new(now, &mut self.rng));
+            runner.unused_since = None;
+        } else {
+            runner.unused_since.get_or_insert(now);
         }
+        let unwatched = self.linger(id, now);
+        let runner = &mut self.runners[id];
         let forgotten = runner.forgotten_at();
         let has_spared = runner.counts.of(Group::Spared) > 0;
         let sharing = runner.sharing.as_ref().filter(|_| has_spared);
@@ -62,6 +63,7 @@ impl Scheduler {
                 .sharing
                 .as_ref()
                 .and_then(|sharing| sharing.waves.next_end()),
+            unwatched,
             forgotten,
         ];
         let is_forgotten = forgotten.is_some_and(|at| at <= now);
@@ -121,10 +123,10 @@ impl Scheduler {
 }
 
 impl Runner {
-    /// `None` while it has polls, or a subscription that the sweep will end.
+    /// `None` while it has polls, or a subscription.
     fn forgotten_at(&self) -> Option<Instant> {
         let is_watched = self.key.subscription != Subscription::None;
-        let since = self.lingering.as_ref().filter(|_| !is_watched)?.since;
+        let since = self.unused_since.filter(|_| !is_watched)?;
         Some(match (self.repute, self.standing.has_turn()) {
             _ if matches!(self.subject, Subject::Set(_)) => since,
             (Repute::Proven, true) => since + TURN_KEPT,

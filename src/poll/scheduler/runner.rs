@@ -14,7 +14,6 @@ use super::{
     history::History,
     key::Key,
     line::{Lane, Standing},
-    lingering::Lingering,
     polls::{Counts, Group},
     sharing::Sharing,
     trouble::Trouble,
@@ -66,7 +65,7 @@ pub struct Runner {
     pub sharing: Option<Box<Sharing>>,
     pub stake: Option<Stake>,
     /// From its last poll's end to the next one's arrival.
-    pub lingering: Option<Lingering>,
+    pub unused_since: Option<Instant>,
     pub next_review: Option<Instant>,
     /// The set whose backlog follows this runner's ticks.
     pub witness_of: Option<LabelId>,
@@ -163,7 +162,7 @@ impl Runners {
                 history: None,
                 sharing: None,
                 stake: None,
-                lingering: None,
+                unused_since: None,
                 next_review: None,
                 witness_of: None,
                 is_delayed: false,

@@ -203,14 +203,7 @@ impl Scheduler {
             Finding::Refused => Repute::Refused,
             Finding::Throttled | Finding::Failed | Finding::Unsent => runner.repute,
         };
-        if let (Some(token), Some(seen)) = (runner.subject.token(), &self.polls[poll].seen)
-            && self
-                .trust
-                .on_answer(token, seen, reason, finding, self.errands.stamp())
-            && self.link == Link::Up
-        {
-            self.errands.read(token, &mut runner.key);
-        }
+        self.compare_with_redis(poll, reason, finding);
         if let Some(manager) = manager {
             match finding {
                 Finding::Job { pins_manager, .. } => {

@@ -29,6 +29,8 @@ pub struct Trust {
     last_notification: Option<Instant>,
     /// When the checks so far would have ended, had each taken [`INTERVAL`].
     spent_until: Option<Instant>,
+    /// Turns to be checked that runners left behind. Under round robin none stays for its own.
+    spare_turns: u32,
     state: State,
 }
 
@@ -64,13 +66,18 @@ impl Trust {
     pub fn try_check(&mut self, due: &mut Instant, runners: usize, now: Instant) -> bool {
         let spent_until = self.spent_until.map_or(now, |until| until.max(now));
         let is_due = self.last_notification.is_none_or(|at| at + SILENCE <= now)
-            && *due <= now
+            && (*due <= now || self.spare_turns > 0)
             && spent_until < now + INTERVAL * BURST;
         if is_due {
+            self.spare_turns -= u32::from(now < *due);
             *due = now + INTERVAL * BURST.max(runners as u32);
             self.spent_until = Some(spent_until + INTERVAL);
         }
         is_due
+    }
+
+    pub fn on_runner_gone(&mut self, due: Instant, now: Instant) {
+        self.spare_turns = (self.spare_turns + u32::from(due <= now)).min(BURST);
     }
 
     /// Returns whether the answer contradicts Redis, so that the key must be read again.
@@ -168,5 +175,15 @@ mod tests {
             [102, 108].map(|second| checks_at(&mut trust, second)),
             [0, 10]
         );
+    }
+
+    #[test]
+    fn a_runner_that_moves_on_leaves_its_check_to_a_newcomer() {
+        let (mut trust, start) = (Trust::default(), Instant::now());
+        let now = start + Duration::from_mins(1);
+        let is_checked = |trust: &mut Trust| trust.try_check(&mut Trust::first_check(now), 1, now);
+        assert!(!is_checked(&mut trust));
+        trust.on_runner_gone(Trust::first_check(start), now);
+        assert_eq!([(); 2].map(|()| is_checked(&mut trust)), [true, false]);
     }
 }

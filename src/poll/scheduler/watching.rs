@@ -12,10 +12,10 @@ use tokio::time::Instant;
 
 use super::{
     Link, Scheduler,
-    events::Waking,
-    key::{Reads, Subscription, SubscriptionChange},
-    lingering::{MOST_KEPT, Upkeep, Value},
-    polls::{Group, Holds, Poll, PollId, Stage},
+    errands::SubscriptionChange,
+    events::{Finding, Tally, Waking},
+    key::{Reads, Subscription},
+    polls::{Group, Holds, PollId},
     runner::{Repute, RunnerId},
 };
 use crate::{
@@ -27,6 +27,12 @@ use crate::{
 const OUTAGE_SPREAD: Duration = Duration::from_secs(3);
 
 impl Scheduler {
+    /// Has errands gather from the first, as they do on a pod that many other runners keep busy.
+    #[cfg(test)]
+    pub fn allow_no_free_trips(&mut self) {
+        self.errands.free_trips = 0;
+    }
+
     pub fn has_reads(&self) -> bool {
         self.errands.has_reads()
     }
@@ -46,14 +52,35 @@ impl Scheduler {
             self.trust.on_read(token, reads, found.as_ref());
             if let Some(runner) = self.runners.find(token) {
                 self.learn(runner, reads, found.as_ref(), now);
-                self.decide_checks(runner, token, reads, found.as_ref(), now);
+                self.decide_checks(runner, reads, found.as_ref(), now);
                 self.touch(runner);
             }
         }
         if was_trusted && self.trust.is_lost() {
+            self.count(Tally::RedisMismatch);
             self.on_long_gap(now);
         }
         self.settle(now);
+    }
+
+    /// Has a key read again if GitLab's answer to a poll contradicts what was believed of it.
+    pub(super) fn compare_with_redis(&mut self, poll: PollId, reason: Reason, finding: &Finding) {
+        let (poll, stamp) = (&self.polls[poll], self.errands.stamp());
+        let runner = &mut self.runners[poll.runner];
+        let (Some(token), Some(seen)) = (runner.subject.token(), &poll.seen) else {
+            return;
+        };
+        if !self.trust.on_answer(token, seen, reason, finding, stamp) {
+            return;
+        }
+        runner.key.replaced = None;
+        if self.link == Link::Up {
+            self.errands.read(token, &mut runner.key);
+        }
+        // Until then it may be a race, which that read will tell.
+        if self.trust.is_lost() {
+            self.count(Tally::RedisMismatch);
+        }
     }
 
     /// Wakes the polls of a key that changed or vanished unannounced.
@@ -61,6 +88,7 @@ impl Scheduler {
         let runner = &mut self.runners[id];
         let key = &mut runner.key;
         let has_changed = key.revision.take_if(|known| found != Some(known)).is_some();
+        key.replaced.take_if(|replaced| found == Some(replaced));
         key.is_current = key.would_trust(reads);
         if key.is_current {
             key.revision = found.cloned();
@@ -83,35 +111,6 @@ impl Scheduler {
         }
     }
 
-    fn decide_checks(
-        &mut self,
-        id: RunnerId,
-        token: &Token,
-        reads: &Reads,
-        found: Option<&Revision>,
-        now: Instant,
-    ) {
-        let mut is_match_open = false;
-        for poll in self.checking(id) {
-            let Poll { stage, holds, .. } = self.polls[poll];
-            let is_match = self.polls[poll].seen.as_ref() == found;
-            match stage {
-                _ if is_match && self.runners[id].key.is_current => self.found_current(poll, now),
-                _ if is_match => is_match_open = true,
-                Stage::Checking { began } if began > reads.sent => {}
-                _ if holds == Holds::Answer => self.release(poll, Outcome::Paced, now),
-                _ if found.is_some() => self.found_stale(poll, now),
-                _ => self.queue(poll, Reason::KeyAbsent, now),
-            }
-        }
-        let runner = &mut self.runners[id];
-        if is_match_open && runner.key.subscription == Subscription::Confirmed {
-            self.errands.read(token, &mut runner.key);
-        } else if is_match_open || (found.is_some() && runner.history.is_some()) {
-            self.errands.subscribe(token, &mut runner.key);
-        }
-    }
-
     /// For a runner that [must stay watched](super::runner::Runner::must_stay_watched) from now on.
     pub(super) fn keep_watching(&mut self, id: RunnerId) {
         let runner = &mut self.runners[id];
@@ -121,12 +120,8 @@ impl Scheduler {
         self.touch(id);
     }
 
-    fn checking(&self, runner: RunnerId) -> Vec<PollId> {
-        self.polls.of(runner, Group::Checking).collect()
-    }
-
     pub fn has_subscription_changes(&self) -> bool {
-        self.errands.has_subscription_changes()
+        self.errands.has_subscription_change()
     }
 
     /// Takes the next change to make. Finish it before taking another.
@@ -134,22 +129,24 @@ impl Scheduler {
         self.errands.take_subscription_change()
     }
 
-    pub fn on_subscribed(&mut self, tokens: &[Token]) {
+    pub fn on_subscribed(&mut self, tokens: &[Token], now: Instant) {
         let stamp = self.errands.stamp();
         for token in tokens {
-            let Some(runner) = self.runners.find(token) else {
+            let Some(id) = self.runners.find(token) else {
                 continue;
             };
-            let runner = &mut self.runners[runner];
+            let runner = &mut self.runners[id];
             self.errands.subscriptions += 1;
             runner.key.subscription = Subscription::Confirmed;
             runner.key.void(stamp);
             if runner.counts.of(Group::Checking) > 0 || runner.history.is_some() {
-                self.errands.read(token, &mut runner.key);
+                self.read_once_watched(id, now);
             } else if runner.open > 0 {
                 self.errands.routine_reads.push_back(token.clone());
             }
+            self.touch(id);
         }
+        self.settle(now);
     }
 
     /// Returns the number of polls that it woke.
@@ -165,17 +162,18 @@ impl Scheduler {
         runner.key.void(self.errands.stamp());
         let waking = match runner.key.revision.take() {
             Some(known) if known == *payload => Waking::Repeated,
-            _ => Waking::Changed,
+            known => {
+                runner.key.replaced = runner.key.replaced.take().or(known);
+                Waking::Changed
+            }
         };
-        if let Some(lingering) = &mut runner.lingering {
-            lingering.on_notification();
-        }
         self.allowance.on_tick(&mut runner.stake);
         if let Some(label) = runner.witness_of {
             self.census.on_tick(label, now);
         }
-        // Only a runner that is in no set relies on knowing which revision is the latest.
-        if runner.sharing.is_some() {
+        // A poll whose read is gathering may now have a job. Otherwise only a runner that shares
+        // searches and is in no set relies on knowing which revision is the latest.
+        if runner.counts.of(Group::Checking) > 0 || runner.sharing.is_some() {
             self.errands.read(token, &mut runner.key);
         }
         // A notification may be late, so it cannot bring back a revision that was replaced.
@@ -192,11 +190,11 @@ impl Scheduler {
         woken
     }
 
-    /// Reads the watched keys again, since expiry publishes nothing, and ends unused subscriptions.
+    /// Reads the watched keys again, since expiry publishes nothing.
     pub fn on_sweep(&mut self, now: Instant) {
         self.errands.routine_reads.clear();
         self.sweep_census(now);
-        let (mut vacancies, mut sharing_bytes) = (MOST_KEPT, 0);
+        let mut sharing_bytes = 0;
         for id in self.runners.ids() {
             let runner = &mut self.runners[id];
             if let Some(history) = &mut runner.history {
@@ -204,29 +202,9 @@ impl Scheduler {
                 sharing_bytes += history.bytes();
             }
             sharing_bytes += runner.sharing.as_deref().map_or(0, size_of_val);
-            let (key, Some(token)) = (&mut runner.key, runner.subject.token()) else {
-                continue;
-            };
-            let value = match key.revision {
-                _ if key.subscription != Subscription::Confirmed => continue,
-                _ if !key.is_current => Value::Unknown,
-                Some(_) => Value::Known,
-                None => Value::Absent,
-            };
-            let upkeep = match &mut runner.lingering {
-                Some(idle) => idle.sweep(value, now, self.settings.linger, &mut vacancies),
-                None => Upkeep::Read,
-            };
-            match upkeep {
-                Upkeep::Keep => {}
-                Upkeep::Read => self.errands.routine_reads.push_back(token.clone()),
-                Upkeep::Unsubscribe => {
-                    self.errands.subscriptions -= 1;
-                    self.errands.to_unsubscribe.push_back(token.clone());
-                    (key.subscription, key.is_current) = (Subscription::None, false);
-                    (key.revision, runner.history, runner.sharing) = (None, None, None);
-                    self.touch(id);
-                }
+            if runner.key.subscription == Subscription::Confirmed {
+                let token = runner.subject.token().cloned();
+                self.errands.routine_reads.extend(token);
             }
         }
         self.runners.sharing_bytes = sharing_bytes;
@@ -243,7 +221,7 @@ impl Scheduler {
         self.errands.clear();
         for id in self.runners.ids() {
             let key = &mut self.runners[id].key;
-            key.subscription = Subscription::None;
+            (key.subscription, key.replaced) = (Subscription::None, None);
             (key.is_current, key.is_read_queued) = (false, false);
             for poll in self.checking(id) {
                 if self.polls[poll].holds == Holds::Request {

@@ -113,9 +113,14 @@ fn revision(value: Value) -> Revision {
 impl<'a> Paddock<'a> {
     pub fn new(scenario: &'a Scenario, flaw: Option<Flaw>, rng: Rng) -> Self {
         let (epoch, settings) = (Instant::now(), settings(scenario));
+        let mut scheduler = Scheduler::new(settings, Link::Down, Directory::new(epoch), rng);
+        // A scenario's fleet is too small to make errands gather, unless it is part of a larger one.
+        if scenario.seed % 2 == 1 {
+            scheduler.allow_no_free_trips();
+        }
         Self {
             scenario,
-            scheduler: Scheduler::new(settings, Link::Down, Directory::new(epoch), rng),
+            scheduler,
             epoch,
             flaw,
             open: HashMap::new(),
@@ -156,7 +161,7 @@ impl<'a> Paddock<'a> {
         self.has_seen_current_poll |= key.is_some() && key == request.seen;
         if self.has_seen_current_poll && !self.withheld.is_empty() {
             self.scheduler
-                .on_subscribed(&std::mem::take(&mut self.withheld));
+                .on_subscribed(&std::mem::take(&mut self.withheld), self.epoch + now);
         }
         let poll = self.scheduler.on_arrival(arrival, self.epoch + now);
         self.open.insert(poll, (request, None));
@@ -203,18 +208,14 @@ impl<'a> Paddock<'a> {
 
     pub fn on_changed(&mut self, change: SubscriptionChange, now: Duration) -> Vec<Effect> {
         self.is_subscribing = false;
-        match change {
-            SubscriptionChange::Subscribe(tokens) => {
-                self.subscribed.extend(tokens.iter().map(runner_of));
-                match self.flaw == Some(Flaw::SharesOnlyAfterALull) && !self.has_seen_current_poll {
-                    true => self.withheld.extend(tokens),
-                    false => self.scheduler.on_subscribed(&tokens),
-                }
-            }
-            SubscriptionChange::Unsubscribe(tokens) => {
-                self.subscribed
-                    .retain(|runner| !tokens.contains(&token(*runner)));
-            }
+        let SubscriptionChange { ended, begun } = change;
+        for token in &ended {
+            self.subscribed.remove(&runner_of(token));
+        }
+        self.subscribed.extend(begun.iter().map(runner_of));
+        match self.flaw == Some(Flaw::SharesOnlyAfterALull) && !self.has_seen_current_poll {
+            true => self.withheld.extend(begun),
+            false => self.scheduler.on_subscribed(&begun, self.epoch + now),
         }
         self.effects(now)
     }

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
+use futures_util::{TryFutureExt, future::try_join};
 use redis::{
     Value,
     aio::{PubSubSink, PubSubStream},
     cmd,
 };
-use tokio::try_join;
 
 use super::{
     dial::{Commands, Dialer, fault},
@@ -55,14 +54,32 @@ impl Node {
             Fault::Closed => Fault::NoPubSub,
             fault => fault,
         })?;
-        self.ping_both().await?;
+        try_join(self.ping_subscriber(), self.ping()).await?;
         self.unsubscribe(&tokens).await
     }
 
-    async fn ping_both(&self) -> Result<(), Fault> {
-        let (mut subscriber, ping) = (self.subscriber.clone(), cmd("PING"));
-        let subscriber = async { subscriber.ping::<Value>().await.map_err(fault("PING")) };
-        try_join!(subscriber, self.commands.run::<Value>("PING", &ping)).map(drop)
+    async fn ping(&self) -> Result<(), Fault> {
+        let ping = cmd("PING");
+        self.commands.run::<Value>("PING", &ping).await.map(drop)
+    }
+
+    async fn subscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        let mut subscriber = self.subscriber.clone();
+        let answer = subscriber.subscribe(channels(tokens)).await;
+        answer.map_err(fault("SUBSCRIBE"))
+    }
+
+    async fn unsubscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
+        // With no channel, the command would end every subscription.
+        if tokens.is_empty() {
+            return Ok(());
+        }
+        let mut subscriber = self.subscriber.clone();
+        let answer = subscriber.unsubscribe(channels(tokens)).await;
+        answer.map_err(fault("UNSUBSCRIBE"))
     }
 }
 
@@ -80,28 +97,23 @@ impl Link for Node {
             .collect())
     }
 
-    async fn subscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
-        self.subscriber
-            .clone()
-            .subscribe(channels(tokens))
-            .await
-            .map_err(fault("SUBSCRIBE"))
+    /// Each command is queued when it is first polled, so they leave in order and in one write.
+    async fn change(&self, ended: &[Token], begun: &[Token]) -> Result<(), Fault> {
+        let both = try_join(self.unsubscribe(ended), self.subscribe(begun));
+        both.await.map(drop)
     }
 
-    async fn unsubscribe(&self, tokens: &[Token]) -> Result<(), Fault> {
-        self.subscriber
-            .clone()
-            .unsubscribe(channels(tokens))
-            .await
-            .map_err(fault("UNSUBSCRIBE"))
-    }
-
-    async fn ping(&self) -> Result<(), Fault> {
+    async fn check(&self) -> Result<(), Fault> {
         let wanted = match self.role {
             Role::Primary => Wanted::Primary,
             Role::Replica { .. } => Wanted::PrimaryOrReplica,
         };
         let role = Role::ask(&self.commands, wanted).map_err(|fault| fault.at(&self.route));
-        try_join!(self.ping_both(), role).map(drop)
+        try_join(self.ping(), role).await.map(drop)
+    }
+
+    async fn ping_subscriber(&self) -> Result<(), Fault> {
+        let answer = self.subscriber.clone().ping::<Value>().await;
+        answer.map(drop).map_err(fault("PING"))
     }
 }

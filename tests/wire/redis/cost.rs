@@ -1,9 +1,13 @@
 //! What Paddock asks of Redis, by Redis's own count.
 
-use paddock_bench::{Token, runner_tokens, wait};
+use paddock_bench::{
+    Token,
+    fleet::{POLL_PATH, poll_body},
+    runner_tokens, wait,
+};
 
-use super::rig::{SUBSCRIPTIONS, calls, channel, channels, forwarded, run};
-use crate::support::{Site, poll_request};
+use super::rig::{SUBSCRIPTIONS, calls, channel, channels, forwarded, nameless, run};
+use crate::support::{Site, poll_request, post};
 
 /// Leaves only the commands that polls cause.
 const NO_ROUTINE: &str = "redis.ping_interval = '1h'\nredis.reread_interval = '1h'\n";
@@ -49,6 +53,39 @@ async fn a_steady_re_poll_costs_no_command() {
 }
 
 #[tokio::test]
+async fn a_poll_that_a_tick_has_made_stale_costs_no_read_on_its_own_pod_or_after_a_recall() {
+    let site = Site::setup().config(NO_ROUTINE).start().await;
+    let (woken, recalled) = (nameless(1), nameless(2));
+    let mut runner = site.park(&woken).await;
+    site.tick(&woken).await;
+    runner.read().await.assert_released();
+
+    let before = calls(&site.redis).await;
+    let (agent, target) = (
+        "User-Agent: gitlab-runner 19.4.0",
+        format!("{POLL_PATH}?recall=1"),
+    );
+    let from_another_pod = post(&target, &[agent], &poll_body(&recalled, Some("current")));
+    for (job, request) in [(1, poll_request(&woken)), (2, from_another_pod)] {
+        runner.send(request).await;
+        site.puma.next().await.job(job).await;
+        runner.read().await.assert_poll_answer(201);
+    }
+    assert_eq!(calls(&site.redis).await, before);
+}
+
+#[tokio::test]
+async fn a_draining_pod_ends_its_subscriptions_before_it_closes_the_connection() {
+    let config = "redis.linger = '1h'\ndrain = { delay = '1h', timeout = '2h' }";
+    let site = Site::setup().config(config).start().await;
+    let _runner = site.park(&nameless(1)).await;
+    site.terminate().await;
+    let none = async || channels(&site.redis).await.is_empty();
+    wait::until("no subscription", none).await.unwrap();
+    assert!(site.pod.process().exit_status().is_none());
+}
+
+#[tokio::test]
 async fn a_made_up_token_costs_one_read_and_leaves_nothing() {
     let site = Site::setup().config(NO_ROUTINE).start().await;
     run::<()>(&site.redis, "CONFIG RESETSTAT").await;
@@ -68,9 +105,9 @@ async fn a_made_up_token_costs_one_read_and_leaves_nothing() {
 
 #[tokio::test]
 async fn a_subscription_ends_once_it_has_lingered_but_not_while_a_poll_needs_it() {
-    let config = "redis.linger = '50ms'\nredis.reread_interval = '20ms'";
+    let config = "redis.linger = '50ms'";
     let site = Site::setup().config(config).start().await;
-    let (leaves, stays) = (Token::numbered(1), Token::numbered(2));
+    let (leaves, stays) = (nameless(1), nameless(2));
     let mut staying = site.park(&stays).await;
     drop([site.park(&stays).await, site.park(&leaves).await]);
 
@@ -87,10 +124,7 @@ async fn a_subscription_ends_once_it_has_lingered_but_not_while_a_poll_needs_it(
 #[tokio::test]
 async fn paddock_never_writes_nor_extends_a_keys_life() {
     let config = "redis = { linger = '0s', reread_interval = '20ms', ping_interval = '20ms' }";
-    let (site, token) = (
-        Site::setup().config(config).start().await,
-        Token::numbered(1),
-    );
+    let (site, token) = (Site::setup().config(config).start().await, nameless(1));
     site.know(&token).await;
     run::<()>(&site.redis, "CONFIG RESETSTAT").await;
 

@@ -232,15 +232,16 @@ async fn a_redis_that_lacks_gitlabs_values_is_reported_once() {
     forwarded(&site, &token).await.read().await;
     assert_eq!(site.metric(mismatches, &[]).await, 0);
 
-    for _ in 0..3 {
+    for count in 1..=3 {
         let mut runner = site.send(poll_request(&token)).await;
         let still_current = ["X-GitLab-Last-Update: current"];
         site.puma.next().await.answer(204, &still_current, "").await;
         runner.read().await.assert_poll_answer(204);
+        // The first makes the pod connect again, in case the name now leads elsewhere.
+        site.wait_for_metric(CONNECTIONS, &[], 4).await;
+        site.wait_for_metric(UP, &[], 1).await;
+        assert_eq!(site.metric(mismatches, &[]).await, count);
     }
-    // One more is counted when a second read has confirmed it.
-    site.wait_for_log("wrong Redis").await;
-    assert!(site.metric(mismatches, &[]).await >= 2);
     site.terminate().await;
     assert_eq!(site.pod.process().log().matches("wrong Redis").count(), 1);
 }

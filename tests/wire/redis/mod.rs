@@ -6,7 +6,7 @@ mod connecting;
 mod cost;
 mod faults;
 mod findings;
-mod lingering;
+mod gathering;
 mod logins;
 mod moving;
 mod names;

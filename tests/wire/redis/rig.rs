@@ -103,6 +103,11 @@ pub async fn channels(redis: &Redis) -> Vec<String> {
     run(redis, "PUBSUB CHANNELS").await
 }
 
+/// A token with no short name, and so no metrics of its own for which its key would stay watched.
+pub fn nameless(number: usize) -> Token {
+    Token::from(format!("{number}-glrt-x").as_str())
+}
+
 pub fn channel(token: &Token) -> String {
     format!("workhorse:notifications:{}", token.queue_key())
 }

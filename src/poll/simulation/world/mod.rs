@@ -340,9 +340,7 @@ impl<'a> World<'a> {
     }
 
     fn send_to_redis(&mut self, pod: usize, errand: Errand) {
-        // The supervisor may be gathering subscriptions.
-        let is_gathered = matches!(errand, Errand::Change(_)) && self.rng.u8(..4) == 0;
-        let delay = within(&mut self.rng, 0..if is_gathered { 300 } else { 3 });
+        let delay = within(&mut self.rng, 0..3);
         self.after(delay, Event::Redis(pod, self.slots[pod].link, errand));
     }
 
