@@ -56,5 +56,7 @@ mod measure;
 pub mod rig;
 #[cfg(feature = "commands")]
 pub mod storm;
+#[cfg(feature = "commands")]
+pub mod workhorse_model;
 
 pub use token::{Manager, SystemId, Token, runner_tokens};

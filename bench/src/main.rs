@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use paddock_bench::interrupt::unless_interrupted;
-use paddock_bench::{chaos, compare, demo, fanout, gitlab, herd, load, storm};
+use paddock_bench::{chaos, compare, demo, fanout, gitlab, herd, load, storm, workhorse_model};
 
 /// Paddock's load-test harness
 #[derive(Parser)]
@@ -18,7 +18,7 @@ enum Command {
     Chaos(chaos::Args),
     /// Measure what watching the runners' keys costs Redis as pods are added
     Fanout(fanout::Args),
-    /// Measure what GitLab is spared, and how soon and how safely jobs are picked up
+    /// Measure GitLab's searches and the jobs' waits with Workhorse and with Paddock, for your own fleet
     Herd(herd::Args),
     /// Measure Paddock beside HAProxy, nginx, Nchan and Workhorse
     Compare(compare::Args),
@@ -28,6 +28,8 @@ enum Command {
     Load(load::Args),
     #[command(hide = true)]
     BareLoop(compare::BareLoop),
+    #[command(hide = true)]
+    WorkhorseModel(workhorse_model::Args),
 }
 
 #[tokio::main]
@@ -42,6 +44,7 @@ async fn main() -> ExitCode {
         Command::Gitlab(args) => gitlab::command::run(args).await,
         Command::Load(args) => unless_interrupted(load::run(args)).await,
         Command::BareLoop(bare) => bare.run().await,
+        Command::WorkhorseModel(args) => workhorse_model::run(args).await,
     };
     // Status 1 is left to mean that a run was completed, and failed.
     outcome.unwrap_or_else(|error| {

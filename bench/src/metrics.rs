@@ -8,6 +8,9 @@ use anyhow::{Context, Result, ensure};
 
 use crate::net;
 
+/// The gauge whose state `watching` counts the parked polls, in Paddock and in Workhorse.
+pub const PARKED: &str = "gitlab_workhorse_builds_register_handler_open";
+
 /// One scrape.
 #[derive(Clone, Debug, Default)]
 pub struct Metrics(Vec<Series>);
@@ -49,10 +52,7 @@ impl Metrics {
 
     /// How many polls are parked.
     pub fn parked(&self) -> u64 {
-        self.sum(
-            "gitlab_workhorse_builds_register_handler_open",
-            &[("state", "watching")],
-        ) as u64
+        self.sum(PARKED, &[("state", "watching")]) as u64
     }
 
     /// How many polls have ended with `status`, such as `seen-change` or `timeout`.

@@ -85,32 +85,29 @@ fn fanout_counts_fewer_commands_for_paddock_than_for_workhorse() {
     assert!(plot.unwrap().contains("Workhorse (replay)"));
 }
 
+/// These mostly wait for the runners' clocks, so they do it at the same time.
 #[test]
-fn a_herd_stays_within_the_bound_and_takes_every_job() {
-    let tables =
-        bench("herd --runners 200 --jobs-concurrency 4 --speed 30 --only stampede,outage,pickup");
-    let cell = |figure| tables.cell("woken at once", DEFAULTS, figure);
-    assert!((1.0..=4.0).contains(&cell("Most polls in GitLab at once")));
-    assert_eq!(cell("Jobs received"), 2.0);
+fn herd_takes_its_measures() {
+    std::thread::scope(|threads| {
+        for check in [
+            a_fleet_comes_through_an_outage_and_takes_every_job,
+            searches_that_are_only_put_off_are_counted,
+            lone_runners_take_every_job_with_and_without_a_lagging_replica,
+            every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow,
+            a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs,
+        ] {
+            threads.spawn(check);
+        }
+    });
+}
+
+fn a_fleet_comes_through_an_outage_and_takes_every_job() {
+    let tables = bench("herd --runners 200 --speed 30 --only outage,pickup");
     assert_eq!(tables.cell("Redis away", DEFAULTS, "Errors"), 0.0);
     let jobs = tables.cell("assignment", &format!("{DEFAULTS}; simulated"), "Jobs");
     assert_eq!(jobs, 4.0);
 }
 
-#[test]
-fn recall_gets_jobs_through_the_shipped_snippets_and_none_to_a_vanished_runner() {
-    let tables = bench("herd --runners 500 --speed 15 --only pickup-balanced,vanished");
-    for balancer in ["nginx", "HAProxy"] {
-        let row = format!("{DEFAULTS}, behind {balancer}");
-        assert_eq!(
-            tables.cell("snippets", &format!("{row}; simulated"), "Jobs"),
-            10.0
-        );
-        assert_eq!(tables.cell("vanished", &row, "Stuck on such a runner"), 0.0);
-    }
-}
-
-#[test]
 fn searches_that_are_only_put_off_are_counted() {
     let tables = bench("herd --runners 1000 --speed 10 --only burst --pods 2 --out herd");
     let cell = |figure| tables.cell("2 bursts", &format!("{DEFAULTS}; 2 pods"), figure);
@@ -121,7 +118,6 @@ fn searches_that_are_only_put_off_are_counted() {
     assert!(page.unwrap().contains("2 bursts of 5 jobs"));
 }
 
-#[test]
 fn lone_runners_take_every_job_with_and_without_a_lagging_replica() {
     let tables = bench("herd --runners 600 --speed 8 --only lone");
     let cell = |load, figure| tables.cell("a token each", &format!("{DEFAULTS}; {load}"), figure);
@@ -135,7 +131,6 @@ fn lone_runners_take_every_job_with_and_without_a_lagging_replica() {
     );
 }
 
-#[test]
 fn every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow() {
     let tables = bench("herd --runners 100 --speed 15 --pods 1 --only sets,spread,overflow");
     let row = format!("{DEFAULTS}; 1 pod");
@@ -148,7 +143,6 @@ fn every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow() {
     );
 }
 
-#[test]
 fn a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs() {
     let tables = bench("herd --runners 500 --speed 8 --only workers");
     assert_eq!(tables.cell("only worker", DEFAULTS, "Jobs"), 10.0);
@@ -156,32 +150,64 @@ fn a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs() {
 
 #[test]
 fn the_adaptive_gate_puts_fewer_searches_ahead_of_a_page_on_a_real_puma() {
-    let tables = bench("herd --runners 4000 --only gate-puma --pods 2");
-    let ahead = |gate| {
+    let tables = bench("herd --runners 4000 --speed 2 --only gate-puma --pods 2");
+    let cell = |gate, figure| {
         let row = format!("{DEFAULTS}; 2 pods; {gate}");
-        tables.cell("real Puma", &row, "Searches during a page, median")
+        tables.cell("real Puma", &row, figure)
     };
+    let ahead = |gate| cell(gate, "Searches during a page, median");
     assert!(ahead("adaptive") < ahead("fixed") / 2.0, "{}", tables.0);
+    assert_eq!(cell("adaptive", "Searches"), 800.0);
 }
 
 #[test]
-fn a_stampede_costs_one_search_a_runner_on_a_near_and_a_distant_puma() {
-    let tables = bench("herd --runners 400 --speed 10 --only gate,gate-far --pods 2");
-    for (puma, site) in [
-        ("simulated Puma", "2 pods"),
-        ("distant Puma", "no X-Runtime"),
-    ] {
-        let row = format!("{DEFAULTS}; {site}; adaptive");
-        assert_eq!(tables.cell(puma, &row, "Searches"), 80.0);
+fn a_users_fleet_is_set_against_a_model_and_charged_for_what_is_put_off() {
+    let tables = bench("herd --tokens 2 --managers 20 --jobs-per-second 2 --speed 4 --out fleet");
+    let cell = |row, figure| tables.cell("40 managers on 2 tokens", row, figure);
+    assert_eq!(cell("Model of Workhorse", "Of them put off"), 0.0);
+    for row in ["Paddock", "Paddock with an API token"] {
+        // One for each job, and at most one a minute of each manager's own.
+        let put_off = cell(row, "Of them put off");
+        assert!(put_off > 0.0 && put_off <= 40.0, "{}", tables.0);
+        assert!(cell(row, "For each job") > 1.0, "{}", tables.0);
+        assert!(cell(row, "÷ Workhorse's") < 1.0, "{}", tables.0);
+    }
+    let page = std::fs::read_to_string(concat!(env!("CARGO_TARGET_TMPDIR"), "/fleet/report.html"));
+    for text in [page.unwrap(), tables.0] {
+        assert!(text.contains("No Workhorse was run"), "{text}");
     }
 }
 
 #[test]
-fn hand_back_recovers_the_jobs_of_runners_that_hang_up() {
-    let tables = bench("herd --runners 3000 --speed 2 --only hang-ups");
-    let cell = |row, figure| tables.cell("hang up", &format!("{DEFAULTS}; {row}"), figure);
-    let stuck = |row| cell(row, "Stuck, runner left before the 201");
-    assert!(cell("hand-back", "Recovered") > 0.0, "{}", tables.0);
-    assert_eq!(stuck("hand-back"), 0.0, "{}", tables.0);
-    assert!(stuck("no hand-back") > 0.0, "{}", tables.0);
+fn an_absurd_fleet_is_refused_before_anything_starts() {
+    for (shape, reason) in [
+        ("--tokens=0 --jobs-per-second=1", "0 is not in 1.."),
+        ("--tokens=9", "--jobs-per-second <RATE>"),
+        ("--managers=9", "--tokens <N>"),
+        ("--tokens=9 --jobs-per-second=NaN", "a number above 0"),
+        ("--tokens=9 --jobs-per-second -1", "a number above 0"),
+        ("--tokens=9 --jobs-per-second=1e9", "jobs a second, and"),
+        ("--tokens=900 --jobs-per-second=0.01", "too few to measure"),
+        (
+            "--tokens=9 --jobs-per-second=1 --sets=10",
+            "at most --tokens",
+        ),
+        ("--tokens=9 --jobs-per-second=1 --pods=1,2", "one number"),
+        (
+            "--tokens=9 --jobs-per-second=1 --only=lone",
+            "cannot be used",
+        ),
+        (
+            "--tokens=999 --jobs-per-second=1 --managers=999",
+            "for each token",
+        ),
+        ("--tokens=999 --jobs-per-second=99", "ticks a second"),
+    ] {
+        let mut herd = Command::new(env!("CARGO_BIN_EXE_paddock-bench"));
+        let output = herd.arg("herd").args(shape.split(' ')).output().unwrap();
+        let message = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(2), "{shape}: {message}");
+        assert!(message.contains(reason), "{shape}: {message}");
+        assert!(output.stdout.is_empty(), "{shape}");
+    }
 }

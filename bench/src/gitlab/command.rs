@@ -44,9 +44,6 @@ pub struct Args {
     /// How far the database's replica is behind. Until it has a runner's tick, no job means 409
     #[arg(long, value_parser = parse_duration, default_value = "0s", value_name = "DURATION")]
     replica_lag: Duration,
-    /// Also publish on the single channel of Workhorse before 15.4
-    #[arg(long)]
-    single_channel: bool,
     #[command(flatten)]
     guard: LoopbackGuard,
 }
@@ -74,12 +71,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     );
     raise_descriptor_limit()?;
 
-    let mut store = Store::redis(&args.redis)?;
-    if args.single_channel {
-        store = store.with_single_channel();
-    }
     let gitlab = GitLab::new(
-        store,
+        Store::redis(&args.redis)?,
         Options {
             root: root.to_owned(),
             query_latency: args.query_latency,

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::contacts::Contacts;
 use super::jobs::{Job, JobId, JobState};
 use super::matching::{Demand, Registration};
 use super::runners::Runners;
@@ -17,18 +18,12 @@ pub(super) struct Database {
     pub replica_lag: Duration,
     pub runners: Runners,
     ticks: HashMap<Token, Instant>,
-    contacts: HashMap<Manager, Contact>,
+    pub contacts: Contacts,
     windows: HashMap<Token, Window>,
     /// Oldest first.
     queue: VecDeque<Row>,
     /// In order of id, from 1.
     jobs: Vec<Job>,
-}
-
-struct Contact {
-    at: Instant,
-    /// The value in the last 204.
-    last_update: Option<String>,
 }
 
 struct Window {
@@ -77,36 +72,20 @@ impl Database {
 
     pub fn note_tick(&mut self, tokens: &[Token]) {
         let now = Instant::now();
-        let known = tokens
-            .iter()
-            .filter(|token| self.runners.get(token).is_some());
-        self.ticks.extend(known.map(|token| (token.clone(), now)));
-    }
-
-    pub fn heard_from(&mut self, manager: &Manager) {
-        let at = Instant::now();
-        let first = Contact {
-            at,
-            last_update: None,
-        };
-        self.contacts.entry(manager.clone()).or_insert(first).at = at;
-    }
-
-    pub fn told(&mut self, manager: &Manager, last_update: &str) {
-        if let Some(contact) = self.contacts.get_mut(manager) {
-            contact.last_update = Some(last_update.to_owned());
+        for token in tokens {
+            if self.runners.get(token).is_some() {
+                self.ticks.insert(token.clone(), now);
+                self.contacts.on_tick(token, now);
+            }
         }
     }
 
-    pub fn last_contact(&self, manager: &Manager) -> Option<Instant> {
-        self.contacts.get(manager).map(|contact| contact.at)
-    }
-
-    pub fn last_updates_told(&self) -> Vec<(Token, Option<String>)> {
-        let contacts = self.contacts.iter();
-        contacts
-            .map(|(manager, contact)| (manager.token.clone(), contact.last_update.clone()))
-            .collect()
+    /// A search has ended in a 204 with the value that the key had at `read_at`.
+    pub fn told(&mut self, manager: &Manager, last_update: &str, read_at: Instant) {
+        let tick = self.ticks.get(&manager.token).copied();
+        let stale_again = tick.filter(|at| *at > read_at);
+        self.contacts
+            .on_no_job(manager, Some(last_update), stale_again);
     }
 
     pub fn queue(&mut self, demand: Demand, script: &str) -> &mut Job {

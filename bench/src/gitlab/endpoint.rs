@@ -33,8 +33,6 @@ pub struct PumaOptions {
     pub backlog: u32,
     /// Whether answers carry `X-Runtime`, the time for which the request had its thread.
     pub states_runtime: bool,
-    /// A round trip of the network, which delays each answer and holds no thread.
-    pub distance: Duration,
 }
 
 impl Default for PumaOptions {
@@ -43,7 +41,6 @@ impl Default for PumaOptions {
             threads: 16,
             backlog: 1024,
             states_runtime: true,
-            distance: Duration::ZERO,
         }
     }
 }
@@ -218,9 +215,6 @@ impl Puma {
             && let Ok(runtime) = HeaderValue::try_from(format!("{:.6}", runtime.as_secs_f64()))
         {
             response.headers_mut().insert("x-runtime", runtime);
-        }
-        if !self.options.distance.is_zero() {
-            sleep(self.options.distance).await;
         }
         Ok(response)
     }

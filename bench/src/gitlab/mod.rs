@@ -9,10 +9,12 @@
 //! | `GET /-/sim/jobs` | lists every job and its state |
 //! | `GET /-/sim/jobs/ID/trace` | shows a job's log |
 //! | `GET /-/sim/page/MS` | keeps a thread busy for MS milliseconds, as a web request does |
+//! | `GET /-/sim/searches/SECONDS` | shows [`Searches`], for the managers heard from within SECONDS |
 //! | `GET /-/sim/stats` | shows [`Stats`] |
 
 mod api;
 pub mod command;
+mod contacts;
 mod database;
 mod endpoint;
 mod graphql;
@@ -26,6 +28,7 @@ mod sidekiq;
 mod store;
 mod visits;
 
+pub use contacts::Spells;
 pub use endpoint::{Endpoint, PumaOptions};
 pub use graphql::{API_TOKEN, ApiTokenFile};
 pub use jobs::{Job, JobId, JobState, JobSummary};
@@ -88,17 +91,20 @@ pub struct Stats {
     /// Requests on every other route, probes aside.
     pub other_requests: u64,
     /// Searches that got 409: they lost a race, gave up, or read a replica that was behind.
-    #[serde(default)]
     pub conflicts: u64,
     /// Polls past their token's limit, which got 429.
-    #[serde(default)]
     pub rate_limited: u64,
     /// Polls that got 500 because Redis was away.
-    #[serde(default)]
     pub redis_errors: u64,
     /// Connections whose client gave up while they waited for a thread.
-    #[serde(default)]
     pub skipped: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Searches {
+    pub made: u64,
+    /// One for each manager that is stale, and so has yet to search.
+    pub put_off: u64,
 }
 
 #[derive(Clone)]
@@ -237,12 +243,24 @@ impl GitLab {
 
     /// When a poll of this manager last reached Rails, which is what keeps it online.
     pub fn last_contact(&self, manager: &Manager) -> Option<Instant> {
-        self.0.database.lock().last_contact(manager)
+        self.0.database.lock().contacts.last_contact(manager)
     }
 
     /// For each manager that has polled, its token and the value that its last empty search gave it.
     pub fn last_updates_told(&self) -> Vec<(Token, Option<String>)> {
-        self.0.database.lock().last_updates_told()
+        self.0.database.lock().contacts.last_updates_told()
+    }
+
+    /// Of the spells that are open, it has those of the managers heard from within `silence`.
+    pub fn spells(&self, silence: Duration) -> Spells {
+        self.0.database.lock().contacts.spells(silence)
+    }
+
+    pub fn searches(&self, silence: Duration) -> Searches {
+        Searches {
+            made: self.stats().queue_queries,
+            put_off: self.spells(silence).open.len() as u64,
+        }
     }
 
     /// The traced requests that reached a Puma.
@@ -260,11 +278,5 @@ impl GitLab {
 
     pub fn stats(&self) -> Stats {
         *self.0.stats.lock()
-    }
-
-    /// Starts the peak of polls in flight afresh.
-    pub fn forget_peak(&self) {
-        let mut stats = self.0.stats.lock();
-        stats.peak_polls_in_flight = stats.polls_in_flight;
     }
 }

@@ -61,11 +61,12 @@ impl GitLab {
             };
         }
         // Read before the search: a job queued in between then leaves the runner out of date.
+        let read_at = Instant::now();
         let Ok(current) = shared.store.ensure(&manager.token).await else {
             shared.stats.lock().redis_errors += 1;
             return Answer::RedisIsDown;
         };
-        shared.database.lock().heard_from(manager);
+        shared.database.lock().contacts.heard_from(manager);
         if runner.is_paused || last_update == Some(&current) {
             return Answer::NoJob {
                 last_update: current,
@@ -88,10 +89,12 @@ impl GitLab {
             }
             Found::Conflict => {
                 shared.stats.lock().conflicts += 1;
+                let contacts = &mut shared.database.lock().contacts;
+                contacts.on_no_job(manager, None, Some(Instant::now()));
                 Answer::Conflict
             }
             Found::Nothing => {
-                shared.database.lock().told(manager, &current);
+                shared.database.lock().told(manager, &current, read_at);
                 Answer::NoJob {
                     last_update: current,
                 }

@@ -7,9 +7,11 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 
+use super::forecast::FleetArgs;
 use crate::gitlab::RateLimit;
 use crate::measure::Setup;
 use crate::process::Pod;
+use crate::report::count_of;
 use crate::rig::{Mode, Plan, Proxy, Speed};
 
 #[derive(Clone, Debug, clap::Args)]
@@ -20,16 +22,16 @@ pub struct Args {
     /// Measure Paddock in these modes, in place of each scenario's own choice
     #[arg(long, value_delimiter = ',')]
     mode: Vec<Mode>,
-    /// The pod counts to try [default: 1,4 for searches and burst; 1,3 for sets; 3 for sets-overlap; 1 for the spreads; 2 for gate; 1,2,10 for gate-puma]
+    /// How many pods to run. The scenarios take a list [default: 2 for your fleet, and each scenario's own]
     #[arg(long, value_delimiter = ',', value_parser = RangedU64ValueParser::<usize>::from(1..=64))]
     pods: Vec<usize>,
-    /// Runners in the stampede. The other scenarios have a fixed share of them
+    /// Scale the scenarios: 5000 halves every count of runners
     #[arg(long, default_value_t = 10_000, value_parser = RangedU64ValueParser::<usize>::from(1..=1_000_000))]
     pub(super) runners: usize,
     /// Paddock's bound on the polls in flight to GitLab
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u64).range(1..))]
     pub(super) jobs_concurrency: u64,
-    /// Compare with this gitlab-workhorse [default: a Paddock that is set up like it]
+    /// Compare with this gitlab-workhorse [default: a model of its answers]
     #[arg(long, value_name = "PATH")]
     pub(super) workhorse_bin: Option<PathBuf>,
     /// Also run pickup and overflow with this gitlab-runner, which runs `echo` in its shell executor
@@ -42,20 +44,16 @@ pub struct Args {
     pub(super) speed: Speed,
     #[command(flatten)]
     pub(super) setup: Setup,
+    #[command(flatten)]
+    pub(super) fleet: FleetArgs,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Scenario {
-    /// Every runner is woken at once
-    Stampede,
     /// Redis dies, and comes back empty
     Outage,
     /// From a tick to the job's assignment
     Pickup,
-    /// The same through the shipped nginx and HAProxy snippets
-    PickupBalanced,
-    /// Jobs for runners that vanished behind a balancer
-    Vanished,
     /// The searches of many managers on one token: steady, after a cutover, and through a restart
     Searches,
     /// The pick-up of many jobs at once, with many managers on one token
@@ -74,14 +72,8 @@ pub enum Scenario {
     SpreadBurst,
     /// The jobs that runners with a delay get, while others have room and while they have none
     Overflow,
-    /// Web requests during a stampede, with the gate adapting and fixed
-    Gate,
-    /// The same on a real Puma
+    /// Web requests on a real Puma during a stampede, with the gate adapting and fixed
     GatePuma,
-    /// The same on a Puma that is far away, or sends no X-Runtime
-    GateFar,
-    /// Runners hang up at random, with and without jobs being handed back
-    HangUps,
 }
 
 /// What one row of a table measures.
@@ -89,8 +81,8 @@ pub enum Scenario {
 pub enum Subject {
     Paddock(Mode),
     Workhorse(PathBuf),
-    /// A Paddock that gives Workhorse's answers, has no gate, and hands no job back.
-    StandIn,
+    /// Of Workhorse's answers.
+    Model,
 }
 
 impl Subject {
@@ -104,7 +96,7 @@ impl fmt::Display for Subject {
         match self {
             Self::Paddock(mode) => write!(f, "Paddock, {mode}"),
             Self::Workhorse(_) => f.write_str("Workhorse"),
-            Self::StandIn => f.write_str("Stand-in for Workhorse"),
+            Self::Model => f.write_str("Model of Workhorse"),
         }
     }
 }
@@ -123,7 +115,7 @@ impl Args {
     /// What the others' searches are divided by.
     pub(super) fn baseline(&self) -> Subject {
         let workhorse = self.workhorse_bin.clone();
-        workhorse.map_or(Subject::StandIn, Subject::Workhorse)
+        workhorse.map_or(Subject::Model, Subject::Workhorse)
     }
 
     /// The Paddocks, and last the baseline.
@@ -147,19 +139,18 @@ impl Args {
         poll_duration: Duration,
         config: &str,
     ) -> Result<Plan> {
-        let paddock = |mode: Mode, concurrency: u64, config: &str| {
-            let launch = Pod::launch(self.setup.paddock()?)
-                .args(mode.flag(self.speed))
-                .args([
-                    format!("--poll-duration={}ms", poll_duration.as_millis()),
-                    format!("--jobs-concurrency={concurrency}"),
-                ])
-                .config(self.speed.paddock_config() + config);
-            anyhow::Ok(Proxy::Paddock(launch))
-        };
         let proxy = match subject.clone() {
-            Subject::Paddock(mode) => paddock(mode, self.jobs_concurrency, config)?,
-            Subject::StandIn => paddock(Mode::Release, 0, "poll.hand_back = false")?,
+            Subject::Paddock(mode) => {
+                let launch = Pod::launch(self.setup.paddock()?)
+                    .args(mode.flag(self.speed))
+                    .args([
+                        format!("--poll-duration={}ms", poll_duration.as_millis()),
+                        format!("--jobs-concurrency={}", self.jobs_concurrency),
+                    ])
+                    .config(self.speed.paddock_config() + config);
+                Proxy::Paddock(launch)
+            }
+            Subject::Model => Proxy::WorkhorseModel { poll_duration },
             Subject::Workhorse(binary) => Proxy::Workhorse {
                 binary,
                 poll_duration,
@@ -175,5 +166,5 @@ impl Args {
 
 /// For a row's name.
 pub fn count_of_pods(pods: usize) -> String {
-    format!("{pods} pod{}", if pods == 1 { "" } else { "s" })
+    count_of(pods as f64, "pod")
 }

@@ -23,7 +23,7 @@ impl Comparison {
             readings: Readings::new(title, subject_heading),
             ratio: match args.baseline() {
                 Subject::Workhorse(_) => "÷ Workhorse's",
-                _ => "÷ the stand-in's",
+                _ => "÷ the model's",
             },
         }
     }

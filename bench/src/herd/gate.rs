@@ -13,7 +13,7 @@ use super::comparison::{Comparison, Measured, row};
 use crate::gitlab::{GitLab, PumaOptions};
 use crate::measure::UNTIL_WOKEN;
 use crate::report::{Readings, number, percentile};
-use crate::rig::{Layout, Mode, Speed};
+use crate::rig::{Mode, Speed};
 use crate::{net, wait};
 
 const RUNNERS: usize = 2_000;
@@ -21,76 +21,34 @@ const SEARCH_TIME: Duration = Duration::from_millis(50);
 /// One web request after another, which is a thread's worth.
 const PAGE_TIME: Duration = Duration::from_millis(50);
 const CALM_SECONDS: u64 = 2;
-const FAR: Duration = Duration::from_millis(100);
 
-struct Site {
-    name: String,
-    pods: usize,
-    layout: Layout,
-}
-
-pub async fn near(args: &Args, real_puma: bool) -> Result<Readings> {
-    let site = |pods| Site {
-        name: count_of_pods(pods),
-        pods,
-        layout: Layout {
-            real_puma,
-            ..Default::default()
-        },
-    };
-    let (puma, usual) = match real_puma {
-        true => ("real", [1, 2, 10].as_slice()),
-        false => ("simulated", [2].as_slice()),
-    };
-    let sites = args.pod_counts(usual).into_iter().map(site);
-    measure(args, puma, sites.collect()).await
-}
-
-/// Neither distance nor a missing header is a reason to hold polls back.
-pub async fn far(args: &Args) -> Result<Readings> {
-    let site = |name: &str, states_runtime| Site {
-        name: name.to_owned(),
-        pods: 1,
-        layout: Layout {
-            puma: PumaOptions {
-                distance: args.speed.scale(FAR),
-                states_runtime,
-                ..Default::default()
-            },
-            ..Default::default()
-        },
-    };
-    let sites = vec![site("X-Runtime", true), site("no X-Runtime", false)];
-    measure(args, &format!("{FAR:?} distant"), sites).await
-}
-
-async fn measure(args: &Args, puma: &str, sites: Vec<Site>) -> Result<Readings> {
+pub async fn run(args: &Args) -> Result<Readings> {
     let title = format!(
-        "{} searches of {SEARCH_TIME:?} on a {puma} Puma of {} threads, {}",
+        "{} searches of {SEARCH_TIME:?} on a real Puma of {} threads, {}",
         number(args.scaled(RUNNERS) as f64),
         PumaOptions::default().threads,
         args.speed
     );
-    let mut rows = Vec::new();
+    let (pod_counts, mut rows) = (args.pod_counts(&[1, 2, 10]), Vec::new());
     for subject in args.paddocks(&[Mode::Sharing]) {
-        for site in &sites {
+        for &pods in &pod_counts {
             for (gate, config) in [("adaptive", ""), ("fixed", "gate.adaptive = false")] {
-                let name = format!("{subject}; {}; {gate}", site.name);
-                rows.push(row(name, stampede(args, &subject, site, config)).await?);
+                let name = format!("{subject}; {}; {gate}", count_of_pods(pods));
+                rows.push(row(name, stampede(args, &subject, pods, config)).await?);
             }
         }
     }
     // Each runner searches once, so one baseline serves for any number of pods.
-    let (baseline, site) = (args.baseline(), sites.first().context("no pod")?);
-    let name = format!("{baseline}; {}", site.name);
-    rows.push(row(name, stampede(args, &baseline, site, "")).await?);
+    let (baseline, pods) = (args.baseline(), pod_counts[0]);
+    let name = format!("{baseline}; {}", count_of_pods(pods));
+    rows.push(row(name, stampede(args, &baseline, pods, "")).await?);
     Ok(Comparison::new(args, title, "Proxy and gate").with(rows))
 }
 
-async fn stampede(args: &Args, subject: &Subject, site: &Site, config: &str) -> Result<Measured> {
+async fn stampede(args: &Args, subject: &Subject, pods: usize, config: &str) -> Result<Measured> {
     let (runners, speed) = (args.scaled(RUNNERS), args.speed);
     let mut plan = args.plan(subject, UNTIL_WOKEN, config)?;
-    (plan.pods, plan.layout) = (site.pods, site.layout);
+    (plan.pods, plan.layout.real_puma) = (pods, true);
     let rig = plan.start().await?;
     let (gitlab, puma) = (rig.gitlab(), rig.backend.wiring.pumas[0]);
     let tokens = rig.register(runners, 1);
@@ -117,7 +75,7 @@ async fn stampede(args: &Args, subject: &Subject, site: &Site, config: &str) -> 
         polls.failed() == 0 || !subject.is_paddock(),
         "polls got {polls}"
     );
-    let least = search_time * runners.div_ceil(site.layout.puma.threads) as u32;
+    let least = search_time * runners.div_ceil(PumaOptions::default().threads) as u32;
     let figures = vec![
         ("Web p90 in the calm, ms", calm.p90_millis),
         ("In the stampede, ms", busy.p90_millis),

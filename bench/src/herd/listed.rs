@@ -12,13 +12,21 @@ use super::steady::SEARCH_TIME;
 use crate::fleet::{self, Fleet, Habits};
 use crate::gitlab::{ApiTokenFile, JobId, Registration};
 use crate::report::Ledger;
-use crate::rig::{Rig, Speed};
+use crate::rig::{Front, Rig, Speed};
 use crate::{Token, wait};
 
 /// So one job's ticks of 200 runners take 0.4 s.
 const TICK_TIME: Duration = Duration::from_millis(2);
 /// Enough that Puma never holds the baseline's searches back.
 const PUMA_THREADS: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Site {
+    pub pods: usize,
+    pub front: Front,
+    /// Without it a Paddock lists nothing.
+    pub has_api_token: bool,
+}
 
 pub struct Listed {
     pub rig: Rig,
@@ -35,18 +43,34 @@ impl Listed {
         rules: &str,
         runners: &[Registration],
     ) -> Result<Self> {
+        let site = Site {
+            pods,
+            front: Front::Simplest,
+            has_api_token: true,
+        };
+        Self::start_on(args, subject, site, rules, runners).await
+    }
+
+    pub async fn start_on(
+        args: &Args,
+        subject: &Subject,
+        site: Site,
+        rules: &str,
+        runners: &[Registration],
+    ) -> Result<Self> {
         let (speed, api_token) = (args.speed, ApiTokenFile::new()?);
-        let config = api_token.setting() + rules;
+        let listing = site.has_api_token.then(|| api_token.setting());
+        let config = listing.unwrap_or_default() + rules;
         let mut plan = args.plan(subject, speed.poll_duration(), &config)?;
-        plan.pods = pods;
+        (plan.pods, plan.front) = (site.pods, site.front);
         plan.layout.search_time = speed.scale(SEARCH_TIME);
         plan.layout.tick_time = speed.scale(TICK_TIME);
         plan.layout.puma.threads = PUMA_THREADS;
         let rig = plan.start_with(runners).await?;
-        if subject.is_paddock() {
+        if subject.is_paddock() && site.has_api_token {
             wait::until("every pod to list the runners", async || {
                 sleep(speed.check_interval() / 10).await;
-                rig.pods.census.sum("paddock_listing_up").await == pods as f64
+                rig.pods.census.sum("paddock_listing_up").await == site.pods as f64
             })
             .await?;
         }

@@ -3,8 +3,8 @@
 mod args;
 mod burst;
 mod comparison;
+mod forecast;
 mod gate;
-mod hang_ups;
 mod listed;
 mod lone;
 mod outage;
@@ -13,9 +13,7 @@ mod pacing;
 mod pickup;
 mod sets;
 mod spread;
-mod stampede;
 mod steady;
-mod vanished;
 mod workers;
 
 pub use args::Args;
@@ -36,11 +34,10 @@ impl Scenario {
     /// Beside Redis.
     fn programs(self) -> &'static [Program] {
         match self {
-            Self::Stampede | Self::Outage | Self::Pickup | Self::GateFar | Self::HangUps => &[],
+            Self::Outage | Self::Pickup => &[],
             Self::Lone | Self::Workers | Self::Spread | Self::SpreadBurst | Self::Overflow => &[],
             Self::Sets | Self::SetsOverlap => &[Program::HAPROXY],
-            Self::Searches | Self::Burst | Self::Gate => &[Program::HAPROXY],
-            Self::PickupBalanced | Self::Vanished => &[Program::HAPROXY, Program::NGINX],
+            Self::Searches | Self::Burst => &[Program::HAPROXY],
             Self::GatePuma => &[Program::HAPROXY, Program::PUMA],
         }
     }
@@ -71,11 +68,8 @@ impl Scenario {
 
     async fn run(self, args: &Args) -> Result<Readings> {
         let readings = match self {
-            Self::Stampede => stampede::run(args).await,
             Self::Outage => outage::run(args).await,
-            Self::Pickup => pickup::direct(args).await,
-            Self::PickupBalanced => pickup::balanced(args).await,
-            Self::Vanished => vanished::run(args).await,
+            Self::Pickup => pickup::run(args).await,
             Self::Searches => steady::run(args).await,
             Self::Burst => burst::run(args).await,
             Self::Lone => lone::run(args).await,
@@ -85,10 +79,7 @@ impl Scenario {
             Self::Spread => spread::flow(args).await,
             Self::SpreadBurst => spread::burst(args).await,
             Self::Overflow => overflow::run(args).await,
-            Self::Gate => gate::near(args, false).await,
-            Self::GatePuma => gate::near(args, true).await,
-            Self::GateFar => gate::far(args).await,
-            Self::HangUps => hang_ups::run(args).await,
+            Self::GatePuma => gate::run(args).await,
         };
         readings.with_context(|| format!("{self:?} failed"))
     }
@@ -96,6 +87,9 @@ impl Scenario {
 
 /// Prints a Markdown table for each scenario.
 pub async fn run(args: Args) -> Result<ExitCode> {
+    if let Some(shape) = args.fleet.shape() {
+        return forecast::run(&args, shape).await;
+    }
     require_descriptors(args.runners, 1)?;
     let mut scenarios = args.only.clone();
     if scenarios.is_empty() {

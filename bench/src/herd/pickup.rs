@@ -13,9 +13,9 @@ use crate::fleet::Habits;
 use crate::gitlab::{JobState, Tag};
 use crate::measure::UNTIL_WOKEN;
 use crate::net::Target;
-use crate::process::{BalancerKind, Process};
+use crate::process::Process;
 use crate::report::Readings;
-use crate::rig::{Front, Mode, Plan, Rig};
+use crate::rig::Mode;
 use crate::{Token, wait};
 
 const SIMULATED_RUNNERS: usize = 200;
@@ -24,64 +24,8 @@ const REAL_RUNNERS: usize = 40;
 /// The jobs are spread over this many seconds, so they meet every phase of the runners' checks.
 const SPREAD_SECONDS: u64 = 6;
 
-/// How a runner gets to GitLab.
-pub struct Way {
-    pub name: String,
-    subject: Subject,
-    front: Front,
-}
-
-impl Way {
-    fn direct(subject: Subject) -> Self {
-        Self {
-            name: subject.to_string(),
-            subject,
-            front: Front::Simplest,
-        }
-    }
-
-    /// Paddock behind each of the shipped snippets, and last the baseline, which they do not fit.
-    pub fn balanced(args: &Args) -> Vec<Self> {
-        let behind_each = |subject: Subject| {
-            BalancerKind::ALL.map(|kind| Self {
-                name: format!("{subject}, behind {kind}"),
-                subject: subject.clone(),
-                front: Front::Snippets(kind),
-            })
-        };
-        let paddocks = args.paddocks(&[Mode::Sharing]).into_iter();
-        paddocks
-            .flat_map(behind_each)
-            .chain([Self::direct(args.baseline())])
-            .collect()
-    }
-
-    pub async fn start(&self, args: &Args) -> Result<Rig> {
-        let plan = Plan {
-            front: self.front,
-            ..args.plan(&self.subject, UNTIL_WOKEN, "")?
-        };
-        plan.start().await
-    }
-}
-
-pub async fn direct(args: &Args) -> Result<Readings> {
-    let subjects = args.lineup(&[Mode::Sharing]);
-    let ways = subjects.into_iter().map(Way::direct).collect();
-    measure(args, "From a tick to the job's assignment", ways).await
-}
-
-pub async fn balanced(args: &Args) -> Result<Readings> {
-    measure(
-        args,
-        "Pick-up through the shipped snippets",
-        Way::balanced(args),
-    )
-    .await
-}
-
-async fn measure(args: &Args, title: &str, ways: Vec<Way>) -> Result<Readings> {
-    let title = format!("{title}, {}", args.speed);
+pub async fn run(args: &Args) -> Result<Readings> {
+    let title = format!("From a tick to the job's assignment, {}", args.speed);
     let mut comparison = Comparison::new(args, title, "Proxy and runner");
     for runner_bin in [None]
         .into_iter()
@@ -89,9 +33,9 @@ async fn measure(args: &Args, title: &str, ways: Vec<Way>) -> Result<Readings> {
     {
         let runner = runner_bin.map_or("simulated", |_| "gitlab-runner");
         let mut rows = Vec::new();
-        for way in &ways {
-            let name = format!("{}; {runner}", way.name);
-            rows.push(row(name, run_jobs(args, way, runner_bin)).await?);
+        for subject in args.lineup(&[Mode::Sharing]) {
+            let name = format!("{subject}; {runner}");
+            rows.push(row(name, run_jobs(args, &subject, runner_bin)).await?);
         }
         comparison.add(rows);
     }
@@ -99,8 +43,8 @@ async fn measure(args: &Args, title: &str, ways: Vec<Way>) -> Result<Readings> {
 }
 
 /// Fails unless every job runs to success.
-async fn run_jobs(args: &Args, way: &Way, runner_bin: Option<&Path>) -> Result<Measured> {
-    let rig = way.start(args).await?;
+async fn run_jobs(args: &Args, subject: &Subject, runner_bin: Option<&Path>) -> Result<Measured> {
+    let rig = args.plan(subject, UNTIL_WOKEN, "")?.start().await?;
     let gitlab = rig.gitlab();
     let runners = runner_bin.map_or(args.scaled(SIMULATED_RUNNERS), |_| REAL_RUNNERS);
     let tokens = rig.register(runners, runners);

@@ -64,6 +64,11 @@ impl Tables {
         println!("{}", self.report.tables.push_mut(readings.table()));
     }
 
+    pub fn conclude(&mut self, findings: Vec<String>, notes: Vec<String>) {
+        println!("{}\n\n{}", findings.join("\n"), notes.join("\n"));
+        (self.report.findings, self.report.notes) = (findings, notes);
+    }
+
     pub fn finish(self) -> Result<ExitCode> {
         self.out
             .map(|dir| self.report.save(&dir, &[]))

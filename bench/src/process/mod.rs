@@ -10,7 +10,6 @@ mod program;
 mod puma;
 mod redis;
 mod sentinel;
-mod snippets;
 
 pub use self::redis::Redis;
 pub use balancer::{Balancer, BalancerKind, BalancerOptions, Passage, Routing};
@@ -21,4 +20,3 @@ pub use program::{Program, paddock_binary, version_of};
 pub use puma::Puma;
 pub use rustix::process::Signal;
 pub use sentinel::Sentinel;
-pub use snippets::Snippets;

@@ -81,7 +81,30 @@ impl Pod {
             Address::Tcp(_) => command.arg("-authBackend").arg(upstream.url()),
             Address::Unix(path) => command.arg("-authSocket").arg(path),
         };
-        let process = Process::spawn_in(dir, command)?;
+        Self::once_listening(Process::spawn_in(dir, command)?, addr, admin_addr).await
+    }
+
+    /// Starts the model of Workhorse. The running program must be `paddock-bench`.
+    pub async fn workhorse_model(
+        addr: SocketAddr,
+        upstream: SocketAddr,
+        redis: SocketAddr,
+        poll_duration: Duration,
+    ) -> Result<Self> {
+        let admin = Port::reserve()?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .arg("workhorse-model")
+            .args([addr, admin.addr(), upstream, redis].map(|addr| addr.to_string()))
+            .arg(format!("{}ms", poll_duration.as_millis()));
+        Self::once_listening(Process::spawn(command)?, addr, admin.addr()).await
+    }
+
+    async fn once_listening(
+        process: Process,
+        addr: SocketAddr,
+        admin_addr: SocketAddr,
+    ) -> Result<Self> {
         for addr in [addr, admin_addr] {
             process
                 .wait_for("it to listen", || async move {

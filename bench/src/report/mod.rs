@@ -12,7 +12,7 @@ mod table;
 
 pub use environment::environment;
 pub use progress::progress;
-pub use readings::{Readings, interleave, number, percentile};
+pub use readings::{Readings, count_of, interleave, number, percentile};
 #[cfg(feature = "commands")]
 pub(crate) use render::{Line, Panel, plot};
 pub use results::{Case, Ending, Ledger, Observed, Percentiles, Replacement, Sample, Seconds};
@@ -41,6 +41,12 @@ pub struct Report {
     /// Figures that belong to no case.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<Table>,
+    /// What the figures come to, where that is more than whether a run passed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<String>,
+    /// What a reader must know to judge the figures.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// Why the run failed. It passed if there is none.
     pub problems: Vec<String>,
 }
@@ -55,6 +61,8 @@ impl Report {
             environment: environment(),
             cases: Vec::new(),
             tables: Vec::new(),
+            findings: Vec::new(),
+            notes: Vec::new(),
             problems: Vec::new(),
         }
     }

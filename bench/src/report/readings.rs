@@ -125,6 +125,15 @@ pub fn number(value: f64) -> String {
     format!("{sign}{}", indicatif::HumanCount(size.round() as u64))
 }
 
+/// Such as `1 pod` or `1,200 pods`.
+pub fn count_of(count: f64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        number(count),
+        if count == 1.0 { "" } else { "s" }
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

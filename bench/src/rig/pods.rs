@@ -9,7 +9,7 @@ use super::census::Census;
 use super::proxy::Proxy;
 use super::wiring::Wiring;
 use crate::net::{Port, RequestId, Target};
-use crate::process::{Balancer, BalancerKind, BalancerOptions, Passage, Pod, Snippets};
+use crate::process::{Balancer, BalancerKind, BalancerOptions, Passage, Pod, Routing};
 
 /// How runners reach the pods.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,8 +18,8 @@ pub enum Front {
     Simplest,
     /// A balancer that spreads requests over the pods, and is told when they change.
     Balancer(BalancerKind),
-    /// The shipped snippets, before one pod.
-    Snippets(BalancerKind),
+    /// HAProxy, which keeps each token on one pod.
+    Hashed,
 }
 
 pub struct Pods {
@@ -31,7 +31,6 @@ pub struct Pods {
     balancer: Option<Balancer>,
     /// The longest unused first, so that a pod is as unlikely to reuse a port as an IP address.
     free_addrs: VecDeque<SocketAddr>,
-    _snippets: Option<Snippets>,
     _ports: Vec<Port>,
 }
 
@@ -54,28 +53,26 @@ impl Pods {
             addr: *addrs.first().context("a rig needs a pod")?,
             balancer: None,
             free_addrs: addrs.clone().into(),
-            _snippets: None,
             _ports: ports,
         };
         let balancer = match front {
             Front::Simplest => (count > 1).then_some(BalancerKind::Haproxy),
             Front::Balancer(kind) => Some(kind),
-            Front::Snippets(_) => None,
+            Front::Hashed => Some(BalancerKind::Haproxy),
         };
         if let Some(kind) = balancer {
             let options = BalancerOptions {
                 kind,
                 pods: addrs,
-                ..Default::default()
+                routing: match front {
+                    Front::Hashed => Routing::ByToken,
+                    _ => Routing::Spread,
+                },
             };
             pods.addr = pods.balancer.insert(Balancer::start(options).await?).addr();
         }
         for _ in 0..count {
             pods.add(proxy).await?;
-        }
-        if let Front::Snippets(kind) = front {
-            let snippets = Snippets::start(kind, &pods.serving[0], wiring.pumas[0]).await?;
-            pods.addr = pods._snippets.insert(snippets).addr();
         }
         Ok(pods)
     }

@@ -15,6 +15,9 @@ pub enum Proxy {
         binary: PathBuf,
         poll_duration: Duration,
     },
+    WorkhorseModel {
+        poll_duration: Duration,
+    },
 }
 
 /// What Paddock does with the polls that a tick wakes.

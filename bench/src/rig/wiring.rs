@@ -17,6 +17,8 @@ pub struct Wiring {
 
 impl Wiring {
     pub(super) async fn start_pod(&self, proxy: &Proxy, addr: SocketAddr) -> Result<Pod> {
+        // Workhorse takes one backend: in GitLab's chart, the Puma in its own pod.
+        let puma = *fastrand::choice(&self.pumas).context("there is no Puma")?;
         match proxy.clone() {
             Proxy::Paddock(paddock) => {
                 let flag = |addr| format!("--upstream=http://{addr}");
@@ -30,10 +32,9 @@ impl Wiring {
             Proxy::Workhorse {
                 binary,
                 poll_duration,
-            } => {
-                // Workhorse takes one backend: in GitLab's chart, the Puma in its own pod.
-                let puma = fastrand::choice(&self.pumas).context("there is no Puma")?;
-                Pod::workhorse(&binary, addr, &(*puma).into(), self.redis, poll_duration).await
+            } => Pod::workhorse(&binary, addr, &puma.into(), self.redis, poll_duration).await,
+            Proxy::WorkhorseModel { poll_duration } => {
+                Pod::workhorse_model(addr, puma, self.redis, poll_duration).await
             }
         }
     }
