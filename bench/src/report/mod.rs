@@ -11,7 +11,7 @@ mod results;
 mod table;
 
 pub use environment::environment;
-pub use progress::progress;
+pub use progress::{announce, progress};
 pub use readings::{Readings, count_of, interleave, number, percentile};
 #[cfg(feature = "commands")]
 pub(crate) use render::{Line, Panel, plot};

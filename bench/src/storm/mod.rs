@@ -9,6 +9,8 @@ pub use settings::Args;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
+use tokio::sync::Semaphore;
 
 use crate::process::require_descriptors;
 use crate::report::{self, Case, Report};
@@ -37,13 +39,17 @@ async fn measure(settings: &Settings) -> Result<Report> {
     let mut report = Report::new(format!("Rolling out under {runners} long-polling runners"));
     report.settings = settings.facts();
     report.environment.extend(settings.versions()?);
-    for &scenario in &settings.scenarios {
-        let case = run_case(scenario, settings)
-            .await
-            .with_context(|| format!("the {} case broke off", scenario.id()))?;
-        eprintln!("  {}", case.observed.requests());
+    let turns = Semaphore::new(settings.cases_at_once);
+    let cases = try_join_all(settings.scenarios.iter().map(async |&scenario| {
+        let _turn = turns.acquire().await?;
+        let case = run_case(scenario, settings).await;
+        let case = case.with_context(|| format!("the {} case broke off", scenario.id()))?;
+        report::announce(&format!("  {}: {}", case.id, case.observed.requests()));
+        anyhow::Ok(case)
+    }));
+    report.cases = cases.await?;
+    for (scenario, case) in settings.scenarios.iter().zip(&report.cases) {
         report.problems.extend(scenario.problems(&case.observed));
-        report.cases.push(case);
     }
     Ok(report)
 }

@@ -17,7 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Scale time and the fleet down, to finish in under 45 s
+    /// Scale time and the fleet down, to finish in about 15 s
     #[arg(long)]
     quick: bool,
     /// The load balancer in front of the pods
@@ -90,6 +90,8 @@ impl OnWake {
 
 pub struct Settings {
     pub scenarios: Vec<Scenario>,
+    /// How many of them run at a time.
+    pub cases_at_once: usize,
     pub shape: Shape,
     pub balancer: BalancerKind,
     pub pods: u16,
@@ -122,7 +124,16 @@ impl Args {
             Scenario::Workhorse => self.workhorse_bin.is_some(),
             other => !self.skip.contains(other),
         };
+        // Such cases mostly wait.
+        let is_light = self.quick
+            && self.jobs_per_second.unwrap_or(0) <= 10
+            && self
+                .runners
+                .unwrap_or(shape.runners)
+                .saturating_mul(self.managers.into())
+                <= 500;
         let settings = Settings {
+            cases_at_once: if is_light { 3 } else { 1 },
             scenarios: Scenario::IN_ORDER.into_iter().filter(wanted).collect(),
             shape: Shape {
                 runners: self.runners.unwrap_or(shape.runners),
