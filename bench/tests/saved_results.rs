@@ -1,10 +1,17 @@
 //! Results that users have saved keep opening. Never regenerate the sample: add one beside it.
 
+mod support;
+
+use std::fs;
+
 use anyhow::Result;
 use paddock_bench::report::Report;
 use serde_json::Value;
+use support::{bench, expect_exit, start, text_after};
 
 const VERSION_1: &str = include_str!("data/results-v1.json");
+const RELEASED_LOAD: &str = include_str!("data/results-0.1.0-load.json");
+const RELEASED_HERD: &str = include_str!("data/results-0.1.0-herd.json");
 
 #[test]
 fn version_1_opens_and_loses_nothing() -> Result<()> {
@@ -27,15 +34,64 @@ fn version_1_opens_and_loses_nothing() -> Result<()> {
 }
 
 #[test]
+fn what_the_first_release_saved_opens_and_loses_nothing() -> Result<()> {
+    for (json, shown) in [
+        (RELEASED_LOAD, "none of 634 requests failed"),
+        (RELEASED_HERD, "1,550 (1,458 to 1,648)"),
+    ] {
+        let report = Report::from_json(json)?;
+        assert_eq!(serde_json::to_value(&report)?, json.parse::<Value>()?);
+        assert!(report.html()?.contains(shown), "{shown}");
+        assert_eq!(Report::from_json(&format!("\u{feff}{json}\r\n"))?, report);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn two_runs_with_no_names_go_side_by_side_and_neither_is_overwritten() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let path = |name: &str| dir.path().join(name).display().to_string();
+    fs::create_dir(path("before"))?;
+    fs::write(path("before/results.json"), RELEASED_LOAD)?;
+    let larger = RELEASED_LOAD.replace(r#""runners":"20""#, r#""runners":"30""#);
+    fs::write(path("after.json"), larger)?;
+    fs::write(path("herd.json"), RELEASED_HERD)?;
+    let render = |second, out| {
+        let (first, second, out) = (path("before"), path(second), path(out));
+        start(bench(["load", "--render", &first, &second, "--out", &out]))
+    };
+
+    let both = render("after.json", "both")?;
+    expect_exit(&both, 0).await?;
+    let differences = text_after(&both, "They differ in ").await?;
+    assert_eq!(differences, "runners (20 and 30).");
+    let report = Report::open(path("both/results.json").as_ref())?;
+    assert_eq!(report.title, "“before” beside “after”");
+
+    for (second, out, reason) in [
+        ("after.json", "before", "would replace"),
+        ("herd.json", "both", "not the result of one run of `load`"),
+        ("absent", "both", "cannot read the results"),
+    ] {
+        let refused = render(second, out)?;
+        expect_exit(&refused, 2).await?;
+        assert!(refused.log().contains(reason), "{}", refused.log());
+    }
+    let kept = fs::read_to_string(path("before/results.json"))?;
+    assert_eq!(kept, RELEASED_LOAD);
+    Ok(())
+}
+
+#[test]
 fn the_page_opens_with_its_conclusion() -> Result<()> {
     let mut report = Report::from_json(VERSION_1)?;
     let opening = |report: &Report| {
         let page = report.html().unwrap();
-        page[page.find("</h1>").unwrap()..page.find("<nav>").unwrap()].to_owned()
+        page[page.find("</h1>").unwrap()..page.find("<table>").unwrap()].to_owned()
     };
     let passed = opening(&report);
     assert!(
-        passed.contains("The run passed.</p>\n<p>Paddock: none of "),
+        passed.contains("The run passed.</p><p>Paddock: none of "),
         "{passed}"
     );
     let mut harmed = Report::from_json(VERSION_1)?;
@@ -62,6 +118,7 @@ fn saved_text_stays_text() -> Result<()> {
     let mut report = Report::from_json(VERSION_1)?;
     report.settings.insert(markup.clone(), markup.clone());
     report.problems.push(markup.clone());
+    report.notes.push(markup.clone());
     let case = &mut report.cases[0];
     for text in [
         &mut report.title,

@@ -8,9 +8,12 @@ use std::net::TcpListener;
 
 use anyhow::Result;
 use paddock_bench::gitlab::{self, GitLab, Store};
-use paddock_bench::net::Address;
-use paddock_bench::process::{Pod, Process, Redis, Signal, paddock_binary};
-use paddock_bench::report::Report;
+use paddock_bench::net::{Address, Port};
+use paddock_bench::process::{
+    Balancer, BalancerKind, BalancerOptions, Pod, Process, Redis, Signal, paddock_binary,
+};
+use paddock_bench::report::{Event, Report};
+use paddock_bench::wait::until;
 use support::{bench, expect_exit, start, text_after};
 
 const SHORT_LOAD: [&str; 4] = [
@@ -99,6 +102,99 @@ async fn load_tries_a_deployment_that_serves_only_polls() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_named_run_shows_pods_killed_by_hand_behind_nginx_beside_a_calm_one() -> Result<()> {
+    const NAME: &str = "</text></svg><script>kill -9 & co";
+    let redis = Redis::start().await?;
+    let gitlab = GitLab::new(Store::redis(&redis.url())?, Default::default());
+    paddock_bench::workload::register_runners(&gitlab, 10);
+    let puma = gitlab.listen(&Address::ANY_PORT)?;
+    let (port, admin) = (Port::reserve()?, Port::reserve()?);
+    let launch = Pod::launch(paddock_binary()?)
+        .args(["--jobs-upstream", &puma.url(), "--redis", &redis.url()])
+        .args(["--drain-delay=5m", "--drain-timeout=10m"]);
+    let restartable = launch.clone().listen(port.addr());
+    let restartable = restartable.admin_listen(admin.addr());
+    let (killed, drained) = (restartable.clone().start().await?, launch.start().await?);
+    let mut nginx = Balancer::start(BalancerOptions {
+        kind: BalancerKind::Nginx,
+        pods: vec![port.addr()],
+        ..Default::default()
+    })
+    .await?;
+    nginx.add(port.addr()).await?;
+    let load = |name: &str, duration| {
+        let mut load = bench(["load", "--runners=10", "--managers=3", "--name", name]);
+        load.args(["--check-interval=200ms", "--duration", duration]);
+        load.args(["--control", &puma.url(), "--marks=marks"]);
+        load.arg(format!("--target=http://{}", nginx.addr()));
+        load.args([admin.addr(), drained.admin_addr()].map(|it| format!("--pod=http://{it}")));
+        start(load)
+    };
+
+    let calm = load("Calm", "2s")?;
+    expect_exit(&calm, 0).await?;
+    let calm_results = calm.dir().join("load-report/results.json");
+    let case = Report::open(&calm_results)?.cases.remove(0);
+    let searches = case.searches.clone().expect("they were counted");
+    assert!(case.marks.is_empty() && searches.made >= case.observed.jobs.queued);
+    assert!(searches.made + 30 <= gitlab.stats().queue_queries);
+    assert!((1..=30).contains(&searches.put_off), "{searches:?}");
+
+    let (rough, jobs) = (load(NAME, "1h")?, gitlab.jobs().len());
+    until("a job", async || gitlab.jobs().len() > jobs).await?;
+    until("a parked poll", async || {
+        killed.metrics().await.is_ok_and(|it| it.parked() > 10)
+    })
+    .await?;
+    fs::write(rough.dir().join("marks"), format!("{NAME}\n"))?;
+    killed.process().kill().await?;
+    let _successor = restartable.start().await?;
+    drained.process().signal(Signal::TERM);
+    until("the drain", async || !drained.is_ready().await).await?;
+    rough.signal(Signal::USR1);
+    expect_exit(&rough, 1).await?;
+    let rough_results = rough.dir().join("load-report/results.json");
+    let marks = Report::open(&rough_results)?.cases.remove(0).marks;
+    let mark = |event| marks.iter().find(|it| it.event == event).expect("a mark");
+    assert_eq!(mark(Event::Stopped).subject, admin.addr().to_string());
+    assert!(mark(Event::Stopped).back_after.is_some(), "{marks:?}");
+    assert_eq!(mark(Event::Drained).back_after, None);
+    assert_eq!(mark(Event::Note).subject, NAME);
+
+    let mut render = bench(["load", "--render"]);
+    render.args([&calm_results, &rough_results]);
+    let both = start(render)?;
+    expect_exit(&both, 0).await?;
+    let page = fs::read_to_string(both.dir().join("load-comparison/report.html"))?;
+    for text in ["“Calm” passed, and", "in 2 restarts", "of the searches"] {
+        assert!(page.contains(text), "{text} is not in {page}");
+    }
+    assert!(page.contains("&lt;script&gt;kill -9 &amp; co") && !page.contains("<script"));
+    assert_eq!(page.matches("</svg>").count(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bad_name_pod_or_marks_file_is_refused_before_the_first_poll() -> Result<()> {
+    let redis = Redis::start().await?;
+    let gitlab = GitLab::new(Store::redis(&redis.url())?, Default::default());
+    let (puma, closed) = (gitlab.listen(&Address::ANY_PORT)?, Port::reserve()?);
+    for (flag, reason) in [
+        ("--name= ".to_owned(), "one line of 1 to 50"),
+        ("--name=a\nb".to_owned(), "one line of 1 to 50"),
+        ("--marks=no/such/file".to_owned(), "--marks: cannot use"),
+        (format!("--pod={}", puma.url()), "answered 404"),
+        (format!("--pod=http://{}", closed.addr()), "not connect"),
+    ] {
+        let load = start(bench(["load", "--target", &puma.url(), &flag]))?;
+        expect_exit(&load, 2).await?;
+        assert!(load.log().contains(reason), "{}", load.log());
+    }
+    assert_eq!(gitlab.stats().polls, 0);
+    Ok(())
+}
+
+#[tokio::test]
 async fn load_stops_at_one_poll_if_polls_lead_to_another_gitlab() -> Result<()> {
     let redis = Redis::start().await?;
     let (_gitlab, url) = start_gitlab(&redis, &[]).await?;
@@ -176,6 +272,7 @@ async fn nothing_is_sent_off_loopback_without_the_flag() -> Result<()> {
     for args in [
         format!("load --runners=1 --target=http://127.1:{port}"),
         format!("load --runners=1 --target=http://127.0.0.1:{port} --control=http://127.1:{port}"),
+        format!("load --runners=1 --target=http://127.0.0.1:{port} --pod=http://127.1:{port}"),
         format!("gitlab --listen=127.0.0.1:0 --redis=redis://127.1:{port}"),
         format!("gitlab --listen=0.0.0.0:{port} --redis=redis://127.0.0.1:{port}"),
     ] {

@@ -134,6 +134,8 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         rollout: None,
         replacements,
         observed,
+        marks: Vec::new(),
+        searches: None,
     });
     report.publish(&args.out, &[CASE_ID])
 }

@@ -132,11 +132,11 @@ async fn route(gitlab: &GitLab, request: Request<Incoming>) -> Reply {
             sleep(Duration::from_millis(millis).min(SLOWEST_PAGE)).await;
             Ok(empty(StatusCode::OK))
         }
-        ("GET", ["-", "sim", "searches", seconds]) => {
-            let seconds = seconds.parse().map_err(|_| StatusCode::NOT_FOUND)?;
+        ("GET", ["-", "sim", "searches", millis]) => {
+            let millis = millis.parse().map_err(|_| StatusCode::NOT_FOUND)?;
             json(
                 StatusCode::OK,
-                &gitlab.searches(Duration::from_secs(seconds)),
+                &gitlab.searches(Duration::from_millis(millis)),
             )
         }
         ("GET", ["-", "sim", "stats"]) => json(StatusCode::OK, &gitlab.stats()),

@@ -9,7 +9,7 @@
 //! | `GET /-/sim/jobs` | lists every job and its state |
 //! | `GET /-/sim/jobs/ID/trace` | shows a job's log |
 //! | `GET /-/sim/page/MS` | keeps a thread busy for MS milliseconds, as a web request does |
-//! | `GET /-/sim/searches/SECONDS` | shows [`Searches`], for the managers heard from within SECONDS |
+//! | `GET /-/sim/searches/MS` | shows [`Searches`], for the managers heard from within MS milliseconds |
 //! | `GET /-/sim/stats` | shows [`Stats`] |
 
 mod api;

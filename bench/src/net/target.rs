@@ -9,7 +9,7 @@ use std::{fmt, io};
 use anyhow::{Context, Result, bail, ensure};
 use hyper::Uri;
 use rustls::pki_types::ServerName;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::{TcpStream, UnixStream, lookup_host};
 use tokio_rustls::TlsConnector;
 
 use super::{Address, Io, Trail};
@@ -76,6 +76,21 @@ impl Target {
 
     pub(super) fn root(&self) -> &str {
         &self.root
+    }
+
+    /// Every address of a plain HTTP host, in one family so that no server is named twice.
+    pub async fn addresses(&self) -> Result<Vec<SocketAddr>> {
+        let Transport::Tcp {
+            host,
+            port,
+            tls: false,
+        } = &self.transport
+        else {
+            bail!("expected http://HOST:PORT");
+        };
+        let all = lookup_host((host.as_str(), *port)).await?;
+        let (v4, v6): (Vec<_>, Vec<_>) = all.partition(SocketAddr::is_ipv4);
+        Ok(if v4.is_empty() { v6 } else { v4 })
     }
 
     pub async fn connect(&self) -> io::Result<Box<dyn Io>> {

@@ -27,6 +27,7 @@ impl Pod {
         Launch {
             binary: binary.into(),
             listen: Some(SocketAddr::from(([127, 0, 0, 1], 0))),
+            admin_listen: SocketAddr::from(([127, 0, 0, 1], 0)),
             args: Vec::new(),
             env: Vec::new(),
             config: None,
@@ -157,6 +158,7 @@ impl Pod {
 pub struct Launch {
     binary: PathBuf,
     listen: Option<SocketAddr>,
+    admin_listen: SocketAddr,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     config: Option<String>,
@@ -166,6 +168,11 @@ pub struct Launch {
 impl Launch {
     pub fn listen(mut self, addr: SocketAddr) -> Self {
         self.listen = Some(addr);
+        self
+    }
+
+    pub fn admin_listen(mut self, addr: SocketAddr) -> Self {
+        self.admin_listen = addr;
         self
     }
 
@@ -219,7 +226,7 @@ impl Launch {
             }
         }
         command
-            .args(["serve", "--admin-listen", "127.0.0.1:0"])
+            .args(["serve", "--admin-listen", &self.admin_listen.to_string()])
             .args(self.listen.map(|addr| format!("--listen={addr}")))
             .args(self.args)
             .envs(self.env);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::table::{Cell, Row, Section, Table};
-use super::{Case, Ending, Percentiles, Replacement, Seconds};
+use super::{Case, Ending, Percentiles, Replacement, Searches, Seconds, number};
 use crate::fleet::Counts;
 
 pub(super) fn compare(cases: &[Case], heading: fn(&Case) -> &String) -> Table {
@@ -11,6 +11,42 @@ pub(super) fn compare(cases: &[Case], heading: fn(&Case) -> &String) -> Table {
     if cases.iter().any(|case| !case.replacements.is_empty()) {
         sections.insert(1, rollout(cases));
     }
+    if cases.iter().any(|case| case.searches.is_some()) {
+        sections.push(searches(cases));
+    }
+    table(cases, heading, sections)
+}
+
+/// The few figures by which a run is judged.
+#[cfg(feature = "commands")]
+pub(super) fn summary(cases: &[Case]) -> Table {
+    let pick_up = |label, pick: fn(Percentiles) -> Seconds| {
+        row(cases, label, |case| {
+            Cell::optional(case.observed.jobs.pick_up.map(pick))
+        })
+    };
+    let mut rows = vec![
+        row(cases, "Pod restarts seen", |case| {
+            Cell::optional(Some(case.restarts()).filter(|count| *count > 0))
+        }),
+        row(cases, "Requests that failed", |case| {
+            Cell::fault(case.observed.requests().failed())
+        }),
+        row(cases, "Jobs that were lost", |case| {
+            Cell::fault(case.observed.jobs.lost)
+        }),
+        pick_up("Half of the jobs started within", |times| times.p50),
+        pick_up("The slowest job started after", |times| times.max),
+        row(cases, "Searches in Rails for each job", |case| {
+            Cell::optional(case.searches_for_each_job().map(number))
+        }),
+    ];
+    rows.retain(|row| row.cells.iter().any(|cell| *cell != Cell::absent()));
+    let title = String::new();
+    table(cases, |case| &case.title, vec![Section { title, rows }])
+}
+
+fn table(cases: &[Case], heading: fn(&Case) -> &String, sections: Vec<Section>) -> Table {
     let headings = cases.iter().map(heading).cloned();
     Table {
         title: "Figures".to_owned(),
@@ -53,6 +89,26 @@ fn requests(cases: &[Case]) -> Section {
     Section {
         title: "Responses".to_owned(),
         rows: by_status.chain(failures).collect(),
+    }
+}
+
+fn searches(cases: &[Case]) -> Section {
+    let count = |label, pick: fn(&Searches) -> u64| {
+        row(cases, label, |case| {
+            let searches = case.searches.as_ref();
+            searches.map_or(Cell::absent(), |it| Cell::count(pick(it)))
+        })
+    };
+    let rows = vec![
+        count("made", |searches| searches.made),
+        count("put off past the end", |searches| searches.put_off),
+        row(cases, "both, for each job", |case| {
+            Cell::optional(case.searches_for_each_job().map(number))
+        }),
+    ];
+    Section {
+        title: "Searches in Rails".to_owned(),
+        rows,
     }
 }
 

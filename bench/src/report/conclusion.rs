@@ -2,11 +2,14 @@
 
 use indicatif::HumanCount;
 
-use super::{Case, Report};
+use super::{Case, Report, count_of};
 
 impl Report {
-    /// The verdict, then a sentence on each case: the unharmed ones first if the run passed.
+    /// Its findings, or else the verdict and then a sentence on each case: the unharmed ones first if the run passed.
     pub fn conclusion(&self) -> Vec<String> {
+        if !self.findings.is_empty() {
+            return self.findings.clone();
+        }
         let is_harmed = |case: &Case| !case.observed.faults().is_empty();
         let verdict = match self.problems.as_slice() {
             [] if self.cases.is_empty() => {
@@ -27,7 +30,7 @@ impl Report {
     }
 }
 
-fn sentence(case: &Case) -> String {
+pub(super) fn sentence(case: &Case) -> String {
     let (requests, jobs) = (case.observed.requests(), case.observed.jobs);
     let some = |count| match count {
         0 => "none".to_owned(),
@@ -39,14 +42,19 @@ fn sentence(case: &Case) -> String {
         some(requests.failed()),
         HumanCount(requests.total())
     );
-    if !case.replacements.is_empty() {
-        let replacements = HumanCount(case.replacements.len() as u64);
-        sentence += &format!(" in {replacements} replacements");
+    if case.restarts() > 0 {
+        sentence += &format!(" in {}", count_of(case.restarts() as f64, "restart"));
     }
     let (lost, queued) = (some(jobs.lost), HumanCount(jobs.queued));
     sentence += &format!(", and {lost} of {queued} jobs got lost");
     if jobs.duplicated > 0 {
         sentence += &format!(", but {} ran twice", HumanCount(jobs.duplicated));
     }
-    sentence + "."
+    match jobs.queued.saturating_sub(jobs.assigned) {
+        0 => sentence + ".",
+        waiting => format!(
+            "{sentence}. {} never started.",
+            count_of(waiting as f64, "job")
+        ),
+    }
 }

@@ -3,19 +3,25 @@
 mod cases;
 mod conclusion;
 mod environment;
+mod marks;
 mod progress;
 mod readings;
 #[cfg(feature = "commands")]
 mod render;
 mod results;
+mod side_by_side;
 mod table;
 
 pub use environment::environment;
+pub use marks::{Event, Mark};
 pub use progress::{announce, progress};
 pub use readings::{Readings, count_of, interleave, number, percentile};
 #[cfg(feature = "commands")]
 pub(crate) use render::{Line, Panel, plot};
-pub use results::{Case, Ending, Ledger, Observed, Percentiles, Replacement, Sample, Seconds};
+pub use results::{
+    Case, Ending, Ledger, Observed, Percentiles, Replacement, Sample, Searches, Seconds,
+};
+pub use side_by_side::TARGET;
 pub use table::{Cell, Row, Section, Table};
 
 use std::collections::BTreeMap;
@@ -77,6 +83,7 @@ impl Report {
         struct Versioned {
             format_version: u32,
         }
+        let json = json.trim_start_matches('\u{feff}');
         let Versioned { format_version } = serde_json::from_str(json)?;
         ensure!(
             format_version == FORMAT_VERSION,
@@ -87,8 +94,14 @@ impl Report {
 
     /// Every figure, for a terminal.
     pub fn table(&self) -> String {
-        let cases = (!self.cases.is_empty()).then(|| cases::compare(&self.cases, |case| &case.id));
-        let others = self.tables.iter().map(Table::to_string);
+        let have_one_id = self.cases.iter().all(|case| case.id == self.cases[0].id);
+        let heading: fn(&Case) -> &String = match have_one_id {
+            true => |case| &case.title,
+            false => |case| &case.id,
+        };
+        let cases = (!self.cases.is_empty()).then(|| cases::compare(&self.cases, heading));
+        let events = self.cases.iter().filter_map(Case::events);
+        let others = events.chain(self.tables.clone()).map(|it| it.to_string());
         let tables: Vec<_> = cases.iter().map(Table::aligned).chain(others).collect();
         tables.join("\n")
     }

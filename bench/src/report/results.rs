@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Mark;
 use crate::fleet::Counts;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,9 +17,25 @@ pub struct Case {
     pub rollout: Option<Seconds>,
     pub replacements: Vec<Replacement>,
     pub observed: Observed,
+    /// Earliest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<Mark>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub searches: Option<Searches>,
 }
 
 impl Case {
+    /// The pods that the harness replaced, or saw go.
+    pub fn restarts(&self) -> usize {
+        self.replacements.len() + self.marks.iter().filter(|it| it.is_restart()).count()
+    }
+
+    /// With those that were put off.
+    pub fn searches_for_each_job(&self) -> Option<f64> {
+        let (searches, jobs) = (self.searches.as_ref()?, self.observed.jobs.queued);
+        (jobs > 0).then(|| (searches.made as f64 + searches.put_off as f64) / jobs as f64)
+    }
+
     /// From SIGTERM to the end of the process.
     pub fn exits(&self) -> Option<Percentiles> {
         Percentiles::of(
@@ -28,6 +45,16 @@ impl Case {
                 .collect(),
         )
     }
+}
+
+/// Rails' searches of its job queue, apart from the one with which each manager starts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Searches {
+    pub made: u64,
+    /// One for each manager that had yet to search when the run ended.
+    pub put_off: u64,
+    /// How many had been made by each time.
+    pub timeline: Vec<(Seconds, u64)>,
 }
 
 /// The end of one pod.

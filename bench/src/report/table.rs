@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use comfy_table::{CellAlignment, presets};
 use indicatif::HumanCount;
 use serde::{Deserialize, Serialize};
 
@@ -40,8 +41,12 @@ impl Cell {
         }
     }
 
+    pub(super) fn absent() -> Self {
+        Self::plain("-")
+    }
+
     pub(super) fn optional(value: Option<impl ToString>) -> Self {
-        value.map_or(Self::plain("-"), Self::plain)
+        value.map_or_else(Self::absent, Self::plain)
     }
 
     pub(super) fn count(count: u64) -> Self {
@@ -66,19 +71,19 @@ impl Row {
 impl Table {
     /// In aligned columns, which suits a table of short headings and figures.
     pub fn aligned(&self) -> String {
-        fn line<'a>(mut texts: impl Iterator<Item = &'a String>) -> String {
-            let label = texts.next().map(|text| printable(text)).unwrap_or_default();
-            let cells: String = texts
-                .map(|text| format!(" {:>10}", printable(text)))
-                .collect();
-            format!("  {label:22}{cells}\n")
-        }
-        let mut text = line(self.headings.iter());
+        let mut table = comfy_table::Table::new();
+        table.load_style(presets::NOTHING);
+        table.add_row(self.headings.iter().map(|text| printable(text)));
         for section in &self.sections {
-            text += &format!("{}\n", printable(&section.title));
-            text.extend(section.rows.iter().map(|row| line(row.texts())));
+            table.add_row([printable(&section.title)]);
+            for row in &section.rows {
+                table.add_row(row.texts().map(|text| format!("  {}", printable(text))));
+            }
         }
-        text
+        for column in table.column_iter_mut().skip(1) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+        table.trim_fmt() + "\n"
     }
 }
 

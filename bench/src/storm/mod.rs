@@ -90,5 +90,7 @@ async fn run_case(scenario: Scenario, settings: &Settings) -> Result<Case> {
         rollout: Some(rollout.into()),
         replacements,
         observed,
+        marks: Vec::new(),
+        searches: None,
     })
 }

@@ -14,6 +14,7 @@ use anyhow::{Context, Result};
 
 use super::Report;
 use super::table::printable;
+use timeline::Scale;
 
 impl Report {
     /// One page that needs no other file and runs no script.
@@ -26,6 +27,9 @@ impl Report {
     /// `timeline.svg` shows the cases whose `id` is in `headline`, on common axes.
     pub fn publish(&self, dir: &Path, headline: &[&str]) -> Result<ExitCode> {
         println!("\n{}", self.table());
+        for finding in &self.findings {
+            println!("{}", printable(finding));
+        }
         self.save(dir, headline)?;
         for problem in &self.problems {
             println!("FAILED: {}", printable(problem));
@@ -49,7 +53,10 @@ impl Report {
             .filter(|case| headline.contains(&case.id.as_str()))
             .collect();
         if !headline.is_empty() {
-            write("timeline.svg", timeline::svg(&headline)?)?;
+            write(
+                "timeline.svg",
+                timeline::svg(&headline, Scale::fitting(&headline))?,
+            )?;
         }
         println!("Report: {}", dir.join("report.html").display());
         Ok(())

@@ -1,26 +1,33 @@
-//! Timelines as SVG: waiting polls above, responses below, and the signals across both.
+//! Timelines as SVG: waiting polls, Rails' searches and the responses, with the events across all.
 
 use anyhow::Result;
 use indicatif::HumanCount;
 use plotters::coord::Shift;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::fleet::Counts;
-use crate::report::{Case, Ending, Sample};
+use crate::report::{Case, Ending, Event, Mark, Sample};
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 
 const WIDTH: u32 = 960;
 const LEGEND_HEIGHT: u32 = 28;
-const CASE_HEIGHT: u32 = 290;
-const TITLE_HEIGHT: u32 = 28;
-const POLLS_HEIGHT: u32 = 100;
+const TITLE_HEIGHT: u32 = 46;
+const PANEL_HEIGHT: u32 = 100;
+const RESPONSES_HEIGHT: u32 = 162;
+/// Hundreds of whole lines would hide the figures.
+const MOST_WHOLE_LINES: usize = 60;
+/// The share of the time axis that a mark's number needs.
+const NUMBER_WIDTH: f64 = 0.02;
 
 const INK: RGBColor = RGBColor(0x1f, 0x29, 0x33);
 const RULE: RGBColor = RGBColor(0x9a, 0xa5, 0xb1);
 const POLLS: RGBColor = RGBColor(0xa9, 0xcb, 0xee);
+const SEARCHES: RGBColor = RGBColor(0xc9, 0xb8, 0xe3);
+const NOTE: RGBColor = RULE;
 const SIGTERM: RGBColor = RGBColor(0x5b, 0x6b, 0xc0);
 const SIGKILL: RGBColor = BLACK;
 
@@ -33,12 +40,12 @@ struct Band {
 
 const BANDS: [Band; 3] = [
     Band {
-        label: "no error",
+        label: "answered",
         colour: RGBColor(0xa5, 0xd6, 0xb7),
         height: Counts::total,
     },
     Band {
-        label: "transport error",
+        label: "no answer",
         colour: RGBColor(0xf2, 0x9d, 0x38),
         height: Counts::failed,
     },
@@ -51,19 +58,24 @@ const BANDS: [Band; 3] = [
 
 /// The upper ends of the axes.
 #[derive(Clone, Copy)]
-struct Scale {
+pub(super) struct Scale {
     seconds: f64,
     polls: f64,
     rate: f64,
+    /// Absent if no case counted them.
+    searches: Option<f64>,
 }
 
 impl Scale {
-    fn fitting(cases: &[&Case]) -> Self {
+    pub(super) fn fitting(cases: &[&Case]) -> Self {
         let samples = || cases.iter().flat_map(|case| &case.observed.timeline);
         let rates = cases
             .iter()
             .flat_map(|case| rates(&case.observed.timeline, Counts::total));
+        let is_counted = cases.iter().any(|case| case.searches.is_some());
+        let searches = cases.iter().flat_map(|case| search_rates(case));
         Self {
+            searches: is_counted.then(|| 1.1 * largest(searches.map(|(_, rate)| rate))),
             seconds: largest(samples().map(|sample| sample.at.0)),
             polls: 1.1 * largest(samples().map(|sample| sample.waiting_polls() as f64)),
             rate: 1.1 * largest(rates.map(|(_, rate)| rate)),
@@ -89,20 +101,30 @@ fn rates(timeline: &[Sample], count: fn(&Counts) -> u64) -> impl Iterator<Item =
     })
 }
 
-/// Draws the cases one under another, on common axes.
-pub(super) fn svg(cases: &[&Case]) -> Result<String> {
+fn search_rates(case: &Case) -> impl Iterator<Item = (f64, f64)> {
+    let timeline = case.searches.as_ref().map_or(&[][..], |it| &it.timeline);
+    timeline
+        .array_windows()
+        .flat_map(|[(from, before), (to, made)]| {
+            let rate = made.saturating_sub(*before) as f64 / (to.0 - from.0).max(0.1);
+            [(from.0, rate), (to.0, rate)]
+        })
+}
+
+/// Draws the cases one under another.
+pub(super) fn svg(cases: &[&Case], scale: Scale) -> Result<String> {
     let mut svg = String::new();
     {
-        let height = CASE_HEIGHT * cases.len() as u32;
+        let panels = 1 + u32::from(scale.searches.is_some());
+        let height = (TITLE_HEIGHT + panels * PANEL_HEIGHT + RESPONSES_HEIGHT) * cases.len() as u32;
         let canvas =
             SVGBackend::with_string(&mut svg, (WIDTH, height + LEGEND_HEIGHT)).into_drawing_area();
         canvas.fill(&WHITE)?;
         let (body, foot) = canvas.split_vertically(height);
-        let scale = Scale::fitting(cases);
         for (case, area) in cases.iter().zip(body.split_evenly((cases.len(), 1))) {
             draw_case(&area, case, scale)?;
         }
-        draw_legend(&foot)?;
+        draw_legend(&foot, cases)?;
         canvas.present()?;
     }
     Ok(svg)
@@ -121,9 +143,9 @@ fn draw_case(area: &Area, case: &Case, scale: Scale) -> Result<()> {
         &("sans-serif", 19, FontStyle::Bold).into_font().color(&INK),
         (8, 8),
     )?;
-    let (upper, lower) = area
+    let (upper, mut lower) = area
         .margin(TITLE_HEIGHT, 0, 0, 0)
-        .split_vertically(POLLS_HEIGHT);
+        .split_vertically(PANEL_HEIGHT);
     let timeline = &case.observed.timeline;
 
     let label = if timeline.iter().any(|sample| sample.parked.is_some()) {
@@ -137,6 +159,20 @@ fn draw_case(area: &Area, case: &Case, scale: Scale) -> Result<()> {
         .map(|sample| (scale.time(sample.at.0), sample.waiting_polls() as f64));
     polls.draw_series(AreaSeries::new(waiting, 0.0, POLLS))?;
     draw_signals(&mut polls, case, scale)?;
+    draw_numbers(&mut polls, case, scale)?;
+
+    if let Some(top) = scale.searches {
+        let middle;
+        (middle, lower) = lower.split_vertically(PANEL_HEIGHT);
+        let label = case
+            .searches
+            .as_ref()
+            .map_or("not counted", |_| "searches / s");
+        let mut searches = plot(&middle, label, scale.seconds, top, 0)?;
+        let rates = search_rates(case).map(|(at, rate)| (scale.time(at), rate.min(top)));
+        searches.draw_series(AreaSeries::new(rates, 0.0, SEARCHES))?;
+        draw_signals(&mut searches, case, scale)?;
+    }
 
     let mut responses = plot(&lower, "responses / s", scale.seconds, scale.rate, 28)?;
     draw_signals(&mut responses, case, scale)?;
@@ -177,8 +213,7 @@ fn plot<'a, 'b>(
 
 fn draw_signals(plot: &mut Plot, case: &Case, scale: Scale) -> Result<()> {
     let top = plot.y_range().end;
-    // Hundreds of whole lines would hide the figures.
-    let is_crowded = case.replacements.len() > 60;
+    let is_crowded = case.replacements.len() + case.marks.len() > MOST_WHOLE_LINES;
     let foot = if is_crowded { top * 0.95 } else { 0.0 };
     let line = |at, style| PathElement::new([(scale.time(at), foot), (scale.time(at), top)], style);
     // SIGKILL goes beneath, since the next pod's SIGTERM follows it within a pixel.
@@ -194,16 +229,51 @@ fn draw_signals(plot: &mut Plot, case: &Case, scale: Scale) -> Result<()> {
             .iter()
             .map(|pod| line(pod.at.0, SIGTERM.stroke_width(1))),
     )?;
+    plot.draw_series(case.marks.iter().map(|mark| {
+        let (_, colour, width) = key(mark);
+        line(mark.at.0, colour.stroke_width(width))
+    }))?;
     Ok(())
 }
 
-fn draw_legend(area: &Area) -> Result<()> {
-    let bands = BANDS.map(|band| (band.label, band.colour, 12));
+/// A mark's entry in the legend, its colour and its width.
+fn key(mark: &Mark) -> (&'static str, RGBColor, u32) {
+    match mark.event {
+        Event::Drained => ("a pod drains", SIGTERM, 2),
+        Event::Stopped => ("a pod stops", SIGKILL, 2),
+        Event::Stalled | Event::Started | Event::Note => ("other event", NOTE, 1),
+    }
+}
+
+/// Numbers the marks as the table of events does, wherever there is room.
+fn draw_numbers(plot: &mut Plot, case: &Case, scale: Scale) -> Result<()> {
+    let font = ("sans-serif", 15).into_font().color(&INK);
+    let font = font.pos(Pos::new(HPos::Center, VPos::Bottom));
+    let (top, mut free_from) = (plot.y_range().end, 0.0);
+    for (number, mark) in (1..).zip(&case.marks) {
+        let at = scale.time(mark.at.0);
+        if at >= free_from {
+            free_from = at + NUMBER_WIDTH * scale.seconds;
+            let text = Text::new(format!("{number}"), (0, -2), font.clone());
+            plot.draw_series([EmptyElement::at((at, top)) + text])?;
+        }
+    }
+    Ok(())
+}
+
+fn draw_legend(area: &Area, cases: &[&Case]) -> Result<()> {
+    let mut keys = Vec::from(BANDS.map(|band| (band.label, band.colour, 12)));
+    if cases.iter().any(|case| !case.replacements.is_empty()) {
+        keys.extend([("SIGTERM", SIGTERM, 1), ("SIGKILL", SIGKILL, 3)]);
+    }
+    for key in cases.iter().flat_map(|case| &case.marks).map(key) {
+        if !keys.contains(&key) {
+            keys.push(key);
+        }
+    }
     let mut x = 72;
-    for (label, colour, width) in bands
-        .into_iter()
-        .chain([("SIGTERM", SIGTERM, 1), ("SIGKILL", SIGKILL, 3)])
-    {
+    for (label, colour, width) in keys {
+        let width = width as i32;
         area.draw(&Rectangle::new([(x, 6), (x + width, 18)], colour.filled()))?;
         area.draw_text(
             label,
