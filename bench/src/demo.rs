@@ -27,6 +27,7 @@ const SHAPE: Shape = Shape {
     jobs_per_second: 2,
     check_interval: Duration::from_secs(1),
     upload_duration: Duration::from_secs(1),
+    api_clients: 5,
 };
 /// They have a token each and the same tags, so every job ticks every one of them.
 const RUNNERS: usize = 200;

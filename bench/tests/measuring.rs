@@ -85,19 +85,19 @@ fn fanout_counts_fewer_commands_for_paddock_than_for_workhorse() {
     assert!(plot.unwrap().contains("Workhorse (replay)"));
 }
 
-/// These mostly wait for the runners' clocks, so they do it at the same time.
+/// These mostly wait for the runners' clocks, so three run at a time. More would crowd two cores.
 #[test]
 fn herd_takes_its_measures() {
     std::thread::scope(|threads| {
-        for check in [
-            a_fleet_comes_through_an_outage_and_takes_every_job,
-            searches_that_are_only_put_off_are_counted,
-            lone_runners_take_every_job_with_and_without_a_lagging_replica,
-            every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow,
-            a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs,
-        ] {
-            threads.spawn(check);
-        }
+        threads.spawn(|| {
+            a_fleet_comes_through_an_outage_and_takes_every_job();
+            lone_runners_take_every_job_with_and_without_a_lagging_replica();
+        });
+        threads.spawn(|| {
+            searches_that_are_only_put_off_are_counted();
+            a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs();
+        });
+        every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow();
     });
 }
 
@@ -119,15 +119,15 @@ fn searches_that_are_only_put_off_are_counted() {
 }
 
 fn lone_runners_take_every_job_with_and_without_a_lagging_replica() {
-    let tables = bench("herd --runners 600 --speed 8 --only lone");
+    let tables = bench("herd --runners 600 --speed 8 --seconds 24 --only lone");
     let cell = |load, figure| tables.cell("a token each", &format!("{DEFAULTS}; {load}"), figure);
     assert_eq!(
         cell("12 runners, a job every 500ms, replica lag 0s", "Jobs"),
-        240.0
+        48.0
     );
     assert_eq!(
         cell("2 runners, a job every 4s, replica lag 50ms", "Jobs"),
-        30.0
+        6.0
     );
 }
 
@@ -144,8 +144,8 @@ fn every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow() {
 }
 
 fn a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs() {
-    let tables = bench("herd --runners 500 --speed 8 --only workers");
-    assert_eq!(tables.cell("only worker", DEFAULTS, "Jobs"), 10.0);
+    let tables = bench("herd --runners 1000 --speed 8 --seconds 26 --only workers");
+    assert_eq!(tables.cell("only worker", DEFAULTS, "Jobs"), 4.0);
 }
 
 #[test]

@@ -77,8 +77,7 @@ async fn release_loses_no_job_under_nginx() -> Result<()> {
 
 #[tokio::test]
 async fn managers_that_share_their_searches_lose_no_job() -> Result<()> {
-    // With more jobs for each token, every poll is woken before the incident's SIGKILL.
-    let args = "--runners=100 --managers=3 --jobs-per-second=2 --skip=workaround,no-delay";
+    let args = "--managers=3 --skip=workaround,no-delay";
     let cases = quick_storm(&args.split(' ').collect::<Vec<_>>()).await?;
     let [_incident, paddock, upstream] = cases.as_slice() else {
         panic!("{} cases", cases.len());

@@ -50,6 +50,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         jobs_per_second: args.jobs_per_second,
         check_interval: SPEED.check_interval(),
         upload_duration: SPEED.seconds(4),
+        ..Default::default()
     };
     shape.validate()?;
     ensure!(

@@ -28,6 +28,9 @@ pub struct Args {
     /// Scale the scenarios: 5000 halves every count of runners
     #[arg(long, default_value_t = 10_000, value_parser = RangedU64ValueParser::<usize>::from(1..=1_000_000))]
     pub(super) runners: usize,
+    /// How long lone and workers keep their load up
+    #[arg(long, default_value_t = 120, value_parser = clap::value_parser!(u64).range(15..=3600))]
+    pub(super) seconds: u64,
     /// Paddock's bound on the polls in flight to GitLab
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u64).range(1..))]
     pub(super) jobs_concurrency: u64,

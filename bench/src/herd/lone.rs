@@ -13,8 +13,6 @@ use crate::gitlab::Tag;
 use crate::report::Readings;
 use crate::rig::Mode;
 
-const SECONDS: u64 = 120;
-
 struct Load {
     runners: usize,
     between_jobs: Duration,
@@ -47,7 +45,10 @@ pub async fn run(args: &Args) -> Result<Readings> {
             row(name, measure(args, subject, load))
         }))
     });
-    let title = format!("Runners with a token each, for {SECONDS} s, {}", args.speed);
+    let title = format!(
+        "Runners with a token each, for {} s, {}",
+        args.seconds, args.speed
+    );
     let mut comparison = Comparison::new(args, title, "Proxy and load");
     for rows in side_by_side(rows).await? {
         comparison.add(rows);
@@ -65,7 +66,7 @@ async fn measure(args: &Args, subject: &Subject, load: &Load) -> Result<Measured
 
     let before = rig.searches_once_current(runners).await?;
     let (mut arrivals, mut jobs) = (Arrivals::every(speed.scale(load.between_jobs)), Vec::new());
-    for _ in 0..u128::from(SECONDS) * 1_000 / load.between_jobs.as_millis() {
+    for _ in 0..u128::from(args.seconds) * 1_000 / load.between_jobs.as_millis() {
         arrivals.next().await?;
         jobs.push(rig.gitlab().queue_job(Tag::default()).await);
     }

@@ -18,7 +18,6 @@ use crate::{Token, wait};
 const RUNNERS: usize = 20;
 /// They poll only the shared token, so that a poll on it is seldom the one that is recalled.
 const OTHER_MANAGERS: usize = 100;
-const ROUNDS: usize = 10;
 const ROUND_SECONDS: u64 = 13;
 const ENTRIES: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
@@ -64,7 +63,8 @@ async fn measure(args: &Args, subject: &Subject) -> Result<Measured> {
     let own_jobs = async {
         let mut arrivals = Arrivals::every(speed.seconds(ROUND_SECONDS) / runners as u32);
         let mut jobs = Vec::new();
-        for tag in (1..=runners).map(Tag).cycle().take(ROUNDS * runners) {
+        let rounds = args.seconds.div_ceil(ROUND_SECONDS) as usize;
+        for tag in (1..=runners).map(Tag).cycle().take(rounds * runners) {
             arrivals.next().await?;
             jobs.push(gitlab.queue_job(tag).await);
         }

@@ -118,6 +118,7 @@ impl Args {
             jobs_per_second: self.jobs_per_second,
             check_interval: self.check_interval,
             upload_duration: self.check_interval.saturating_mul(4) / 3,
+            ..Default::default()
         };
         self.guard.check_target(target)?;
         let control = self.control.iter().map(|url| ("--control", url));

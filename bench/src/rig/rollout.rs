@@ -13,6 +13,9 @@ use super::proxy::Proxy;
 use crate::process::{Pod, Signal};
 use crate::report::{Ending, Replacement};
 
+/// Between scrapes, which cost a pod more than polls do.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+
 /// What follows the decision to delete a pod, each time counted from that moment.
 #[derive(Clone, Copy, Debug)]
 pub struct Termination {
@@ -108,7 +111,7 @@ async fn end(pod: &Pod, termination: Termination) -> Result<Ending> {
 async fn time_to_release(pod: &Pod, signalled: Instant) -> Option<Duration> {
     while pod.metrics().await.ok()?.parked() > 0 {
         tokio::select! {
-            () = sleep(signalled.elapsed() / 20) => {}
+            () = sleep(SHORTEST_PAUSE.max(signalled.elapsed() / 20)) => {}
             _ = pod.process().exited() => return None,
         }
     }

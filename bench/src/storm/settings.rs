@@ -17,16 +17,16 @@ const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Scale time and the fleet down, to finish in about 15 s
+    /// Scale time and the fleet down, to finish in about 20 s
     #[arg(long)]
     quick: bool,
     /// The load balancer in front of the pods
     #[arg(long, value_enum, default_value_t)]
     balancer: BalancerKind,
-    /// Simulated runners [default: 5000; quick: 200]
+    /// Simulated runners [default: 5000; quick: 100]
     #[arg(long)]
     runners: Option<usize>,
-    /// Each job wakes ten runners [default: 10; quick: 4]
+    /// Each job wakes ten runners [default: 10; quick: 2]
     #[arg(long, value_name = "N")]
     jobs_per_second: Option<u32>,
     /// Proxy pods, and GitLab endpoints behind them [default: 3; quick: 2]
@@ -112,10 +112,11 @@ impl Args {
         let millis = |full, quick| Duration::from_millis(if self.quick { quick } else { full });
         let shape = if self.quick {
             Shape {
-                runners: 200,
-                jobs_per_second: 4,
+                runners: 100,
+                jobs_per_second: 2,
                 check_interval: Duration::from_millis(250),
                 upload_duration: Duration::from_millis(600),
+                api_clients: 2,
             }
         } else {
             Shape::default()
@@ -133,7 +134,7 @@ impl Args {
                 .saturating_mul(self.managers.into())
                 <= 500;
         let settings = Settings {
-            cases_at_once: if is_light { 3 } else { 1 },
+            cases_at_once: if is_light { 2 } else { 1 },
             scenarios: Scenario::IN_ORDER.into_iter().filter(wanted).collect(),
             shape: Shape {
                 runners: self.runners.unwrap_or(shape.runners),

@@ -25,10 +25,9 @@ use crate::runner_tokens;
 
 const MOST_JOBS_PER_SECOND: u32 = 1_000;
 const LONGEST_CHECK_INTERVAL: Duration = Duration::from_secs(60);
-const API_CLIENTS: usize = 5;
 const UPLOADERS: usize = 3;
 const SAMPLES_PER_CHECK_INTERVAL: u32 = 3;
-const SHORTEST_SAMPLE: Duration = Duration::from_millis(200);
+const SHORTEST_SAMPLE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -36,6 +35,7 @@ pub struct Shape {
     pub jobs_per_second: u32,
     pub check_interval: Duration,
     pub upload_duration: Duration,
+    pub api_clients: usize,
 }
 
 impl Default for Shape {
@@ -45,6 +45,7 @@ impl Default for Shape {
             jobs_per_second: 10,
             check_interval: Duration::from_secs(3),
             upload_duration: Duration::from_secs(4),
+            api_clients: 5,
         }
     }
 }
@@ -202,7 +203,10 @@ impl Workload {
             traffic.spawn(jobs::feed(self.shared.clone()));
             if let Some(target) = &self.shared.routes.others {
                 let shared = || self.shared.clone();
-                traffic.extend((0..API_CLIENTS).map(|_| api::browse(shared(), target.clone())));
+                traffic.extend(
+                    (0..self.shared.shape.api_clients)
+                        .map(|_| api::browse(shared(), target.clone())),
+                );
                 traffic.extend((0..UPLOADERS).map(|_| api::upload(shared(), target.clone())));
             }
             let outcome = scenario.await?;
