@@ -1,6 +1,6 @@
 //! Three pods behind HAProxy, and the one command that answers each page.
 
-use std::time::Duration;
+use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::Result;
 use hyper::StatusCode;
@@ -58,14 +58,15 @@ impl OnCall {
     }
 }
 
-/// Managers with one worker, whose jobs outlast the test.
-fn start(rig: &Rig, runners: &[usize]) -> Fleet {
+/// Processes with one worker for their `entries`, whose jobs outlast the test.
+fn start(rig: &Rig, runners: &[usize], entries: usize) -> Fleet {
     let options = fleet::Options {
         check_interval: SPEED.check_interval(),
         job_duration: Duration::from_hours(1),
     };
     let habits = Habits {
         concurrent: 1,
+        entries: NonZeroUsize::new(entries).unwrap(),
         ..Habits::default()
     };
     let tokens = runners.iter().copied().map(Token::numbered);
@@ -88,8 +89,9 @@ async fn one_command_answers_each_page() -> Result<()> {
             SPEED,
         )
     };
-    // A set of two, a runner that is held, one that will die, a busy token, and one never started.
-    let registrations = [0, 0, 1, 2, 3, 4].map(|tag| Registration::from(Tag(tag)));
+    // A set of two, a runner that is held, one that will die, a busy token, one never started, and
+    // two that share a process.
+    let registrations = [0, 0, 1, 2, 3, 4, 5, 6].map(|tag| Registration::from(Tag(tag)));
     let mut rig = plan.start_with(&registrations).await?;
     let pods = rig
         .pods
@@ -104,10 +106,11 @@ async fn one_command_answers_each_page() -> Result<()> {
             async || pod.metrics().await.unwrap().sum("paddock_listing_up", &[]) == 1.0;
         wait::until("the listing", has_listed).await?;
     }
-    let (_living, dying) = (start(&rig, &[0, 1, 2, 4, 4, 4]), start(&rig, &[3]));
+    let (_living, dying) = (start(&rig, &[0, 1, 2, 4, 4, 4], 1), start(&rig, &[3], 1));
+    let _pair = start(&rig, &[6, 7], 2);
 
     on_call
-        .sees(&["runners"], &["7 managers: 1 held, 6 idle"])
+        .sees(&["runners"], &["9 managers: 1 held, 8 idle"])
         .await;
     let first_redis = rig.backend.redis.addr();
     let in_use = format!("{first_redis} (primary) on 3 pods");
@@ -136,9 +139,10 @@ async fn one_command_answers_each_page() -> Result<()> {
     for _ in 0..5 {
         rig.gitlab().queue_job(Tag(0)).await;
     }
+    rig.gitlab().queue_job(Tag(5)).await;
     let short = [
-        "instance [tag-0] has no idle manager, and a backlog of up to 3 jobs",
-        "for 2 jobs",
+        "instance [tag-0] has no idle manager, and a backlog of up to",
+        "for 3 jobs",
     ];
     let screen = on_call.sees(&["status"], &short).await;
     let mut sets = screen
@@ -187,10 +191,13 @@ async fn one_command_answers_each_page() -> Result<()> {
             &["1 silent", "It is dead or cut off"],
         )
         .await;
+    on_call
+        .sees(&["runners", "tag-6"], &["1 silent", "but busy as 00000006"])
+        .await;
     let states = &on_call.json(&["runners"]).await["states"];
     assert_eq!(
         *states,
-        json!({"held": 1, "idle": 3, "busy": 2, "silent": 1})
+        json!({"held": 1, "idle": 3, "busy": 3, "silent": 2})
     );
 
     for (killed, pod) in (1..).zip(&rig.pods.serving) {

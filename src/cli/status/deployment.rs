@@ -11,8 +11,8 @@ use crate::{
     cli::pods::Silent,
     telemetry::{
         Backlog, OTHER_SETS, SetReport,
-        runners::Moment,
-        status::{Answers, Failing, PodStatus, RedisState},
+        runners::{Answers, Failing, Moment},
+        status::{PodStatus, RedisState},
     },
 };
 

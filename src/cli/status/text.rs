@@ -8,10 +8,7 @@ use super::{
 };
 use crate::{
     cli::terminal::{age, counted, or_dash, printable, sections, span, table},
-    telemetry::{
-        Label,
-        status::{Answers, RedisState},
-    },
+    telemetry::{Label, runners::Answers, status::RedisState},
 };
 
 /// Of problems, of pods, of rules and of sets.

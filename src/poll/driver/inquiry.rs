@@ -8,8 +8,8 @@ use crate::{
     poll::scheduler::Link,
     telemetry::{
         SetReport,
-        runners::{Moment, Part, RecentJob, Ruling},
-        status::{OpenPolls, RailsStatus, RedisState},
+        runners::{Moment, Part, RailsStatus, RecentJob, Ruling},
+        status::{OpenPolls, RedisState},
     },
 };
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{
+    answers::AnswerHistory,
     manager::{JobNote, Manager, PollEnd},
     moment::Moment,
     name::RunnerName,
@@ -21,7 +22,7 @@ use super::{
 };
 use crate::{
     table::{Lookup, Pages},
-    telemetry::{outcome::JobState, status::AnswerHistory},
+    telemetry::outcome::JobState,
 };
 
 /// How many managers with no poll open are remembered.

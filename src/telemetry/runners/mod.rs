@@ -3,6 +3,7 @@
 //! A pod keeps a [`directory`] and hands out [`notes`] from it. A [`report`] is made in the same way
 //! from one pod's notes, or from those of all pods, [`merged`].
 
+mod answers;
 mod directory;
 mod manager;
 mod merged;
@@ -15,6 +16,7 @@ mod report;
 mod sighting;
 
 pub use self::{
+    answers::{Answers, Failing, RailsStatus},
     directory::{Directory, ManagerId, RecentJob},
     manager::PollEnd,
     merged::MergedNotes,

@@ -1,15 +1,14 @@
 //! The page at `/status`: how one pod is doing, which `paddock status` shows for all.
 
-mod answers;
 mod redis;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::{
-    answers::{AnswerHistory, Answers, Failing, RailsStatus},
-    redis::{RedisHistory, RedisState, RedisStatus},
+pub use self::redis::{RedisHistory, RedisState, RedisStatus};
+use super::{
+    SetReport,
+    runners::{RailsStatus, Time},
 };
-use super::{SetReport, runners::Time};
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct PodStatus {

@@ -4,10 +4,11 @@ use std::{iter::Sum, ops::Add};
 
 use serde::{Deserialize, Serialize};
 
-use crate::telemetry::{
-    outcome::Outcome,
-    runners::{Moment, PollEnd, Time},
+use super::{
+    manager::PollEnd,
+    moment::{Moment, Time},
 };
+use crate::telemetry::outcome::Outcome;
 
 const STEP_SECONDS: u32 = 5;
 const STEPS_IN_A_MINUTE: u32 = 60 / STEP_SECONDS;
