@@ -127,8 +127,8 @@ impl Login {
 }
 
 pub fn read_secret(path: &Path) -> Result<Option<Secret>, String> {
-    if path.is_relative() && !path.as_os_str().is_empty() && !path.is_file() {
-        // It may be the secret itself, so it is not repeated.
+    if path.is_relative() && path.as_os_str().len() >= 12 && !path.is_file() {
+        // A long one may be the secret itself, so it is not repeated.
         return Err("no file has that name; give the path of a file that holds the secret".into());
     }
     let text = read_text(path)?;

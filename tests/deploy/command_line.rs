@@ -145,6 +145,10 @@ async fn a_bad_setting_in_the_file_is_named_with_what_is_accepted() {
             "redis = { url = 'unix:r.sock', password_file = 'gone' }",
             &["password_file", "gone"],
         ),
+        (
+            "gitlab.api_token_file = 'glpat-0123456789abcdefghij'",
+            &["api_token_file: no file has that name"],
+        ),
     ];
     for (setting, words) in cases {
         let home = Home::new(&format!("{BASE}{setting}"));
