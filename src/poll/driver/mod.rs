@@ -149,6 +149,8 @@ impl Driver {
             }
             batch = LARGEST_BATCH.min(2 * batch);
         }
+        // The last batch has only now woken its connections.
+        yield_now().await;
         let _ = self.all_released.set(());
     }
 

@@ -257,19 +257,22 @@ impl Streams {
         let request = Box::new(request.map(|stream| RequestBody::Http2 { stream, length }));
         tokio::spawn(async move {
             let _open = open;
-            let (sending, record) = select! {
+            let (rest, record) = select! {
                 biased;
                 _ = poll_fn(|cx| respond.poll_reset(cx)) => return,
                 mut response = streams.answer(request, &mut memory) => {
+                    if streams.context.process.lifecycle.is_draining() || streams.peer.is_refused {
+                        streams.retire.notify_one();
+                    }
                     let record = streams.record_to_put_off(&mut response);
-                    (Box::pin(send::response(respond, response, is_head, &streams.context)), record)
+                    let rest = send::head(&mut respond, response, is_head);
+                    (rest.map(|rest| Box::pin(rest.send(&streams.context))), record)
                 }
             };
-            drop(memory);
-            if streams.context.process.lifecycle.is_draining() || streams.peer.is_refused {
-                streams.retire.notify_one();
+            drop((memory, respond));
+            if let Some(rest) = rest {
+                rest.await;
             }
-            sending.await;
             if record.is_some() {
                 streams.context.router.polls.all_released().await;
             }

@@ -24,14 +24,18 @@ use crate::{
     upstream::headers,
 };
 
-/// Returns once the last chunk is written or given up. Until then the stream can time out, and its
-/// connection is not taken for idle.
-pub async fn response(
-    mut respond: SendResponse<Chunk>,
+/// A body whose head has been sent.
+pub struct Rest {
+    stream: SendStream<Chunk>,
+    body: ResponseBody,
+}
+
+/// `None` if that was all, as it is for nearly every poll.
+pub fn head(
+    respond: &mut SendResponse<Chunk>,
     response: Response<ResponseBody>,
     is_head: bool,
-    context: &Context,
-) {
+) -> Option<Rest> {
     let (mut head, body) = response.into_parts();
     // RFC 9113, section 8.2.2. Only Paddock's own answers still have it.
     head.headers.remove(CONNECTION);
@@ -44,11 +48,18 @@ pub async fn response(
         None => head.headers.remove(CONTENT_LENGTH),
     };
     let has_body = !is_head && !body.is_end_stream();
-    if let Ok(mut stream) = respond.send_response(Response::from_parts(head, ()), !has_body)
-        && has_body
-        && let Err(reason) = write_body(&mut stream, body, context).await
-    {
-        stream.send_reset(reason);
+    let stream = respond.send_response(Response::from_parts(head, ()), !has_body);
+    let stream = stream.ok().filter(|_| has_body)?;
+    Some(Rest { stream, body })
+}
+
+impl Rest {
+    /// Returns once the last chunk is written or given up. Until then the stream can time out, and
+    /// its connection is not taken for idle.
+    pub async fn send(mut self, context: &Context) {
+        if let Err(reason) = write_body(&mut self.stream, self.body, context).await {
+            self.stream.send_reset(reason);
+        }
     }
 }
 
