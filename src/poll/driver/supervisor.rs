@@ -6,6 +6,7 @@ use futures_util::{StreamExt, future::try_join, stream::BoxStream};
 use tokio::{
     select,
     sync::{Notify, oneshot},
+    task::yield_now,
     time::{Instant, sleep, timeout, timeout_at},
 };
 use tracing::{info, warn};
@@ -226,6 +227,9 @@ impl Supervisor {
         loop {
             sleep(self.settings.reread_interval).await;
             self.driver.step(Scheduler::on_sweep);
+            while self.driver.step(Scheduler::resume_sweep) {
+                yield_now().await;
+            }
         }
     }
 

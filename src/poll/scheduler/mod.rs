@@ -67,6 +67,7 @@ use self::{
     runner::{RunnerId, Runners},
     strangers::Strangers,
     trust::Trust,
+    watching::Sweep,
 };
 pub use self::{
     errands::SubscriptionChange,
@@ -92,6 +93,7 @@ pub struct Scheduler {
     is_draining: bool,
     /// The drain has released the polls whose indices are below this.
     drained_to: u32,
+    sweep: Option<Sweep>,
     runners: Runners,
     polls: Polls,
     /// The notes on each manager that `paddock runners` shows.
@@ -133,6 +135,7 @@ impl Scheduler {
             trust: Trust::default(),
             is_draining: false,
             drained_to: 0,
+            sweep: None,
             runners: Runners::default(),
             polls: Polls::default(),
             directory,

@@ -180,6 +180,13 @@ impl Runners {
         self.runners.numbers().map(RunnerId).collect()
     }
 
+    /// Up to `most` of the ids, and where the rest begin if there are any.
+    pub fn ids_from(&self, start: u32, most: u32) -> (Vec<RunnerId>, Option<u32>) {
+        let numbers = (start..start + most).filter(|number| self.runners.contains(*number));
+        let next = Some(start + most).filter(|next| *next < self.runners.end());
+        (numbers.map(RunnerId).collect(), next)
+    }
+
     pub fn len(&self) -> usize {
         self.runners.len()
     }
@@ -207,5 +214,22 @@ impl Index<RunnerId> for Runners {
 impl IndexMut<RunnerId> for Runners {
     fn index_mut(&mut self, id: RunnerId) -> &mut Runner {
         &mut self.runners[id.0]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ids_in_parts_are_all_the_ids() {
+        let mut runners = Runners::default();
+        let mut add = |name: &str| runners.find_or_add(Subject::Set(name.into()), Instant::now());
+        let [a, b, c, d, e] = ["a", "b", "c", "d", "e"].map(&mut add);
+        assert_eq!(add("b"), b);
+        runners.remove(c);
+        let parts = [0, 2, 4].map(|start| runners.ids_from(start, 2));
+        let expected = [(vec![a, b], Some(2)), (vec![d], Some(4)), (vec![e], None)];
+        assert_eq!(parts, expected);
     }
 }

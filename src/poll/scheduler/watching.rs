@@ -26,6 +26,16 @@ use crate::{
 /// When Redis is given up, the parked polls are released over this long, not all at once.
 const OUTAGE_SPREAD: Duration = Duration::from_secs(3);
 
+/// A few milliseconds' work, for which every poll waits.
+const SWEPT_AT_ONCE: u32 = 16_384;
+
+/// How far a sweep has come.
+#[derive(Default)]
+pub struct Sweep {
+    next: u32,
+    sharing_bytes: usize,
+}
+
 impl Scheduler {
     /// Has errands gather from the first, as they do on a pod that many other runners keep busy.
     #[cfg(test)]
@@ -194,8 +204,21 @@ impl Scheduler {
     pub fn on_sweep(&mut self, now: Instant) {
         self.errands.routine_reads.clear();
         self.sweep_census(now);
-        let mut sharing_bytes = 0;
-        for id in self.runners.ids() {
+        self.sweep = Some(Sweep::default());
+        self.resume_sweep(now);
+    }
+
+    /// Takes a sweep through its next runners, and returns whether it has more to do.
+    pub fn resume_sweep(&mut self, now: Instant) -> bool {
+        let Some(Sweep {
+            next,
+            mut sharing_bytes,
+        }) = self.sweep.take()
+        else {
+            return false;
+        };
+        let (ids, next) = self.runners.ids_from(next, SWEPT_AT_ONCE);
+        for id in ids {
             let runner = &mut self.runners[id];
             if let Some(history) = &mut runner.history {
                 history.forget_older_than(self.settings.poll.share_searches, now);
@@ -207,12 +230,20 @@ impl Scheduler {
                 self.errands.routine_reads.extend(token);
             }
         }
+        if let Some(next) = next {
+            self.sweep = Some(Sweep {
+                next,
+                sharing_bytes,
+            });
+            return true;
+        }
         self.runners.sharing_bytes = sharing_bytes;
         for id in self.delays.sweep(&mut self.runners, now) {
             self.touch(id);
         }
         self.settle(now);
         self.runners.shrink();
+        false
     }
 
     /// Parked polls stay, and their keys are read again once the link is back.
