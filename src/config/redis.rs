@@ -46,7 +46,7 @@ impl Default for RedisSettings {
             ping_interval: Duration::from_secs(3),
             timeout: Duration::from_secs(2),
             max_gap: Duration::from_secs(5),
-            reread_interval: Duration::from_secs(20),
+            reread_interval: Duration::from_secs(30),
             linger: Duration::from_secs(10),
         }
     }

@@ -62,7 +62,7 @@ impl Speed {
             ("redis.linger", self.linger()),
             ("redis.max_gap", self.seconds(5)),
             ("redis.ping_interval", self.seconds(3)),
-            ("redis.reread_interval", self.seconds(20)),
+            ("redis.reread_interval", self.seconds(30)),
         ];
         let line = |(key, value): (_, Duration)| format!("{key} = '{}ms'\n", value.as_millis());
         intervals.map(line).concat()

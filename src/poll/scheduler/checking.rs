@@ -117,7 +117,7 @@ impl Scheduler {
         let (may_gather, runner) = (self.may_gather(id), &mut self.runners[id]);
         match runner.subject.token() {
             Some(token) if may_gather => {
-                let due = self.errands.read_soon(token, &mut runner.key, now);
+                let due = self.errands.confirm_soon(token, &mut runner.key, now);
                 self.be_patient(id, due, now);
             }
             Some(token) => self.errands.read(token, &mut runner.key),

@@ -37,6 +37,8 @@ struct Gathering {
     spent_until: Option<Instant>,
     /// When the errands that wait must go.
     due: Option<Instant>,
+    /// Whether the last trip was beyond the free ones.
+    is_busy: bool,
 }
 
 impl Gathering {
@@ -47,7 +49,8 @@ impl Gathering {
             let limit = now + trip * free_trips;
             // Some debt is kept, so that a chance lull does not pass for a quiet spell.
             self.spent_until = Some((spent + trip).min(limit + 4 * trip));
-            if spent < limit { now } else { now + longest }
+            self.is_busy = spent >= limit;
+            if self.is_busy { now + longest } else { now }
         })
     }
 }
@@ -71,6 +74,9 @@ pub struct Errands {
     watched_reads: Gathering,
     unwatched_reads: Gathering,
     changes: Gathering,
+    /// The keys of a change that has gathered must be read by then, however early it went.
+    confirm_by: Option<Instant>,
+    confirmations_due: Option<Instant>,
 }
 
 impl Errands {
@@ -89,6 +95,8 @@ impl Errands {
             watched_reads: Gathering::default(),
             unwatched_reads: Gathering::default(),
             changes: Gathering::default(),
+            confirm_by: None,
+            confirmations_due: None,
         };
         errands.on_poll_duration(poll_duration);
         errands
@@ -115,6 +123,18 @@ impl Errands {
             _ => &mut self.unwatched_reads,
         };
         let due = gathering.join(READS_GATHER.mul_f64(self.scale), self.free_trips, now);
+        self.are_reads_due |= due <= now || self.reads.len() >= ENOUGH;
+        if self.are_reads_due { now } else { due }
+    }
+
+    /// The same, for a key that the last change subscribed to.
+    pub fn confirm_soon(&mut self, token: &Token, key: &mut Key, now: Instant) -> Instant {
+        let Some(latest) = self.confirm_by else {
+            return self.read_soon(token, key, now);
+        };
+        self.queue_read(token, key);
+        let due = self.confirmations_due.map_or(latest, |due| due.min(latest));
+        self.confirmations_due = Some(due);
         self.are_reads_due |= due <= now || self.reads.len() >= ENOUGH;
         if self.are_reads_due { now } else { due }
     }
@@ -175,13 +195,22 @@ impl Errands {
     }
 
     fn reads_due(&self) -> Option<Instant> {
-        let dues = [self.watched_reads.due, self.unwatched_reads.due];
+        let dues = [
+            self.watched_reads.due,
+            self.unwatched_reads.due,
+            self.confirmations_due,
+        ];
         dues.into_iter().flatten().min()
     }
 
     pub fn on_time(&mut self, now: Instant) {
-        self.are_reads_due |= self.reads_due().is_some_and(|due| due <= now);
-        self.is_change_due |= self.changes.due.is_some_and(|due| due <= now);
+        let are_reads_due = self.reads_due().is_some_and(|due| due <= now);
+        self.are_reads_due |= are_reads_due;
+        // Much of a trip's cost is in waking Redis, which two trips at one moment share.
+        self.is_change_due |= self
+            .changes
+            .due
+            .is_some_and(|due| due <= now || are_reads_due);
     }
 
     pub fn has_reads(&self) -> bool {
@@ -198,6 +227,7 @@ impl Errands {
         tokens.extend(take(&mut self.routine_reads, BATCH - tokens.len()));
         self.are_reads_due = !self.reads.is_empty();
         (self.watched_reads.due, self.unwatched_reads.due) = (None, None);
+        self.confirmations_due = None;
         let sent = self.stamp();
         (!tokens.is_empty()).then_some(Reads { tokens, sent })
     }
@@ -213,7 +243,9 @@ impl Errands {
         // Old subscriptions go first, or ending one could end its successor.
         let ended = take(&mut self.to_unsubscribe, BATCH);
         let begun = take(&mut self.to_subscribe, BATCH - ended.len());
-        (self.is_change_due, self.changes.due) = (self.changes() > 0, None);
+        let due = self.changes.due.take().filter(|_| self.changes.is_busy);
+        self.confirm_by = due.map(|due| due + READS_GATHER.mul_f64(self.scale));
+        self.is_change_due = self.changes() > 0;
         Some(SubscriptionChange { ended, begun })
     }
 
@@ -307,5 +339,22 @@ mod tests {
         let changes = std::iter::from_fn(|| errands.take_subscription_change());
         let sizes: Vec<_> = changes.map(|c| (c.ended.len(), c.begun.len())).collect();
         assert_eq!(sizes, [(BATCH, 0), (1, 1)]);
+    }
+
+    #[test]
+    fn a_change_goes_with_gathered_reads_and_leaves_its_time_to_the_read_that_confirms_it() {
+        let (errands, start) = (&mut gathering(), Instant::now());
+        let (token, key) = (Token::new("a"), &mut Key::default());
+        errands.subscribe_soon(&token, key, start);
+        let now = read_soon(errands, start);
+        errands.on_time(now);
+        assert_eq!(keys_read(errands), Some(1));
+        assert!(errands.take_subscription_change().is_some());
+
+        let latest = start + SUBSCRIPTIONS_GATHER + READS_GATHER;
+        assert_eq!(errands.confirm_soon(&token, key, now), latest);
+        assert_eq!(errands.next_deadline(), Some(latest));
+        errands.on_time(latest);
+        assert_eq!(keys_read(errands), Some(1));
     }
 }
