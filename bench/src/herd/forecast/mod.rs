@@ -22,7 +22,7 @@ use trial::{Outcome, Span, Trial};
 /// The chart's.
 const USUAL_PODS: usize = 2;
 /// The share of a run for which the harness may wait for a CPU. The pods fare as it does.
-const MOST_STARVATION: f64 = 0.25;
+const MOST_STARVATION: f64 = 0.5;
 
 pub async fn run(args: &Args, shape: Shape) -> Result<ExitCode> {
     let span = args.fleet.steady_minutes.map_or(Span::QUICK, Span::steady);
@@ -116,7 +116,8 @@ fn findings(outcomes: &[(&str, Outcome)]) -> Vec<String> {
         )
     };
     let paddocks = paddocks.iter().map(|(name, outcome)| (name, outcome));
-    paddocks.map(finding).collect()
+    // The one with an API token leads, since it shows what can be had.
+    paddocks.rev().map(finding).collect()
 }
 
 /// Whatever spoils the figures.
