@@ -85,18 +85,12 @@ fn fanout_counts_fewer_commands_for_paddock_than_for_workhorse() {
     assert!(plot.unwrap().contains("Workhorse (replay)"));
 }
 
-/// These mostly wait for the runners' clocks, so three run at a time. More would crowd two cores.
+/// These mostly wait for the runners' clocks, so they do it at the same time.
 #[test]
 fn herd_takes_its_measures() {
     std::thread::scope(|threads| {
-        threads.spawn(|| {
-            a_fleet_comes_through_an_outage_and_takes_every_job();
-            lone_runners_take_every_job_with_and_without_a_lagging_replica();
-        });
-        threads.spawn(|| {
-            searches_that_are_only_put_off_are_counted();
-            a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs();
-        });
+        threads.spawn(a_fleet_comes_through_an_outage_and_takes_every_job);
+        threads.spawn(searches_that_are_only_put_off_are_counted);
         every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow();
     });
 }
@@ -118,6 +112,7 @@ fn searches_that_are_only_put_off_are_counted() {
     assert!(page.unwrap().contains("2 bursts of 5 jobs"));
 }
 
+#[test]
 fn lone_runners_take_every_job_with_and_without_a_lagging_replica() {
     let tables = bench("herd --runners 600 --speed 8 --seconds 24 --only lone");
     let cell = |load, figure| tables.cell("a token each", &format!("{DEFAULTS}; {load}"), figure);
@@ -143,6 +138,7 @@ fn every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow() {
     );
 }
 
+#[test]
 fn a_runner_whose_only_worker_polls_a_busy_token_takes_its_own_jobs() {
     let tables = bench("herd --runners 1000 --speed 8 --seconds 26 --only workers");
     assert_eq!(tables.cell("only worker", DEFAULTS, "Jobs"), 4.0);
