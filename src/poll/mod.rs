@@ -8,6 +8,7 @@ mod caller;
 mod claim;
 mod driver;
 mod forward;
+mod job_mark;
 mod recall;
 mod request;
 mod roster;

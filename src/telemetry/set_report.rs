@@ -15,6 +15,8 @@ pub const WAIT_BOUNDS: [u32; 9] = [1, 3, 5, 10, 30, 60, 300, 900, 3600];
 pub struct SetReport {
     /// As listed, or else the short token, or [`OTHER_SETS`].
     pub name: String,
+    /// `None` unless GitLab has listed one of its runners that polled.
+    pub tags: Option<Vec<String>>,
     /// Those with a parked poll that no rule matches. One that is between two polls, for up to
     /// 3 s, is not among them.
     pub idle_managers: u32,
@@ -23,6 +25,7 @@ pub struct SetReport {
     /// `None` if this pod cannot tell.
     pub backlog: Option<Backlog>,
     pub jobs: u64,
+    pub seconds_since_job: Option<u64>,
     pub waits: Waits,
 }
 

@@ -281,3 +281,24 @@ fn dispatch_and_sharing_for_too_long_are_refused_with_the_cure() {
         assert!(refusal.to_string().contains(cure), "{refusal}");
     }
 }
+
+#[tokio::test]
+async fn the_poll_after_a_job_goes_to_gitlab_without_a_read_on_any_pod() {
+    let (token, other_pod) = (Token::numbered(1), Site::start().await);
+    let poll = |seen| post(POLL_PATH, &[], &poll_body(&token, Some(seen)));
+    for (site, seen, reason) in [
+        (&Site::start().await, "old", "key-absent"),
+        (&other_pod, "old+job", "key-changed"),
+    ] {
+        let mut runner = site.send(poll(seen)).await;
+        site.puma.next().await.job(1).await;
+        let answer = runner.read().await;
+        assert_eq!(answer.header("x-gitlab-last-update"), Some("old+job"));
+        assert!(
+            site.wait_for_log("access")
+                .await
+                .to_string()
+                .contains(reason)
+        );
+    }
+}

@@ -41,13 +41,22 @@ async fn the_backlog_of_a_set_grows_while_all_its_managers_are_busy() {
 }
 
 #[tokio::test]
-async fn without_gitlabs_queue_fields_jobs_are_matched_with_ticks() {
+async fn without_gitlabs_queue_fields_jobs_are_counted_off() {
     let (site, token) = (Site::start().await, Token::numbered(1));
     park_and_tick(&site, &token).await;
     site.tick(&token).await;
     site.wait_for_metric(BACKLOG, SET, 2).await;
     take_job(&site, &token, r#"{"id":1}"#).await;
     assert_eq!(site.metric(BACKLOG, SET).await, 1);
+    let timed = site.metric("paddock_set_job_wait_seconds_count", SET).await;
+    assert_eq!(timed, 0, "either tick may have been this job's");
+}
+
+#[tokio::test]
+async fn without_gitlabs_queue_fields_a_lone_tick_times_its_job() {
+    let (site, token) = (Site::start().await, Token::numbered(1));
+    park_and_tick(&site, &token).await;
+    take_job(&site, &token, r#"{"id":1}"#).await;
     let timed = site.metric("paddock_set_job_wait_seconds_count", SET).await;
     assert_eq!(timed, 1);
 }

@@ -12,7 +12,7 @@ use crate::{
     telemetry::{
         Backlog, OTHER_SETS, SetReport,
         runners::{Answers, Failing, Moment},
-        status::{PodStatus, RedisState},
+        status::{OpenPolls, PodStatus, RedisState},
     },
 };
 
@@ -20,6 +20,7 @@ use crate::{
 const USUAL_BACKLOG_SECONDS: u64 = 5;
 /// Fewer failures than this are no trend.
 pub const FEW_FAILURES: u64 = 5;
+const HUNG_SECONDS: u64 = 15;
 
 #[derive(Serialize)]
 pub struct Answered {
@@ -38,8 +39,20 @@ pub struct Deployment {
     pub searches_per_job: Option<f64>,
     /// The failures that no success on any pod has followed, if they are more than a few.
     pub failing: Option<Failing>,
+    #[serde(skip)]
+    pub stall: Option<Stall>,
     /// Worst first.
     pub sets: Vec<Set>,
+}
+
+/// A way in which Rails gives out no jobs, although it sends no errors.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stall {
+    Hangs {
+        seconds: u64,
+    },
+    /// It has answered every search of the last minute with 429 or 403.
+    TurnsAway,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -79,10 +92,14 @@ impl Deployment {
         let can_all_park = |pod: &Answered| {
             pod.status.redis.state == RedisState::Up && pod.status.polls.queued == 0
         };
-        let is_calm = failing.is_none() && pods.iter().all(can_all_park);
+        let last_minute = rails().map(|it| it.last_minute).sum();
+        let polls: Vec<_> = pods.iter().map(|pod| &pod.status.polls).collect();
+        let stall = stall(&polls, last_minute);
+        let is_calm = failing.is_none() && stall.is_none() && pods.iter().all(can_all_park);
         Self {
             failing,
-            last_minute: rails().map(|it| it.last_minute).sum(),
+            stall,
+            last_minute,
             last_five_minutes: recent,
             searches_per_job: (recent.jobs > 0)
                 .then(|| recent.searches as f64 / recent.jobs as f64),
@@ -114,6 +131,35 @@ fn failing(pods: &[Answered]) -> Option<Failing> {
     })
 }
 
+fn stall(pods: &[&OpenPolls], last_minute: Answers) -> Option<Stall> {
+    let silence = pods.iter().map(|polls| polls.silent_seconds).max();
+    let hang = silence.filter(|seconds| *seconds >= HUNG_SECONDS);
+    let Answers {
+        searches,
+        throttled,
+        refused,
+        ..
+    } = last_minute;
+    // Made-up tokens get 403 too, while real runners are parked.
+    let is_anyone_parked = pods.iter().any(|polls| polls.parked > 0);
+    let real = throttled + if is_anyone_parked { 0 } else { refused };
+    let turns_away = real >= FEW_FAILURES && throttled + refused == searches;
+    (hang.map(|seconds| Stall::Hangs { seconds })).or(turns_away.then_some(Stall::TurnsAway))
+}
+
+/// Whether GitLab may offer one job to both. Nothing is known of a token that is not listed.
+fn may_overlap(ours: &SetReport, theirs: &SetReport) -> bool {
+    let takes_untagged = |set: &SetReport| set.name.contains("] untagged");
+    match (&ours.tags, &theirs.tags) {
+        (None, _) => true,
+        (Some(_), None) => theirs.name != OTHER_SETS,
+        (Some(a), Some(b)) => {
+            a.iter().any(|tag| b.contains(tag))
+                || (takes_untagged(ours) && (takes_untagged(theirs) || b.is_empty()))
+        }
+    }
+}
+
 fn combine<'a>(reports: impl Iterator<Item = &'a SetReport>, is_calm: bool) -> Vec<Set> {
     let mut by_name = BTreeMap::<&str, Vec<&SetReport>>::new();
     for report in reports {
@@ -123,19 +169,22 @@ fn combine<'a>(reports: impl Iterator<Item = &'a SetReport>, is_calm: bool) -> V
         .iter()
         .map(|(name, all)| Set::new(name, all))
         .collect();
-    // A lone token is ticked for jobs that its peers take. Nothing tells who those are, so its
-    // backlog counts only if its own jobs are seen to wait, or no runner at all is idle.
-    let is_anyone_idle = sets.iter().any(|set| set.idle_managers > 0);
+    // A set is also ticked for the jobs that others take. So its backlog counts only if its own
+    // jobs are seen to wait, or no other that could have taken them has had a job meanwhile.
     for set in sets
         .iter_mut()
         .filter(|set| is_calm && set.shortage.is_some())
     {
-        let mut waits = by_name[&*set.name]
-            .iter()
-            .filter_map(|it| it.waits.last_seconds);
+        let ours = &by_name[&*set.name];
+        let mut waits = ours.iter().filter_map(|it| it.waits.last_seconds);
         let has_waited = waits.any(|seconds| seconds >= USUAL_BACKLOG_SECONDS as f64);
-        // A short token has no space, and a listed set's name has.
-        if set.name.contains(' ') || has_waited || !is_anyone_idle {
+        let ours = ours.iter().find(|it| it.tags.is_some()).unwrap_or(&ours[0]);
+        let lasted = set.backlog.map_or(0, |backlog| backlog.seconds);
+        let is_rival = |other: &&SetReport| {
+            let had_job = other.seconds_since_job.is_some_and(|ago| ago <= lasted + 1);
+            other.name != set.name && had_job && may_overlap(ours, other)
+        };
+        if has_waited || !by_name.values().flatten().any(is_rival) {
             set.shortage = Some(Shortage::Likely);
         }
     }
@@ -204,6 +253,9 @@ mod tests {
         ]
         .map(report);
         reports[10].waits.last_seconds = Some(40.0);
+        reports[3].seconds_since_job = Some(2);
+        reports[3].tags = Some(vec!["docker".into()]);
+        reports[5].tags = Some(vec!["gpu".into()]);
         let sets = combine(reports.iter(), true);
         let shown = sets
             .iter()
@@ -221,5 +273,33 @@ mod tests {
         let worst = |reports: &[SetReport], is_calm| combine(reports.iter(), is_calm)[0].shortage;
         assert_eq!(worst(&reports, false), Some(Shortage::Possible));
         assert_eq!(worst(&reports[8..9], true), Some(Shortage::Likely));
+        reports[5].tags = Some(vec!["docker".into(), "gpu".into()]);
+        assert_eq!(worst(&reports[..8], true), Some(Shortage::Possible));
+    }
+
+    #[test]
+    fn rails_stalls_if_it_hangs_or_turns_every_real_runner_away() {
+        let found = |parked, silent_seconds, (searches, throttled, refused)| {
+            let polls = OpenPolls {
+                parked,
+                queued: 0,
+                searching: 1,
+                silent_seconds,
+            };
+            stall(
+                &[&polls],
+                Answers {
+                    searches,
+                    throttled,
+                    refused,
+                    ..Answers::default()
+                },
+            )
+        };
+        assert_eq!(found(9, 20, (0, 0, 0)), Some(Stall::Hangs { seconds: 20 }));
+        assert_eq!(found(9, 0, (8, 8, 0)), Some(Stall::TurnsAway));
+        assert_eq!(found(0, 0, (8, 0, 8)), Some(Stall::TurnsAway));
+        assert_eq!(found(9, 0, (8, 0, 8)), None);
+        assert_eq!(found(9, 2, (9, 8, 0)), None);
     }
 }

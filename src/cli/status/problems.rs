@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::deployment::{Answered, Deployment, FEW_FAILURES, Set, Shortage};
+use super::deployment::{Answered, Deployment, FEW_FAILURES, Set, Shortage, Stall};
 use crate::{
     cli::terminal::{age, counted, span},
     telemetry::status::{PodStatus, RedisState},
@@ -104,7 +104,15 @@ fn failing_rails(deployment: &Deployment) -> Option<String> {
         _ if failed >= FEW_FAILURES && failed * 10 >= searches => Some(format!(
             "Rails is failing in part, or has just recovered: {counts}."
         )),
-        _ => None,
+        _ => deployment.stall.map(|stall| match stall {
+            Stall::Hangs { seconds } => format!(
+                "Rails hangs: a pod has had no answer to its searches for {}.",
+                span(Duration::from_secs(seconds)),
+            ),
+            Stall::TurnsAway => format!(
+                "Rails has turned all {searches} searches of the last minute away, with 429 or 403."
+            ),
+        }),
     }
 }
 

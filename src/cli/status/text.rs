@@ -18,9 +18,9 @@ const MOST_NAMES: usize = 3;
 pub fn render(deployment: &Deployment, problems: &[Problem]) -> String {
     let facts = [redis(deployment), rails(deployment), rules(deployment)].concat();
     match deployment.pods.is_empty() {
-        true => verdict(problems),
+        true => verdict(problems, &deployment.sets),
         false => sections([
-            verdict(problems),
+            verdict(problems, &deployment.sets),
             pods(deployment),
             lines(facts),
             sets(&deployment.sets),
@@ -37,7 +37,7 @@ fn rest(count: usize) -> Option<String> {
     Some(format!("And {more} more, which --json lists."))
 }
 
-fn verdict(problems: &[Problem]) -> String {
+fn verdict(problems: &[Problem], sets: &[Set]) -> String {
     let line = |problem: &Problem| match problem.pods.len() {
         0 => format!("PROBLEM  {}", problem.message),
         1..=MOST_NAMES => format!("PROBLEM  {}: {}", problem.pods.join(", "), problem.message),
@@ -45,6 +45,9 @@ fn verdict(problems: &[Problem]) -> String {
     };
     let shown = problems.iter().take(MOST_ROWS).map(line);
     match problems.is_empty() {
+        true if sets.iter().any(|set| set.shortage.is_some()) => {
+            "No certain problem, but the sets that are marked below may lack capacity.\n".into()
+        }
         true => "No problem found.\n".into(),
         false => lines(shown.chain(rest(problems.len())).collect()),
     }

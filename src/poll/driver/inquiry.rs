@@ -46,11 +46,13 @@ impl Driver {
     }
 
     pub fn open_polls(&self) -> OpenPolls {
-        let gauges = self.state.lock().gauges;
+        let state = self.state.lock();
+        let gauges = state.gauges;
         OpenPolls {
             parked: gauges.parked,
             queued: gauges.queued,
             searching: gauges.in_flight,
+            silent_seconds: state.scheduler.silence(Instant::now()).as_secs(),
         }
     }
 

@@ -14,7 +14,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{NoAnswer, assignment::Assignment, description};
+use super::{LAST_UPDATE, NoAnswer, assignment::Assignment, description};
 use crate::{
     lifecycle::Phase,
     poll::{
@@ -157,7 +157,7 @@ impl Exchange {
 }
 
 fn finding(response: &Response<Bytes>) -> Finding {
-    let last_update = response.headers().get("x-gitlab-last-update");
+    let last_update = response.headers().get(LAST_UPDATE);
     match (response.status(), last_update) {
         (StatusCode::CREATED, _) => description::finding(response.body()),
         (StatusCode::NO_CONTENT, Some(revision)) => Finding::Empty(revision.into()),

@@ -11,7 +11,7 @@ use std::sync::{
 };
 
 use arc_swap::ArcSwap;
-use hyper::Request;
+use hyper::{Request, header::HeaderValue};
 use tokio::select;
 use tracing::warn;
 
@@ -26,11 +26,12 @@ use self::{
 use super::{
     caller::Caller,
     driver::Ticket,
+    job_mark,
     request::{POLLING_HEADER, Poll},
     scheduler::Finding,
 };
 use crate::{
-    config::{Config, UrlRoot},
+    config::{Config, OnWake, UrlRoot},
     lifecycle::{Phase, Work},
     memory::Ceiling,
     process::Process,
@@ -38,10 +39,15 @@ use crate::{
     upstream::{Attempts, Error, Outgoing, Pools},
 };
 
+const LAST_UPDATE: &str = "x-gitlab-last-update";
+/// GitLab's revisions have 32 characters. A long header could have a balancer refuse the job.
+const LONGEST_MARKED: usize = 128;
+
 pub struct Forwarder {
     pools: Arc<ArcSwap<Pools>>,
     root: UrlRoot,
     hands_back: AtomicBool,
+    marks_jobs: AtomicBool,
     process: Process,
     complaints: Throttle,
 }
@@ -65,6 +71,7 @@ impl Forwarder {
             pools,
             root: config.relative_url_root.clone(),
             hands_back: config.poll.hand_back.into(),
+            marks_jobs: (config.poll.on_wake == OnWake::Recall).into(),
             process: process.clone(),
             complaints: Throttle::default(),
         }
@@ -72,6 +79,7 @@ impl Forwarder {
 
     pub fn reconfigure(&self, config: &Config) {
         self.hands_back.store(config.poll.hand_back, Relaxed);
+        (self.marks_jobs).store(config.poll.on_wake == OnWake::Recall, Relaxed);
     }
 
     /// For a poll that has its place in the gate.
@@ -122,10 +130,11 @@ impl Forwarder {
                 exchanged = exchange => exchanged,
             };
             match exchanged.map_err(|_| NoAnswer::Failed(Error::Unusable("its reader panicked")))? {
-                Exchanged::Answered(answer) => {
+                Exchanged::Answered(mut answer) => {
                     record.explain(format_args!("GitLab answered {}", answer.response.status()));
                     record.poll.job_id = answer.job.as_ref().and_then(Assignment::job_id);
                     self.diagnose(&answer);
+                    self.mark(&mut answer, poll);
                     return Ok(answer);
                 }
                 Exchanged::Cut(failure, job_id) => {
@@ -153,6 +162,20 @@ impl Forwarder {
         let hand_back = || HandBack::new(&self.pools, &self.root, request);
         let hand_back = self.hands_back.load(Relaxed).then(hand_back);
         Assignment::new(witness, hand_back, self.process.budget.nothing())
+    }
+
+    fn mark(&self, answer: &mut FromGitLab, poll: &Poll) {
+        let is_wanted = answer.job.is_some() && self.marks_jobs.load(Relaxed);
+        let marked = poll
+            .claim
+            .seen()
+            .filter(|_| is_wanted)
+            .map(job_mark::marked);
+        let marked = marked.filter(|it| it.as_bytes().len() <= LONGEST_MARKED);
+        if let Some(Ok(value)) = marked.map(|it| HeaderValue::from_bytes(it.as_bytes())) {
+            let headers = answer.response.headers_mut();
+            headers.entry(LAST_UPDATE).or_insert(value);
+        }
     }
 
     fn diagnose(&self, answer: &FromGitLab) {

@@ -9,7 +9,7 @@ use super::{
     runner::Subject,
 };
 use crate::{
-    poll::claim::Claim,
+    poll::{claim::Claim, job_mark},
     telemetry::{Outcome, Reason},
     watch::Revision,
 };
@@ -30,12 +30,14 @@ impl Scheduler {
         let manager = token
             .zip(arrival.name)
             .map(|(token, name)| self.directory.look_up(token, name, arrival.client));
+        let unmarked = arrival.claim.seen().and_then(job_mark::unmarked);
         let poll = self.polls.insert(Poll {
             runner,
             set: runner,
             manager,
             client: arrival.client,
-            seen: arrival.claim.seen().cloned(),
+            seen: unmarked.as_ref().or(arrival.claim.seen()).cloned(),
+            follows_job: unmarked.is_some(),
             recalls: arrival.recalls,
             may_park: arrival.may_park,
             rule: None,
@@ -54,7 +56,9 @@ impl Scheduler {
             Claim::Incomplete { reason, .. } => self.queue(poll, *reason, now),
             _ if !is_parking => self.queue(poll, Reason::NotParking, now),
             _ if self.link == Link::Down => self.queue(poll, Reason::RedisAway, now),
-            Claim::Complete { seen, .. } => self.compare(poll, seen, now),
+            Claim::Complete { seen, .. } => {
+                self.compare(poll, unmarked.as_ref().unwrap_or(seen), now)
+            }
         }
         self.settle(now);
         poll

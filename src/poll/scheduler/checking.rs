@@ -15,6 +15,7 @@ use super::{
     runner::{Repute, RunnerId},
 };
 use crate::{
+    config::OnWake,
     telemetry::{Outcome, Reason},
     watch::Revision,
 };
@@ -23,12 +24,12 @@ use crate::{
 const REDIS_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Scheduler {
-    /// Whether a poll can go to GitLab with no read, since it was recalled or its revision has been
+    /// Whether a poll can go to GitLab with no read, since it is in a hurry or its revision has been
     /// replaced. If that is wrong, GitLab answers it from the key with no search.
     pub(super) fn is_plainly_stale(&self, poll: PollId, seen: &Revision, now: Instant) -> bool {
         let poll = &self.polls[poll];
         let runner = &self.runners[poll.runner];
-        let is_stale = poll.recalls.is_returning() || runner.key.replaced.as_ref() == Some(seen);
+        let is_stale = poll.is_in_a_hurry() || runner.key.replaced.as_ref() == Some(seen);
         // The read is also what proves a token that has to wait, and what starts its sharing.
         let searching = self.polls.count(Group::Searching);
         let needs_no_proof = runner.repute == Repute::Proven
@@ -38,12 +39,12 @@ impl Scheduler {
 
     /// Has the key read for a poll that has just come, over a link that is up.
     pub(super) fn check_arrival(&mut self, poll: PollId, now: Instant) {
-        let is_returning = self.polls[poll].recalls.is_returning();
+        let may_wait = self.may_wait(poll) && !self.polls[poll].is_in_a_hurry();
         let runner = &mut self.runners[self.polls[poll].runner];
         // Sharing uses the time that Prompt leaves, and can begin once the key is watched.
         let is_shared = runner.history.is_some() && runner.key.subscription != Subscription::None;
         match runner.subject.token() {
-            Some(token) if !is_returning && !is_shared => {
+            Some(token) if may_wait && !is_shared => {
                 let due = self.errands.read_soon(token, &mut runner.key, now);
                 self.begin_check(poll, due + REDIS_PATIENCE, now);
             }
@@ -101,6 +102,11 @@ impl Scheduler {
         }
     }
 
+    /// A delay counts from a tick that is heard. And with `release`, no poll says that it is in a hurry.
+    fn may_wait(&self, poll: PollId) -> bool {
+        self.polls[poll].rule.is_none() && self.settings.poll.on_wake == OnWake::Recall
+    }
+
     fn watch(&mut self, id: RunnerId, now: Instant) {
         let (may_gather, runner) = (self.may_gather(id), &mut self.runners[id]);
         match runner.subject.token() {
@@ -128,7 +134,8 @@ impl Scheduler {
     /// Whether each of a runner's polls could still go to GitLab, were it found to be stale.
     fn may_gather(&self, id: RunnerId) -> bool {
         let checking = self.polls.of(id, Group::Checking);
-        let whole = checking.filter(|poll| self.polls[*poll].holds == Holds::Request);
+        let whole = checking
+            .filter(|poll| self.polls[*poll].holds == Holds::Request && self.may_wait(*poll));
         whole.count() == self.runners[id].open as usize
     }
 

@@ -66,9 +66,12 @@ impl Gate {
         HUNG.max(2 * self.bound.runtime())
     }
 
+    pub fn silent_since(&self) -> Option<Instant> {
+        self.silent_since.filter(|_| !self.places.is_empty())
+    }
+
     fn hung_at(&self) -> Option<Instant> {
-        let silent_since = self.silent_since.filter(|_| !self.places.is_empty());
-        Some(silent_since? + self.patience())
+        Some(self.silent_since()? + self.patience())
     }
 
     fn next_hang_probe(&self) -> Option<Instant> {

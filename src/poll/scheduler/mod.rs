@@ -20,7 +20,6 @@
 
 mod allowance;
 mod arrival;
-mod backlog;
 mod bound;
 mod census;
 mod checking;

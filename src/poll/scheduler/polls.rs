@@ -39,6 +39,8 @@ pub struct Poll {
     pub client: Option<IpAddr>,
     /// Its `last_update`.
     pub seen: Option<Revision>,
+    /// That had a [mark](crate::poll::job_mark), which `seen` is without.
+    pub follows_job: bool,
     pub recalls: Recalls,
     pub may_park: bool,
     /// The first rule that matches it, by its number in the file.
@@ -163,6 +165,11 @@ impl Poll {
         self.listings()
             .next()
             .map_or(self.runner, |(owner, ..)| owner)
+    }
+
+    /// It says itself that it is stale, and a job may be waiting for it.
+    pub fn is_in_a_hurry(&self) -> bool {
+        self.recalls.is_returning() || self.follows_job
     }
 
     pub fn is_just_recalled(&self) -> bool {

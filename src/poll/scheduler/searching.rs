@@ -127,6 +127,11 @@ impl Scheduler {
         self.tell(poll, Verdict::Forward { waited });
     }
 
+    /// For how long searches have been open with no answer to any.
+    pub fn silence(&self, now: Instant) -> Duration {
+        (self.gate.silent_since()).map_or(Duration::ZERO, |since| now - since)
+    }
+
     pub(super) fn mark_slow(&mut self, poll: PollId, now: Instant) {
         if !self.line.is_empty() {
             self.gate.bound.on_slow(SLOW);

@@ -30,6 +30,7 @@ impl Scheduler {
     pub fn on_roster(&mut self, roster: Roster, now: Instant) {
         self.roster = roster;
         self.strangers.on_roster(&self.roster, now);
+        self.count_listed(now);
         self.exiles.retain(|_, until| now < *until);
         self.regroup(now);
     }

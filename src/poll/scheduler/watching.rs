@@ -280,7 +280,9 @@ impl Scheduler {
         self.link = Link::Up;
         for id in self.runners.ids() {
             let runner = &mut self.runners[id];
-            let is_watched = runner.is_proven() && (runner.open > 0 || runner.must_stay_watched());
+            let is_used = runner.open > 0 || runner.must_stay_watched();
+            let is_watched =
+                runner.counts.of(Group::Current) > 0 || (runner.is_proven() && is_used);
             if let Some(token) = runner.subject.token().filter(|_| is_watched) {
                 self.errands.subscribe(token, &mut runner.key);
             } else {

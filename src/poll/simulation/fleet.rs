@@ -17,6 +17,8 @@ pub struct Manager {
     /// When its first check falls.
     pub phase: Duration,
     pub seen: Option<Value>,
+    /// It has had a job since it was given `seen`.
+    follows_job: bool,
     pub jobs: usize,
     /// A poll is open, or is about to be sent.
     pub is_polling: bool,
@@ -32,6 +34,7 @@ pub struct Request {
     pub manager: Option<usize>,
     pub runner: usize,
     pub seen: Option<Value>,
+    pub follows_job: bool,
     pub recalls: u8,
 }
 
@@ -42,6 +45,7 @@ impl Manager {
             shape,
             phase,
             seen: None,
+            follows_job: false,
             jobs: 0,
             is_polling: true,
             recalls: 0,
@@ -62,6 +66,7 @@ impl Manager {
             manager: Some(number),
             runner: self.runner,
             seen: self.seen,
+            follows_job: self.follows_job,
             recalls: self.recalls,
         }
     }
@@ -88,10 +93,11 @@ impl Manager {
             }
             Reply::Job { .. } => {
                 self.jobs += 1;
+                self.follows_job = true;
                 self.is_polling = self.has_free_slot();
                 return self.is_polling.then_some(now + ms(10));
             }
-            Reply::NoJob(Some(value)) => self.seen = Some(value),
+            Reply::NoJob(Some(value)) => (self.seen, self.follows_job) = (Some(value), false),
             _ => {}
         }
         Some(self.next_check(now))

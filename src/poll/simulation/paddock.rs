@@ -19,6 +19,7 @@ use crate::{
     config::{Config, Restraint},
     poll::{
         claim::Claim,
+        job_mark,
         recall::Recalls,
         roster::{Listed, Roster},
         scheduler::{
@@ -140,6 +141,10 @@ impl<'a> Paddock<'a> {
     ) -> Vec<Effect> {
         let token = token(request.runner);
         let claim = match request.seen.map(revision) {
+            Some(seen) if request.follows_job => Claim::Complete {
+                token,
+                seen: job_mark::marked(&seen),
+            },
             Some(seen) => Claim::Complete { token, seen },
             None => Claim::Incomplete {
                 token: Some(token),

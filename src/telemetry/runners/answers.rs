@@ -19,7 +19,7 @@ pub struct Answers {
     /// Polls that were written to GitLab, or that no endpoint took.
     pub searches: u64,
     pub jobs: u64,
-    /// With a 5xx, or with no answer.
+    /// With a 5xx, with no answer, or with one that shows the route to be missing.
     pub failed: u64,
     /// With 429.
     pub throttled: u64,
@@ -88,7 +88,7 @@ impl AnswerHistory {
         if !has_searched && end.outcome != Outcome::UpstreamError {
             return;
         }
-        let has_failed = end.status >= 500;
+        let has_failed = matches!(end.status, 300..=399 | 404 | 405 | 500..);
         let answers = self.step_at(end.at);
         answers.searches += 1;
         answers.failed += u64::from(has_failed);

@@ -39,6 +39,8 @@ pub struct OpenPolls {
     /// At the gate.
     pub queued: usize,
     pub searching: usize,
+    /// For how long searches have been open with no answer to any.
+    pub silent_seconds: u64,
 }
 
 #[derive(Debug, Deserialize, Serialize)]

@@ -2,7 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use paddock_bench::{Token, process::Redis, wait};
+use paddock_bench::{
+    Token,
+    fleet::{POLL_PATH, poll_body},
+    process::Redis,
+    wait,
+};
 
 use super::{
     relay::{Fault, Relay},
@@ -11,7 +16,7 @@ use super::{
         calls, channel, connected, forwarded, run, wait_for_at_least, wait_for_complaint,
     },
 };
-use crate::support::{Site, poll_request};
+use crate::support::{Site, poll_request, post};
 
 const ENDLESS_GAP: &str = "redis.max_gap = '1h'\n";
 const MOMENT: Duration = Duration::from_millis(100);
@@ -41,6 +46,25 @@ async fn sits_out(fault: Fault, cause: &str) {
 #[tokio::test]
 async fn after_a_short_gap_only_the_polls_whose_key_changed_are_released() {
     sits_out(Fault::Cut, "closed").await;
+}
+
+#[tokio::test]
+async fn a_parked_poll_is_watched_again_even_if_gitlab_last_refused_its_token() {
+    let redis = Redis::start().await.unwrap();
+    let relay = Relay::start(redis.addr()).await;
+    let site = connected(redis, &(relay.config() + QUICK_TO_NOTICE + ENDLESS_GAP)).await;
+    let token = Token::numbered(1);
+    let mut parked = site.park(&token).await;
+    let first = post(POLL_PATH, &[], &poll_body(&token, None));
+    let mut refused = site.send(first).await;
+    site.puma.next().await.answer(403, &[], "").await;
+    refused.read().await.assert_poll_answer(403);
+
+    relay.fail(Fault::Cut);
+    wait_for_at_least(&site, FAULTS, &[("cause", "closed")], 1).await;
+    site.tick(&token).await;
+    relay.heal();
+    parked.read().await.assert_released();
 }
 
 #[tokio::test]

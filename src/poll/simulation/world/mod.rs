@@ -205,6 +205,7 @@ impl<'a> World<'a> {
                     manager: None,
                     runner,
                     seen: Some(0),
+                    follows_job: false,
                     recalls: 0,
                 };
                 self.after(Duration::ZERO, Event::Arrive(request));

@@ -2,8 +2,10 @@
 //!
 //! Each job ticks every runner of a set, so the backlog follows the key of one of them: its *witness*.
 
+mod backlog;
+
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     num::NonZeroU32,
     sync::Arc,
@@ -12,9 +14,9 @@ use std::{
 
 use tokio::time::Instant;
 
+use self::backlog::Estimate;
 use super::{
     Scheduler,
-    backlog::Estimate,
     events::Finding,
     polls::{Poll, PollId, Stage},
     runner::RunnerId,
@@ -25,10 +27,8 @@ const MOST_LABELS: usize = 100;
 const LONGEST_LABEL: usize = 120;
 /// When labels run out, a set that gets a job takes that of one that has had none for this long.
 const QUIET: Duration = Duration::from_mins(15);
-/// A set whose managers are all busy sends no poll. After about this long GitLab stops ticking it.
-const AFTER_A_JOB: Duration = Duration::from_hours(2);
-/// By then the manager's next poll has told some pod more.
-const AFTER_A_POLL: Duration = Duration::from_secs(10);
+/// A set whose managers are all busy or dead sends no poll. After about this long GitLab stops ticking it.
+const REMEMBERED: Duration = Duration::from_hours(2);
 
 /// Never used twice, so that a poll may outlive the label under which it was counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +46,7 @@ pub struct Census {
     labelled: BTreeMap<LabelId, Entry>,
     last_id: u32,
     others: SetReport,
+    last_other_job: Option<Instant>,
 }
 
 struct Entry {
@@ -53,8 +54,8 @@ struct Entry {
     report: SetReport,
     last_job: Option<Instant>,
     witness: Option<(RunnerId, Estimate)>,
-    /// When it goes, unless it is heard of again.
-    until: Instant,
+    /// When it last had a poll or was listed.
+    heard: Instant,
 }
 
 impl Name {
@@ -113,7 +114,7 @@ impl Census {
             name,
             last_job: None,
             witness: None,
-            until: now,
+            heard: now,
         };
         self.labelled.insert(label, entry);
         Some(label)
@@ -135,10 +136,12 @@ impl Scheduler {
     pub fn sets(&self, now: Instant) -> Vec<SetReport> {
         let report = |entry: &Entry| SetReport {
             backlog: entry.witness.as_ref().map(|(_, queue)| queue.report(now)),
+            seconds_since_job: entry.last_job.map(|at| (now - at).as_secs()),
             ..entry.report.clone()
         };
         let others = SetReport {
             name: OTHER_SETS.into(),
+            seconds_since_job: self.census.last_other_job.map(|at| (now - at).as_secs()),
             ..self.census.others.clone()
         };
         let labelled = self.census.labelled.values().map(report);
@@ -159,12 +162,7 @@ impl Scheduler {
 
     /// Counts a poll that has just parked. Only a token that is known to be real gets a label.
     pub(super) fn count_parked(&mut self, id: PollId, now: Instant) {
-        let Poll {
-            runner,
-            stage,
-            expires,
-            ..
-        } = self.polls[id];
+        let Poll { runner, stage, .. } = self.polls[id];
         let is_real = self.runners[runner].is_proven();
         let label = self.name_of(runner).and_then(|name| match is_real {
             true => self.census.find_or_add(name, now),
@@ -173,7 +171,7 @@ impl Scheduler {
         self.polls[id].label = label;
         self.census.count(&self.polls[id], true);
         let Some(label) = label else { return };
-        self.keep_label(label, expires + AFTER_A_POLL);
+        self.hear(label, runner, now);
         // Only an empty answer gives a manager the current revision, on whichever pod it was.
         if matches!(stage, Stage::Current { .. }) {
             self.call_witness(label, runner).on_empty(now);
@@ -193,9 +191,15 @@ impl Scheduler {
                 }
                 let label = self.census.find_or_add(name, now);
                 let since_tick = label.and_then(|label| {
-                    self.keep_label(label, now + AFTER_A_JOB).last_job = Some(now);
+                    let entry = self.hear(label, runner, now);
+                    entry.last_job = Some(now);
+                    // With no count from GitLab, only a pod that has seen the queue empty can tell.
+                    backlog.or(entry.witness.as_ref().map(|_| 0))?;
                     self.call_witness(label, runner).on_job(backlog, now)
                 });
+                if label.is_none() {
+                    self.census.last_other_job = Some(now);
+                }
                 let report = self.census.report_mut(label);
                 report.jobs += 1;
                 if let Some(wait) = waited.or(since_tick) {
@@ -218,9 +222,13 @@ impl Scheduler {
         entry.expect("a label that was just looked up")
     }
 
-    fn keep_label(&mut self, label: LabelId, until: Instant) -> &mut Entry {
+    fn hear(&mut self, label: LabelId, runner: RunnerId, now: Instant) -> &mut Entry {
+        let listed = self.roster.runners.get(&self.runners[runner].short);
+        let is_new = self.census.labelled[&label].report.tags.is_none();
+        let tags = listed.filter(|_| is_new).map(|listed| listed.tags.to_vec());
         let entry = self.entry(label);
-        entry.until = entry.until.max(until);
+        entry.report.tags = entry.report.tags.take().or(tags);
+        entry.heard = now;
         entry
     }
 
@@ -258,13 +266,26 @@ impl Scheduler {
         }
     }
 
+    /// A listed set shows even while none of its managers polls this pod. Half of the labels are left
+    /// for others.
+    pub(super) fn count_listed(&mut self, now: Instant) {
+        let sharing = self.roster.runners.values().filter(|listed| listed.shares);
+        let names: BTreeSet<_> = sharing.filter_map(|listed| listed.set.as_ref()).collect();
+        for name in names.into_iter().take(MOST_LABELS / 2) {
+            let label = self.census.find_or_add(Name::Listed(name.clone()), now);
+            if let Some(entry) = label.and_then(|label| self.census.labelled.get_mut(&label)) {
+                entry.heard = now;
+            }
+        }
+    }
+
     /// Drops the labels of sets that are gone, and the witnesses that have left their sets.
     pub(super) fn sweep_census(&mut self, now: Instant) {
         let labels: Vec<_> = self.census.labelled.keys().copied().collect();
         for label in labels {
             let entry = &self.census.labelled[&label];
             let has_left = |id: &RunnerId| self.name_of(*id).as_ref() != Some(&entry.name);
-            if entry.until <= now {
+            if entry.heard + REMEMBERED <= now {
                 self.drop_label(label);
             } else if let Some(id) = entry.witness.as_ref().map(|(id, _)| *id).filter(has_left) {
                 self.dismiss(id);
@@ -274,70 +295,4 @@ impl Scheduler {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{
-        config::Config,
-        poll::{
-            claim::Claim,
-            recall::Recalls,
-            scheduler::{Arrival, Link, Settings},
-        },
-        telemetry::{Reason, RunnerName, runners::Directory},
-        watch::Token,
-    };
-
-    fn search(scheduler: &mut Scheduler, runner: usize, finding: &Finding, now: Instant) {
-        let token = format!("{runner:08}--------");
-        let claim = &Claim::Incomplete {
-            token: Some(Token::new(&token)),
-            reason: Reason::MissingValues,
-        };
-        let arrival = Arrival {
-            claim,
-            name: Some(RunnerName::new(&token, "")),
-            client: None,
-            recalls: Recalls::Unsupported,
-            may_park: true,
-        };
-        let poll = scheduler.on_arrival(arrival, now);
-        scheduler.on_answer(poll, finding, None, now);
-        while scheduler.next_action().is_some() {}
-        scheduler.on_departure(poll, now);
-    }
-
-    #[test]
-    fn labels_are_capped_and_go_to_the_sets_that_have_jobs() {
-        let (settings, start) = (Settings::of(&Config::default()), Instant::now());
-        let (directory, rng) = (Directory::new(start), fastrand::Rng::new());
-        let scheduler = &mut Scheduler::new(settings, Link::Up, directory, rng);
-        let job = &Finding::Job {
-            backlog: None,
-            waited: None,
-            pins_manager: false,
-        };
-        search(scheduler, 0, &Finding::Refused, start);
-        assert_eq!(scheduler.sets(start).len(), 1);
-
-        (0..100_000).for_each(|runner| search(scheduler, runner, job, start));
-        let sets = scheduler.sets(start);
-        assert_eq!(sets.len(), MOST_LABELS + 1);
-        assert_eq!(sets.iter().map(|set| set.jobs).sum::<u64>(), 100_000);
-
-        let later = start + QUIET;
-        search(scheduler, 99_999, job, later);
-        let sets = scheduler.sets(later);
-        assert_eq!(sets.len(), MOST_LABELS + 1);
-        assert!(sets.iter().any(|set| set.name == "00099999"));
-
-        scheduler.on_sweep(later + AFTER_A_JOB);
-        assert_eq!(scheduler.sets(later + AFTER_A_JOB).len(), 1);
-    }
-
-    #[test]
-    fn long_names_are_cut_and_stay_apart() {
-        let label = |end| Name::Listed(format!("a{}{end}", "é".repeat(200)).into()).label();
-        assert!(label("a").len() <= LONGEST_LABEL);
-        assert_ne!(label("a"), label("b"));
-    }
-}
+mod tests;

@@ -1,38 +1,33 @@
 //! An estimate of the jobs that are queued for a set, from GitLab's answers and the ticks since.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::telemetry::Backlog;
-
-/// Later ticks are counted, but their times are not kept.
-const MOST_TIMED: usize = 1024;
 
 #[derive(Default)]
 pub struct Estimate {
     jobs: u32,
     /// Since when there have been any.
     since: Option<Instant>,
-    /// When they were ticked, oldest first, as far as that was heard.
-    ticks: VecDeque<Instant>,
+    /// The tick that came to an empty queue, while it is the only one.
+    lone_tick: Option<Instant>,
 }
 
 impl Estimate {
     pub fn on_tick(&mut self, now: Instant) {
-        if self.ticks.len() < MOST_TIMED {
-            self.ticks.push_back(now);
-        }
         self.set(self.jobs.saturating_add(1), now);
+        self.lone_tick = (self.jobs == 1).then_some(now);
     }
 
-    /// `behind` is how many more are queued, if GitLab said. Returns the time since the oldest tick,
-    /// which stands in for the job's wait if GitLab does not tell that either.
+    /// `behind` is how many more are queued, if GitLab said. Returns the job's wait if the ticks
+    /// tell it. Among several they do not, since other pods and sets take jobs unseen.
     pub fn on_job(&mut self, behind: Option<u64>, now: Instant) -> Option<Duration> {
-        let ticked = self.ticks.pop_front();
+        let waited = self.lone_tick.map(|ticked| now - ticked);
         let behind = behind.map(|jobs| jobs.try_into().unwrap_or(u32::MAX));
         self.set(behind.unwrap_or(self.jobs.saturating_sub(1)), now);
-        Some(now - ticked?)
+        waited
     }
 
     pub fn on_empty(&mut self, now: Instant) {
@@ -40,10 +35,8 @@ impl Estimate {
     }
 
     fn set(&mut self, jobs: u32, now: Instant) {
-        self.jobs = jobs;
+        (self.jobs, self.lone_tick) = (jobs, None);
         self.since = self.since.or(Some(now)).filter(|_| jobs > 0);
-        let taken = self.ticks.len().saturating_sub(jobs as usize);
-        self.ticks.drain(..taken);
     }
 
     pub fn report(&self, now: Instant) -> Backlog {
@@ -67,12 +60,13 @@ mod tests {
         let now = start + SECOND * 10;
         let backlog = |jobs, seconds| Backlog { jobs, seconds };
 
-        assert_eq!(estimate.on_job(None, now), Some(SECOND * 10));
+        assert_eq!(estimate.on_job(None, now), None);
         assert_eq!(estimate.report(now), backlog(2, 10));
-        assert_eq!(estimate.on_job(Some(7), now), Some(SECOND * 9));
+        assert_eq!(estimate.on_job(Some(7), now), None);
         assert_eq!(estimate.report(now), backlog(7, 10));
         estimate.on_empty(now);
         assert_eq!(estimate.report(now), backlog(0, 0));
-        assert_eq!(estimate.on_job(None, now), None);
+        estimate.on_tick(now);
+        assert_eq!(estimate.on_job(None, now + SECOND), Some(SECOND));
     }
 }
