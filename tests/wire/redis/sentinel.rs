@@ -1,6 +1,9 @@
 //! Following the primary that a real Sentinel names.
 
-use std::{fs, time::Instant};
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
 
 use paddock_bench::{
     Token,
@@ -99,9 +102,8 @@ async fn parked_polls_outlast_a_failover_and_the_log_has_the_new_primary_and_the
         async || sentinel.process.log().contains("+slave") && run(&replica, &exists).await;
     wait::until("a replica to promote", is_ready).await.unwrap();
 
-    // Over a second of pings, since a link that fails sooner ends no gap.
-    let round_trips = "gitlab_workhorse_redis_client_requests_total";
-    wait_for_at_least(&site, round_trips, &[], 30).await;
+    // A link that fails within a second ends no gap.
+    tokio::time::sleep(Duration::from_millis(1100)).await;
 
     let killed = Instant::now();
     site.redis.stop().await.unwrap();
