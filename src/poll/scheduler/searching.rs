@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{
     Link, Scheduler,
     events::{Finding, Tally, Timing, Verdict},
+    line::Lane,
     polls::{Group, Poll, PollId, Stage},
     runner::{Repute, RunnerId},
     sharing::Search,
@@ -41,12 +42,13 @@ impl Scheduler {
         };
         self.advance(poll, stage, Some(now + wait), now);
         self.tell(poll, Verdict::Queue(reason));
+        let has_to_wait = !self.line.is_empty();
         self.take_turn(poll);
         // If a first poll has to wait, its key may show that it need not wait among made-up tokens.
         let runner = &mut self.runners[self.polls[poll].runner];
         let is_unproven = reason == Reason::MissingValues && runner.repute == Repute::Unknown;
         if is_unproven
-            && !self.line.is_empty()
+            && has_to_wait
             && self.link == Link::Up
             && let Some(token) = runner.subject.token()
         {
@@ -57,9 +59,15 @@ impl Scheduler {
     /// Gives a queued poll's runner a turn at the back of the line, unless it has one.
     pub(super) fn take_turn(&mut self, poll: PollId) {
         let client = self.polls[poll].client;
-        let runner = &mut self.runners[self.polls[poll].owner()];
+        let id = self.polls[poll].owner();
+        let runner = &mut self.runners[id];
         let lane = runner.lane(self.gate.is_probing());
         self.line.take_turn(&mut runner.standing, lane, client);
+        // The other polls of one read take their turns before any review, and count rounds from this one.
+        if lane == Lane::Doubtful {
+            let (queued, may_go) = (runner.counts.queued(), !runner.trouble.is_on());
+            self.line.update(id, &mut runner.standing, queued, may_go);
+        }
     }
 
     pub(super) fn first_queued(&self, runner: RunnerId) -> Option<PollId> {
