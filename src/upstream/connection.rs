@@ -2,17 +2,13 @@
 
 use std::{
     io::{self, IoSlice},
+    ops::{Deref, DerefMut},
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use futures_util::FutureExt;
-use hyper::{
-    Request, Response,
-    body::Incoming,
-    client::conn::http1::{Builder, SendRequest},
-};
+use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use prometheus::IntGauge;
 use socket2::TcpKeepalive;
@@ -21,7 +17,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{buffers::ReadLimit, inline::Inline, upload::Outgoing};
+use super::{buffers::ReadLimit, upload::Outgoing};
 use crate::net::Stream;
 
 /// A peer whose kernel acknowledges nothing for this long is gone. Shorter would turn a brief
@@ -41,32 +37,29 @@ const MOST_HEADER_FIELDS: usize = 1000;
 const LONGEST_LIFE: Duration = Duration::from_secs(10);
 
 pub struct Sender {
-    pub requests: SendRequest<Outgoing>,
-    pub connection: Inline,
+    requests: SendRequest<Outgoing>,
     /// Spread out, so that connections opened together are not replaced together.
     retires: Instant,
 }
 
 impl Sender {
-    /// Whether it has finished its last exchange.
-    pub fn is_free(&self) -> bool {
-        self.requests.is_ready()
+    /// Whether it is too old for another request. The one that it carries is never cut.
+    pub fn has_retired(&self) -> bool {
+        Instant::now() >= self.retires
     }
+}
 
-    /// Whether it is neither closed nor too old for another request. The one that it carries is
-    /// never cut.
-    pub fn is_usable(&mut self, now: Instant) -> bool {
-        self.connection.catch_up();
-        !self.requests.is_closed() && now < self.retires
+impl Deref for Sender {
+    type Target = SendRequest<Outgoing>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.requests
     }
+}
 
-    /// For a check, whose answer is read with no further help.
-    pub async fn send_request(
-        &mut self,
-        request: Request<Outgoing>,
-    ) -> hyper::Result<Response<Incoming>> {
-        self.connection.spawn();
-        self.requests.send_request(request).await
+impl DerefMut for Sender {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.requests
     }
 }
 
@@ -107,11 +100,10 @@ pub async fn start(stream: Stream, counted: Counted) -> io::Result<Sender> {
     let handshake = builder.max_headers(MOST_HEADER_FIELDS).handshake(io);
     let (requests, connection) = handshake.await.map_err(io::Error::other)?;
     // Its errors reach whoever holds the request or the response's body.
-    let connection = Inline::new(connection.with_upgrades().map(drop));
+    tokio::spawn(connection.with_upgrades());
     let life = LONGEST_LIFE.mul_f32(0.5 + fastrand::f32() / 2.0);
     Ok(Sender {
         requests,
-        connection,
         retires: Instant::now() + life,
     })
 }
@@ -212,7 +204,7 @@ mod tests {
         let patient = Some(DEAD_AFTER);
         for (size, user_timeout) in [(20_000, patient), (20_000, patient), (99_000, None)] {
             let body = [vec![b'x'; size], vec![0]].concat();
-            sender.requests.ready().await.unwrap();
+            sender.ready().await.unwrap();
             let response = sender.send_request(Request::new(Outgoing::Whole(body.into())));
             let answer = async {
                 let mut request = Vec::new();

@@ -13,19 +13,17 @@ use super::{connection::Sender, endpoint::Choice, headers, health::Event};
 /// Once it is read, its connection returns to the pool.
 pub struct Download {
     body: Incoming,
-    /// `None` once the body has broken off.
+    /// `None` if the connection cannot be used again.
     sender: Option<Sender>,
-    is_reusable: bool,
     has_ended: bool,
     choice: Choice,
 }
 
 impl Download {
-    pub(super) fn new(body: Incoming, sender: Sender, is_reusable: bool, choice: Choice) -> Self {
+    pub(super) fn new(body: Incoming, sender: Option<Sender>, choice: Choice) -> Self {
         Self {
             body,
-            sender: Some(sender),
-            is_reusable,
+            sender,
             has_ended: false,
             choice,
         }
@@ -45,12 +43,7 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Self { body, sender, .. } = &mut *self;
-        let mut next = |cx: &mut Context<'_>| Pin::new(&mut *body).poll_frame(cx);
-        let mut frame = ready!(match sender {
-            Some(sender) => sender.connection.poll_until(cx, next),
-            None => next(cx),
-        });
+        let mut frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
         match &mut frame {
             Some(Ok(frame)) => {
                 if let Some(trailers) = frame.trailers_mut() {
@@ -75,8 +68,7 @@ impl Body for Download {
 
 impl Drop for Download {
     fn drop(&mut self) {
-        if self.is_reusable
-            && (self.has_ended || self.body.is_end_stream())
+        if (self.has_ended || self.body.is_end_stream())
             && let Some(sender) = self.sender.take()
         {
             self.choice.endpoint.put_idle(sender);

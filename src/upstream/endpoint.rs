@@ -56,8 +56,10 @@ struct Idle {
 }
 
 impl Idle {
-    fn is_usable(&mut self, idle_timeout: Duration, now: Instant) -> bool {
-        self.sender.is_usable(now) && now - self.since < idle_timeout
+    fn is_usable(&self, idle_timeout: Duration) -> bool {
+        !self.sender.is_closed()
+            && !self.sender.has_retired()
+            && self.since.elapsed() < idle_timeout
     }
 }
 
@@ -106,18 +108,15 @@ impl Endpoint {
     pub fn take_idle(&self, idle_timeout: Duration) -> Option<Sender> {
         let idle = &mut self.state.lock().idle;
         loop {
-            let newest = idle.iter().rposition(|idle| idle.sender.is_free())?;
-            let mut newest = idle.remove(newest)?;
-            if newest.is_usable(idle_timeout, Instant::now()) {
+            let newest = idle.iter().rposition(|idle| idle.sender.is_ready())?;
+            let newest = idle.remove(newest)?;
+            if newest.is_usable(idle_timeout) {
                 return Some(newest.sender);
             }
         }
     }
 
-    pub fn put_idle(&self, mut sender: Sender) {
-        if !sender.is_free() {
-            sender.connection.spawn();
-        }
+    pub fn put_idle(&self, sender: Sender) {
         let idle = &mut self.state.lock().idle;
         if idle.len() == MOST_IDLE {
             idle.pop_front();
@@ -131,20 +130,19 @@ impl Endpoint {
     /// Since when the oldest free connection has been idle.
     pub fn idle_since(&self) -> Option<Instant> {
         let idle = &self.state.lock().idle;
-        Some(idle.iter().find(|idle| idle.sender.is_free())?.since)
+        Some(idle.iter().find(|idle| idle.sender.is_ready())?.since)
     }
 
     pub fn close_oldest_idle(&self) {
         let idle = &mut self.state.lock().idle;
-        if let Some(oldest) = idle.iter().position(|idle| idle.sender.is_free()) {
+        if let Some(oldest) = idle.iter().position(|idle| idle.sender.is_ready()) {
             idle.remove(oldest);
         }
     }
 
     pub fn close_expired(&self, idle_timeout: Duration) {
         let idle = &mut self.state.lock().idle;
-        let now = Instant::now();
-        idle.retain_mut(|idle| idle.is_usable(idle_timeout, now));
+        idle.retain(|idle| idle.is_usable(idle_timeout));
     }
 
     pub async fn connect(&self, limit: Duration) -> io::Result<Sender> {
@@ -196,7 +194,7 @@ impl Endpoint {
     }
 }
 
-/// The choice of an endpoint for one request. It counts in the load until it is dropped.
+/// One request that an endpoint was chosen for. It counts in the load until it is dropped.
 pub struct Choice {
     pub endpoint: Arc<Endpoint>,
     is_waiting: bool,
@@ -212,26 +210,22 @@ impl Choice {
     }
 
     /// From now on the endpoint owes an answer, and is silent if it gives none to any request.
-    pub fn begin_wait(&mut self, now: Instant) {
+    pub fn begin_wait(&mut self) {
         self.is_waiting = true;
-        self.endpoint.state.lock().history.begin_wait(now);
+        let history = &mut self.endpoint.state.lock().history;
+        history.begin_wait(Instant::now());
     }
 
-    /// Records how the wait has ended.
-    pub fn end_wait(&mut self, event: Event) {
-        let history = &mut self.endpoint.state.lock().history;
-        history.record(event, Instant::now());
+    pub fn end_wait(&mut self) {
         if std::mem::take(&mut self.is_waiting) {
-            history.end_wait();
+            self.endpoint.state.lock().history.end_wait();
         }
     }
 }
 
 impl Drop for Choice {
     fn drop(&mut self) {
-        if self.is_waiting {
-            self.endpoint.state.lock().history.end_wait();
-        }
+        self.end_wait();
         self.endpoint.load.fetch_sub(1, Relaxed);
     }
 }
@@ -250,7 +244,8 @@ mod tests {
         let open = IntGauge::new("open", "Open.").unwrap();
         let endpoint = Endpoint::new(service.address.clone(), &service, None, &open);
         let patience = Duration::from_hours(1);
-        let sender = endpoint.connect(patience).await.unwrap();
+        let mut sender = endpoint.connect(patience).await.unwrap();
+        sender.ready().await.unwrap();
         endpoint.put_idle(sender);
 
         time::pause();

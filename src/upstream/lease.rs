@@ -54,23 +54,13 @@ impl Lease {
         let may_switch = request.headers().contains_key(UPGRADE);
         let progress = request.body().progress();
         // An upload is rightly unanswered for as long as it takes to send.
-        let now = Instant::now();
         if progress.is_none() {
-            self.choice.begin_wait(now);
+            self.choice.begin_wait();
         }
-        let answer = self.sender.requests.try_send_request(request);
+        let answer = self.sender.try_send_request(request);
         async move {
-            let answer = {
-                let answer = pin!(self.sender.connection.until(answer));
-                before_timeout(answer, now, self.header_timeout, progress.as_ref()).await
-            };
-            let error = match answer {
+            let error = match before_timeout(pin!(answer), self.header_timeout, progress).await {
                 Some(Ok(response)) => {
-                    // An upload must go on while its client reads nothing of the answer.
-                    let is_uploading = progress.is_some_and(|progress| !progress.has_ended());
-                    if is_uploading || may_switch {
-                        self.sender.connection.spawn();
-                    }
                     return self.accept(response, may_switch).map_err(Failure::Sent);
                 }
                 Some(Err(mut failure)) => match failure.take_message() {
@@ -80,7 +70,7 @@ impl Lease {
                 None => Error::Timeout,
             };
             if error.status().is_server_error() {
-                self.choice.end_wait(Event::Broke);
+                self.choice.endpoint.record(Event::Broke);
             }
             Err(Failure::Sent(error))
         }
@@ -94,13 +84,14 @@ impl Lease {
         let (mut head, body) = response.into_parts();
         let keeps_alive = !headers::lists(&head.headers, CONNECTION, "close");
         let prepared = prepare(&mut head, may_switch);
-        self.choice.end_wait(Event::Answered {
+        self.choice.endpoint.record(Event::Answered {
             is_error: prepared.is_err() || is_servers_fault(head.status),
             keeps_alive,
         });
+        self.choice.end_wait();
         prepared?;
         let is_reusable = keeps_alive && head.status != StatusCode::SWITCHING_PROTOCOLS;
-        let download = Download::new(body, self.sender, is_reusable, self.choice);
+        let download = Download::new(body, is_reusable.then_some(self.sender), self.choice);
         Ok(Response::from_parts(head, download))
     }
 }
@@ -129,14 +120,14 @@ fn is_servers_fault(status: StatusCode) -> bool {
 /// The limit runs from the last byte of the request, so that a long upload is not cut.
 async fn before_timeout<F: Future>(
     mut answer: Pin<&mut F>,
-    mut since: Instant,
     limit: Duration,
-    progress: Option<&Progress>,
+    progress: Option<Progress>,
 ) -> Option<F::Output> {
+    let mut since = Instant::now();
     loop {
         if let Ok(answer) = timeout_at(since + limit, &mut answer).await {
             return Some(answer);
         }
-        since = Some(progress?.last_moved()).filter(|moved| *moved > since)?;
+        since = Some(progress.as_ref()?.last_moved()).filter(|moved| *moved > since)?;
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Imports run one way: [`pools`] → [`pool`] → [`discovery`], [`lease`] and [`transfer`] →
 //! [`download`] and [`survey`] → [`endpoint`] → [`connection`], [`health`] and [`upload`] →
-//! [`buffers`] and [`inline`].
+//! [`buffers`].
 
 mod buffers;
 mod connection;
@@ -12,7 +12,6 @@ mod endpoint;
 mod error;
 pub mod headers;
 mod health;
-mod inline;
 mod lease;
 mod pool;
 mod pools;

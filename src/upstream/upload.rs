@@ -33,7 +33,6 @@ pub struct Progress(Arc<Mutex<Mark>>);
 struct Mark {
     bytes: u64,
     at: Instant,
-    has_ended: bool,
 }
 
 impl Progress {
@@ -43,11 +42,6 @@ impl Progress {
 
     pub(super) fn last_moved(&self) -> Instant {
         self.0.lock().at
-    }
-
-    /// Whether hyper has taken all of the body that it ever will.
-    pub(super) fn has_ended(&self) -> bool {
-        self.0.lock().has_ended
     }
 
     fn advance(&self, bytes: usize) {
@@ -71,7 +65,6 @@ impl Outgoing {
         let progress = Progress(Arc::new(Mutex::new(Mark {
             bytes: 0,
             at: Instant::now(),
-            has_ended: false,
         })));
         Self::Streamed {
             body: Box::pin(TimeoutBody::new(stall, body)),
@@ -84,14 +77,6 @@ impl Outgoing {
         match self {
             Self::Whole(_) => None,
             Self::Streamed { progress, .. } => Some(progress.clone()),
-        }
-    }
-}
-
-impl Drop for Outgoing {
-    fn drop(&mut self) {
-        if let Self::Streamed { progress, .. } = self {
-            progress.0.lock().has_ended = true;
         }
     }
 }
