@@ -151,21 +151,22 @@ impl Drop for Record {
             self.count_outcome(Outcome::RunnerLeft);
         }
         let elapsed = self.started.elapsed();
-        let first_byte = self.status.map_or(elapsed, |_| {
-            Duration::from_secs_f32(self.first_byte_seconds)
-        });
+        let first_byte = match self.status {
+            Some(_) => self.first_byte_seconds.into(),
+            None => elapsed.as_secs_f64(),
+        };
         self.metrics.http.in_flight.dec();
         self.metrics
             .http
             .with_series(self.route, self.method.label(), self.status(), |series| {
                 series.requests.inc();
                 series.seconds.observe(elapsed.as_secs_f64());
-                series.header_seconds.observe(first_byte.as_secs_f64());
+                series.header_seconds.observe(first_byte);
                 series.request_bytes.observe(self.read_bytes as f64);
                 series.response_bytes.observe(self.written_bytes as f64);
             });
         if let Some(fields) = &self.fields {
-            self.log(fields, elapsed, first_byte);
+            self.log(fields, elapsed, Duration::from_secs_f64(first_byte));
         }
     }
 }

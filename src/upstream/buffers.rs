@@ -59,9 +59,12 @@ impl ReadLimit {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let limit = self.fast.as_ref().map_or(SMALL_READ, |_| u64::MAX);
         let before = buffer.filled().len();
-        ready!(Pin::new(&mut stream.take(limit)).poll_read(cx, buffer))?;
+        if self.fast.is_some() || buffer.remaining() as u64 <= SMALL_READ {
+            ready!(Pin::new(stream).poll_read(cx, buffer))?;
+        } else {
+            ready!(Pin::new(&mut stream.take(SMALL_READ)).poll_read(cx, buffer))?;
+        }
         let read = buffer.filled().len() - before;
         if read >= TELLING_READ || self.fast.is_some() {
             self.count(read, Instant::now());

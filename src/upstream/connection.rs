@@ -44,8 +44,8 @@ pub struct Sender {
 
 impl Sender {
     /// Whether it is too old for another request. The one that it carries is never cut.
-    pub fn has_retired(&self) -> bool {
-        Instant::now() >= self.retires
+    pub fn has_retired(&self, now: Instant) -> bool {
+        now >= self.retires
     }
 }
 

@@ -72,6 +72,9 @@ impl Endpoints {
     /// The endpoint for the next request. Ties go round.
     pub fn choose(&self, except: &[Arc<Endpoint>]) -> Option<Arc<Endpoint>> {
         let endpoints = self.current.read();
+        if let ([only], []) = (&endpoints[..], except) {
+            return Some(only.clone());
+        }
         let turn = self.turn.fetch_add(1, Relaxed);
         let (before, from_turn) = endpoints.split_at(turn.checked_rem(endpoints.len())?);
         let now = Instant::now();

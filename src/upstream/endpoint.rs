@@ -57,9 +57,8 @@ struct Idle {
 
 impl Idle {
     fn is_usable(&self, idle_timeout: Duration) -> bool {
-        !self.sender.is_closed()
-            && !self.sender.has_retired()
-            && self.since.elapsed() < idle_timeout
+        let now = Instant::now();
+        !self.sender.is_closed() && !self.sender.has_retired(now) && now - self.since < idle_timeout
     }
 }
 
@@ -210,22 +209,25 @@ impl Choice {
     }
 
     /// From now on the endpoint owes an answer, and is silent if it gives none to any request.
-    pub fn begin_wait(&mut self) {
+    pub fn begin_wait(&mut self, now: Instant) {
         self.is_waiting = true;
-        let history = &mut self.endpoint.state.lock().history;
-        history.begin_wait(Instant::now());
+        self.endpoint.state.lock().history.begin_wait(now);
     }
 
-    pub fn end_wait(&mut self) {
+    pub fn end_wait(&mut self, answer: Event) {
+        let history = &mut self.endpoint.state.lock().history;
+        history.record(answer, Instant::now());
         if std::mem::take(&mut self.is_waiting) {
-            self.endpoint.state.lock().history.end_wait();
+            history.end_wait();
         }
     }
 }
 
 impl Drop for Choice {
     fn drop(&mut self) {
-        self.end_wait();
+        if self.is_waiting {
+            self.endpoint.state.lock().history.end_wait();
+        }
         self.endpoint.load.fetch_sub(1, Relaxed);
     }
 }

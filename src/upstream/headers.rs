@@ -112,6 +112,13 @@ pub fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderMap, &str)
     }
 }
 
+/// Whether `remove_hop_by_hop` has work to do. Most heads give it none, and one pass over their
+/// names costs less than looking up each header that it heeds.
+fn has_hop_by_hop(headers: &HeaderMap, also: impl Fn(&str) -> bool) -> bool {
+    let mut names = headers.keys().map(HeaderName::as_str);
+    names.any(|name| is_hop_by_hop(name) || name == "trailer" || also(name))
+}
+
 fn remove_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&str) -> bool) {
     restrict_trailers(headers);
     // Nearly every `Connection` header names no other.
@@ -133,8 +140,7 @@ fn keep_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-/// Turns a request as it was received into the HTTP/1.1 request to send on.
-pub fn prepare_request(head: &mut request::Parts) {
+fn strip_request(head: &mut request::Parts) {
     let headers = &mut head.headers;
     let upgrades =
         head.version == Version::HTTP_11 && head.method == Method::GET && is_websocket(headers);
@@ -147,6 +153,14 @@ pub fn prepare_request(head: &mut request::Parts) {
         headers.insert(TE, HeaderValue::from_static("trailers"));
         headers.append(CONNECTION, HeaderValue::from_static("te"));
     }
+}
+
+/// Turns a request as it was received into the HTTP/1.1 request to send on.
+pub fn prepare_request(head: &mut request::Parts) {
+    if has_hop_by_hop(&head.headers, is_internal) {
+        strip_request(head);
+    }
+    let headers = &mut head.headers;
     let via = match head.version {
         Version::HTTP_10 => "1.0 paddock",
         Version::HTTP_2 => "2 paddock",
@@ -184,6 +198,9 @@ pub fn frame(headers: &mut HeaderMap, length: Option<u64>) {
 
 /// Strips a response for the client. Returns whether it opens a WebSocket.
 pub(super) fn prepare_response(headers: &mut HeaderMap, is_switching: bool) -> bool {
+    if !has_hop_by_hop(headers, |_| false) {
+        return false;
+    }
     let upgrades = is_switching && is_websocket(headers);
     // RFC 9112, section 6.3: a length beside a transfer coding is void.
     let is_coded = headers.contains_key(TRANSFER_ENCODING);
@@ -254,6 +271,15 @@ mod tests {
             ("gitlab_workhorse-api_request", "1"),
         ];
         assert_eq!(prepared(Version::HTTP_10, &sent), ["via: 1.0 paddock"]);
+    }
+
+    #[test]
+    fn trailers_are_restricted_even_if_no_header_is_removed() {
+        let sent = [("trailer", "X-Real-Ip, X-Sum")];
+        assert_eq!(
+            prepared(Version::HTTP_11, &sent),
+            ["trailer: X-Sum", "via: 1.1 paddock"]
+        );
     }
 
     #[test]

@@ -53,22 +53,24 @@ impl Lease {
             .or_insert_with(|| self.choice.endpoint.host());
         let may_switch = request.headers().contains_key(UPGRADE);
         let progress = request.body().progress();
+        let sent = Instant::now();
         // An upload is rightly unanswered for as long as it takes to send.
         if progress.is_none() {
-            self.choice.begin_wait();
+            self.choice.begin_wait(sent);
         }
         let answer = self.sender.try_send_request(request);
         async move {
-            let error = match before_timeout(pin!(answer), self.header_timeout, progress).await {
-                Some(Ok(response)) => {
-                    return self.accept(response, may_switch).map_err(Failure::Sent);
-                }
-                Some(Err(mut failure)) => match failure.take_message() {
-                    Some(request) => return Err(Failure::Unsent(Box::new(request))),
-                    None => Error::of_exchange(failure.into_error()),
-                },
-                None => Error::Timeout,
-            };
+            let error =
+                match before_timeout(pin!(answer), sent, self.header_timeout, progress).await {
+                    Some(Ok(response)) => {
+                        return self.accept(response, may_switch).map_err(Failure::Sent);
+                    }
+                    Some(Err(mut failure)) => match failure.take_message() {
+                        Some(request) => return Err(Failure::Unsent(Box::new(request))),
+                        None => Error::of_exchange(failure.into_error()),
+                    },
+                    None => Error::Timeout,
+                };
             if error.status().is_server_error() {
                 self.choice.endpoint.record(Event::Broke);
             }
@@ -84,11 +86,10 @@ impl Lease {
         let (mut head, body) = response.into_parts();
         let keeps_alive = !headers::lists(&head.headers, CONNECTION, "close");
         let prepared = prepare(&mut head, may_switch);
-        self.choice.endpoint.record(Event::Answered {
+        self.choice.end_wait(Event::Answered {
             is_error: prepared.is_err() || is_servers_fault(head.status),
             keeps_alive,
         });
-        self.choice.end_wait();
         prepared?;
         let is_reusable = keeps_alive && head.status != StatusCode::SWITCHING_PROTOCOLS;
         let download = Download::new(body, is_reusable.then_some(self.sender), self.choice);
@@ -120,10 +121,10 @@ fn is_servers_fault(status: StatusCode) -> bool {
 /// The limit runs from the last byte of the request, so that a long upload is not cut.
 async fn before_timeout<F: Future>(
     mut answer: Pin<&mut F>,
+    mut since: Instant,
     limit: Duration,
     progress: Option<Progress>,
 ) -> Option<F::Output> {
-    let mut since = Instant::now();
     loop {
         if let Ok(answer) = timeout_at(since + limit, &mut answer).await {
             return Some(answer);

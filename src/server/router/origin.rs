@@ -1,7 +1,6 @@
 //! Who sent a request, as far as that can be believed, and telling the upstream.
 
 use std::{
-    array,
     fmt::Write,
     net::{IpAddr, Ipv4Addr, SocketAddr},
 };
@@ -154,8 +153,20 @@ impl Origin {
 fn list(hops: impl Iterator<Item = IpAddr>) -> Option<HeaderValue> {
     let mut text = String::with_capacity(48);
     for ip in hops {
-        let separator = if text.is_empty() { "" } else { ", " };
-        write!(text, "{separator}{ip}").ok()?;
+        if !text.is_empty() {
+            text.push_str(", ");
+        }
+        match ip {
+            // `Display` takes five times as long.
+            IpAddr::V4(ip) => {
+                for octet in ip.octets() {
+                    text.push_str(itoa::Buffer::new().format(octet));
+                    text.push('.');
+                }
+                text.pop();
+            }
+            IpAddr::V6(ip) => write!(text, "{ip}").ok()?,
+        }
     }
     Some(text).filter(|text| !text.is_empty())?.try_into().ok()
 }
@@ -166,10 +177,10 @@ fn is_plain(id: &HeaderValue) -> bool {
 }
 
 fn new_id() -> HeaderValue {
-    let bits = fastrand::u128(..);
-    let id: [u8; 32] =
-        array::from_fn(|index| b"0123456789abcdef"[(bits >> (4 * index)) as usize & 15]);
-    HeaderValue::from_bytes(&id).expect("hexadecimal digits are a valid header value")
+    let digit = |bits: u8| b"0123456789abcdef"[usize::from(bits & 15)];
+    let bytes = fastrand::u128(..).to_le_bytes();
+    let id = bytes.map(|byte| [digit(byte >> 4), digit(byte)]);
+    HeaderValue::from_bytes(id.as_flattened()).expect("hexadecimal digits are a valid header value")
 }
 
 /// Takes header lines from a balancer on loopback. Whatever they claim, the upstream is told only

@@ -126,10 +126,12 @@ impl Proxy {
                     // The upstream has acted, so its answer must get through.
                     allowance.memory.add(growth);
                 }
-                let transfer = |download| Transfer {
-                    download,
-                    upload,
-                    _allowance: allowance,
+                let transfer = |download| {
+                    Box::new(Transfer {
+                        download,
+                        upload,
+                        _allowance: allowance,
+                    })
                 };
                 return Routed::Response(ResponseBody::streamed(response.map(transfer), record));
             }

@@ -58,7 +58,8 @@ pub fn for_poll(mut response: Response<Bytes>) -> Response<Bytes> {
 pub struct ResponseBody {
     whole: Bytes,
     job: Option<Box<OutgoingJob>>,
-    transfer: Option<Transfer>,
+    /// Boxed, since a response is moved many times on its way out.
+    transfer: Option<Box<Transfer>>,
     record: Option<Box<Record>>,
 }
 
@@ -82,7 +83,7 @@ impl ResponseBody {
         Self::wrap(response, record, |body, whole| body.whole = whole)
     }
 
-    pub fn streamed(response: Response<Transfer>, record: Box<Record>) -> Response<Self> {
+    pub fn streamed(response: Response<Box<Transfer>>, record: Box<Record>) -> Response<Self> {
         Self::wrap(response, Some(record), |body, transfer| {
             body.transfer = Some(transfer);
         })
