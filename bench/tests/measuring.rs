@@ -70,7 +70,7 @@ fn paddock_serves_through_scale_and_slow_clients() {
 
 #[test]
 fn fanout_counts_fewer_commands_for_paddock_than_for_workhorse() {
-    let tables = bench("fanout --runners 100 --pods 2 --speed 100 --plot fanout.svg");
+    let tables = bench("fanout --runners 100 --pods 2 --speed 100");
     for window in ["no ticks", "1 ticks"] {
         let commands = |design| tables.cell(window, design, "Commands");
         for design in ["Paddock, hashed, 2", "Paddock, round robin, 2"] {
@@ -81,23 +81,20 @@ fn fanout_counts_fewer_commands_for_paddock_than_for_workhorse() {
         }
         assert!(commands("Paddock, hashed, 2") < commands("Workhorse (replay), 2"));
     }
-    let plot = std::fs::read_to_string(concat!(env!("CARGO_TARGET_TMPDIR"), "/fanout.svg"));
-    assert!(plot.unwrap().contains("Workhorse (replay)"));
 }
 
 /// These mostly wait for the runners' clocks, so they do it at the same time.
 #[test]
 fn herd_takes_its_measures() {
     std::thread::scope(|threads| {
-        threads.spawn(a_fleet_comes_through_an_outage_and_takes_every_job);
+        threads.spawn(a_parked_fleet_takes_every_job);
         threads.spawn(searches_that_are_only_put_off_are_counted);
         every_job_of_a_listed_fleet_is_taken_and_a_full_runners_jobs_overflow();
     });
 }
 
-fn a_fleet_comes_through_an_outage_and_takes_every_job() {
-    let tables = bench("herd --runners 200 --speed 30 --only outage,pickup");
-    assert_eq!(tables.cell("Redis away", DEFAULTS, "Errors"), 0.0);
+fn a_parked_fleet_takes_every_job() {
+    let tables = bench("herd --runners 200 --speed 30 --only pickup");
     let jobs = tables.cell("assignment", &format!("{DEFAULTS}; simulated"), "Jobs");
     assert_eq!(jobs, 4.0);
 }

@@ -9,7 +9,6 @@ mod leaving;
 mod replay;
 mod site;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -20,7 +19,7 @@ use tokio::time::{interval, sleep};
 
 use crate::measure::Setup;
 use crate::process::{Pod, Program, Signal, raise_descriptor_limit};
-use crate::report::{Line, Panel, Readings, number, percentile, plot};
+use crate::report::{Readings, number, percentile};
 use crate::rig::{Backend, Proxy, Speed};
 use crate::{Token, runner_tokens};
 use cost::Cost;
@@ -47,9 +46,6 @@ pub struct Args {
     /// What Paddock answers a poll that a tick wakes
     #[arg(long, default_value = "recall", value_parser = ["recall", "release"])]
     on_wake: String,
-    /// Plot Redis's CPU to this SVG file
-    #[arg(long, value_name = "FILE")]
-    plot: Option<PathBuf>,
     #[command(flatten)]
     speed: Speed,
     #[command(flatten)]
@@ -103,10 +99,6 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     tables.add(ticking.table());
     tables.add(worst([&steady, &onset, &ticking]));
     tables.add(stage.stop_pods().await?);
-
-    if let Some(path) = args.plot {
-        plot(&path, &[steady.panel(), ticking.panel()])?;
-    }
     tables.finish()
 }
 
@@ -264,20 +256,5 @@ impl Window {
         }
         table.record("No pods (subtracted above)", &self.control.figures());
         table
-    }
-
-    fn panel(&self) -> Panel {
-        let line = |design: Design| Line {
-            name: design.to_string(),
-            points: (self.rows.iter().filter(|row| row.design == design))
-                .map(|row| (row.pods as f64, row.cost.cpu_millis))
-                .collect(),
-        };
-        Panel {
-            title: self.title.clone(),
-            x_label: "Pods",
-            y_label: "Redis CPU, ms per second",
-            lines: Design::ALL.map(line).into(),
-        }
     }
 }

@@ -40,9 +40,6 @@ pub struct Args {
     /// Also run pickup and overflow with this gitlab-runner, which runs `echo` in its shell executor
     #[arg(long, value_name = "PATH", conflicts_with = "speed")]
     pub(super) runner_bin: Option<PathBuf>,
-    /// Plot GitLab's request rate through the outage to this SVG file
-    #[arg(long, value_name = "FILE")]
-    pub(super) plot: Option<PathBuf>,
     #[command(flatten)]
     pub(super) speed: Speed,
     #[command(flatten)]
@@ -53,8 +50,6 @@ pub struct Args {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Scenario {
-    /// Redis dies, and comes back empty
-    Outage,
     /// From a tick to the job's assignment
     Pickup,
     /// The searches of many managers on one token: steady, after a cutover, and through a restart

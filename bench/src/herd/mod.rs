@@ -7,7 +7,6 @@ mod forecast;
 mod gate;
 mod listed;
 mod lone;
-mod outage;
 mod overflow;
 mod pacing;
 mod pickup;
@@ -34,7 +33,7 @@ impl Scenario {
     /// Beside Redis.
     fn programs(self) -> &'static [Program] {
         match self {
-            Self::Outage | Self::Pickup => &[],
+            Self::Pickup => &[],
             Self::Lone | Self::Workers | Self::Spread | Self::SpreadBurst | Self::Overflow => &[],
             Self::Sets | Self::SetsOverlap => &[Program::HAPROXY],
             Self::Searches | Self::Burst => &[Program::HAPROXY],
@@ -68,7 +67,6 @@ impl Scenario {
 
     async fn run(self, args: &Args) -> Result<Readings> {
         let readings = match self {
-            Self::Outage => outage::run(args).await,
             Self::Pickup => pickup::run(args).await,
             Self::Searches => steady::run(args).await,
             Self::Burst => burst::run(args).await,

@@ -17,7 +17,6 @@ pub use marks::{Event, Mark};
 pub use progress::{announce, progress};
 pub use readings::{Readings, count_of, interleave, number, percentile};
 #[cfg(feature = "commands")]
-pub(crate) use render::{Line, Panel, plot};
 pub use results::{
     Case, Ending, Ledger, Observed, Percentiles, Replacement, Sample, Searches, Seconds,
 };

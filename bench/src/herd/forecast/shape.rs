@@ -29,7 +29,7 @@ const FEWEST_JOBS: f64 = 10.0;
 pub struct Args {
     /// Measure a fleet with this many runner tokens, in place of the scenarios
     #[arg(long, value_name = "N", value_parser = count(), requires = "jobs_per_second",
-        conflicts_with_all = ["only", "mode", "runners", "seconds", "runner_bin", "plot"])]
+        conflicts_with_all = ["only", "mode", "runners", "seconds", "runner_bin"])]
     tokens: Option<usize>,
     /// The gitlab-runner processes that poll with each token
     #[arg(long, value_name = "N", value_parser = count(), default_value_t = 1, requires = "tokens")]

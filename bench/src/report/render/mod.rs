@@ -1,10 +1,8 @@
 //! A report as files: JSON, a page and charts.
 
 mod html;
-mod lines;
 mod timeline;
 
-pub(crate) use lines::{Line, Panel, plot};
 
 use std::fs;
 use std::path::Path;
