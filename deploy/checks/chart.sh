@@ -290,3 +290,26 @@ END
 refused "from 0 to 100" helm template paddock "$chart" --values "$required" --set-string route.weight=101
 refused weight helm template paddock "$chart" --values "$required" --set route.weight=10%
 succeeds "the way back needs no other value" helm template paddock "$chart" --set route.kind=none,route.weight=10,route.ingress.className=traefik
+
+# The chart refuses a rule that an earlier one covers, exactly when Paddock would not start with it.
+while read -r verdict key first second; do
+  values="rules[0].$key=$first,rules[0].delay=10s,rules[1].$key=$second,rules[1].delay=20s"
+  echo "rules = [{ $key = '$first', delay = '10s' }, { $key = '$second', delay = '20s' }]" >"$scratch/pair.toml"
+  $verdict "never apply" helm template paddock "$chart" --values "$required" --set-string "$values" >/dev/null
+  $verdict "never apply" paddock check --config "$scratch/pair.toml" --upstream http://127.0.0.1:1 >/dev/null
+  echo "ok: $second after $first"
+done <<'END'
+refused  address 10.0.0.0/8          10.1.1.1
+refused  address 10.8.0.17/13        10.15.0.0/16
+succeeds address 10.8.0.17/13        10.16.0.0/16
+succeeds address 10.0.0.0/16         10.0.0.0/8
+refused  address 10.0.0.1            10.0.0.1/32
+refused  address 0.0.0.0/0           192.0.2.1
+succeeds address 0.0.0.0/0           ::1
+succeeds address ::/0                192.0.2.1
+refused  address 2001:db8::/31       2001:0DB9:0:0:0:0:0:1
+succeeds address 2001:db8::/32       2001:db9::1
+refused  address ::ffff:a00:0/104    ::ffff:10.1.2.3
+refused  token   AbCd1234            AbCd12345
+succeeds system_id s_01              s_012
+END

@@ -102,6 +102,26 @@ user called "1234" must stay text.
 {{- if or $isShort (eq $shape "0:0:0:0:0:0:0:0") (regexMatch (printf `^%s(/(3[0-2]|[12]?[0-9]))?$` $v4) .) }}yes{{ end -}}
 {{- end -}}
 
+{{/* Takes an address, or either side of an IPv6 address's "::", and writes it in binary. */}}
+{{- define "paddock.addressBits" -}}
+{{- range splitList ":" . | compact -}}
+{{- if contains "." . }}{{ range splitList "." . }}{{ printf "%08b" (atoi .) }}{{ end -}}
+{{- else }}{{ printf "%016b" (int (print "0x" .)) }}{{ end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes a network, and writes its family and its fixed bits. Those of a wider one are a prefix. */}}
+{{- define "paddock.networkBits" -}}
+{{- $parts := splitList "/" . -}}
+{{- $sides := splitList "::" (first $parts) -}}
+{{- $bits := include "paddock.addressBits" (first $sides) -}}
+{{- range rest $sides -}}
+{{- $end := include "paddock.addressBits" . -}}
+{{- $bits = print $bits (repeat (sub 128 (add (len $bits) (len $end)) | int) "0") $end -}}
+{{- end -}}
+{{- len $bits }}:{{ range rest $parts }}{{ trunc (atoi .) $bits }}{{ else }}{{ $bits }}{{ end -}}
+{{- end -}}
+
 {{/* Takes text. Empty unless it is a short token, which GitLab shows without any prefix. */}}
 {{- define "paddock.isShortToken" -}}
 {{- if and (regexMatch "^[A-Za-z0-9_-]{8,9}$" .) (not (regexMatch "glrtr?-|^t[123]_|^GR134894" .)) }}yes{{ end -}}

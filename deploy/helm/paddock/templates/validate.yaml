@@ -47,7 +47,9 @@
 {{- end }}
 
 {{- /* No rollout would show a bad rule, since running pods take these from their file. */}}
+{{- $earlierConditions := list }}
 {{- range $index, $rule := .Values.rules }}
+{{- $conditions := dict }}
 {{- $entry := printf "rules: entry %d" (add1 $index) }}
 {{- range $key, $value := omit $rule "delay" "hold" }}
 {{- $text := include "paddock.text" $value }}
@@ -64,6 +66,12 @@
 {{- else if and (eq $key "tag") (not $.Values.gitlab.apiTokenSecret) }}
 {{- fail (printf "%s has a tag, and Paddock knows runners' tags only with gitlab.apiTokenSecret" $entry) }}
 {{- end }}
+{{- /* As Paddock compares it, and written so that a condition that covers this one is a prefix of it. */}}
+{{- if eq $key "address" }}
+{{- $_ := set $conditions $key (include "paddock.networkBits" $text) }}
+{{- else }}
+{{- $_ := set $conditions $key (eq $key "token" | ternary (trunc 8 $text) (trim $text) | quote) }}
+{{- end }}
 {{- end }}
 {{- if eq (empty $rule.delay) (ne (toString $rule.hold) "true") }}
 {{- fail (printf "%s needs either a delay, such as 10s, or hold: true" $entry) }}
@@ -78,15 +86,16 @@
 {{- fail (printf "%s needs a delay above 0s, and of 30m at most; for longer, use hold: true" $entry) }}
 {{- end }}
 {{- end }}
-{{- range $before, $earlier := slice $.Values.rules 0 $index }}
+{{- range $before, $earlier := $earlierConditions }}
 {{- $shadows := true }}
-{{- range $key, $value := omit $earlier "delay" "hold" }}
-{{- $shadows = and $shadows (eq (toString $value) (toString (get $rule $key))) }}
+{{- range $key, $value := $earlier }}
+{{- $shadows = and $shadows (hasPrefix $value (get $conditions $key)) }}
 {{- end }}
 {{- if $shadows }}
 {{- fail (printf "%s can never apply, since the first rule that matches does; move it before entry %d" $entry (add1 $before)) }}
 {{- end }}
 {{- end }}
+{{- $earlierConditions = append $earlierConditions $conditions }}
 {{- end }}
 
 {{- range $value := list "sharedLabels" "podLabels" }}
