@@ -38,7 +38,7 @@ END
 for program in helm "$helm_3"; do
   helm=$program alerts tuned --values "$scratch/tuned.yaml"
   expect "an alert can be turned off" "$(jq --slurp -c '(.[0] | keys) - (.[1] | keys)' "$scratch"/{plain,tuned}.alerts)" '["PaddockNoPolls","PaddockShedding"]'
-  expect "or tuned" "$(of tuned ".PaddockRailsErrors | [.for, ($ranges), ($limits), .labels]")" '["10m","1m30s","0.2",{"severity":"warning","team":"42"}]'
+  expect "or tuned" "$(of tuned ".PaddockRailsErrors | [.for, ($ranges), ($limits), .labels]")" '["10m","1m30s","0.2 0.5",{"severity":"warning","team":"42"}]'
   expect "other ranges and numbers stay" "$(of tuned ".PaddockWrongRedis | [($ranges), ($limits)]")" '["2m 30m","0.5 0"]'
   expect "zero is not the default" "$(of tuned ".PaddockJobsHandedBack | [.for, ($limits)]")" '["0","0"]'
   expect "an empty key is" "$(of tuned ".PaddockCertificateExpiring | [.for, ($limits)]")" '["10m","30"]'

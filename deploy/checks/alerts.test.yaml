@@ -151,10 +151,29 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: paddock, namespace: bad}
             exp_annotations:
-              summary: GitLab answers polls with server errors.
-              description: 100% of its answers are 5xx, so runners get no jobs or get them late. See Rails' log.
+              summary: GitLab answers polls with errors.
+              description: At least 100% of its answers are errors, so runners get no jobs or get them late. For 5xx, see Rails' log. For 404, check the jobs pool.
               runbook_url: docs/alerts.md#paddockrailserrors
       - {alertname: PaddockRailsErrors, eval_time: 15m}
+
+  - name: a jobs pool that answers 404 is an alert, and one bad client of an idle fleet is none
+    interval: 1m
+    input_series:
+      - {series: 'paddock_gitlab_answers_total{job="paddock", namespace="bad", status="other"}', values: 0+90x10}
+      - {series: 'paddock_polls_total{job="paddock", namespace="bad", outcome="forwarded"}', values: 0+90x10}
+      - {series: 'paddock_polls_total{job="paddock", namespace="bad", outcome="expired"}', values: 0+10x10}
+      - {series: 'paddock_gitlab_answers_total{job="paddock", namespace="idle", status="other"}', values: 0+20x10}
+      - {series: 'paddock_polls_total{job="paddock", namespace="idle", outcome="forwarded"}', values: 0+20x10}
+      - {series: 'paddock_polls_total{job="paddock", namespace="idle", outcome="expired"}', values: 0+100x10}
+    alert_rule_test:
+      - alertname: PaddockRailsErrors
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: paddock, namespace: bad}
+            exp_annotations:
+              summary: GitLab answers polls with errors.
+              description: At least 90% of its answers are errors, so runners get no jobs or get them late. For 5xx, see Rails' log. For 404, check the jobs pool.
+              runbook_url: docs/alerts.md#paddockrailserrors
 
   - name: two lost pods of five are one alert, even if they start now and then, and a slow rollout is none
     interval: 1m

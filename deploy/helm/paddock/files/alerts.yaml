@@ -82,16 +82,19 @@ groups:
           runbook_url: docs/alerts.md#paddockpollsfailing
 
       - alert: PaddockRailsErrors
-        # The window is shorter than `for`, so that one short burst cannot outlast it.
+        # The window is shorter than `for`, so that one short burst cannot outlast it. A wrong jobs
+        # pool answers 404. Any client can earn such a status, so it counts only if most polls get one.
         expr: |
           sum by (job, namespace) (rate(paddock_gitlab_answers_total{job="paddock", status="5xx"}[3m]))
             / sum by (job, namespace) (rate(paddock_gitlab_answers_total{job="paddock"}[3m])) > 0.05 # threshold
+          or sum by (job, namespace) (rate(paddock_gitlab_answers_total{job="paddock", status="other"}[3m]))
+            / sum by (job, namespace) (rate(paddock_polls_total{job="paddock"}[3m])) > 0.5
         for: 5m
         labels:
           severity: critical
         annotations:
-          summary: GitLab answers polls with server errors.
-          description: '{{ $value | humanizePercentage }} of its answers are 5xx, so runners get no jobs or get them late. See Rails'' log.'
+          summary: GitLab answers polls with errors.
+          description: At least {{ $value | humanizePercentage }} of its answers are errors, so runners get no jobs or get them late. For 5xx, see Rails' log. For 404, check the jobs pool.
           runbook_url: docs/alerts.md#paddockrailserrors
 
       - alert: PaddockNearConnectionLimit
