@@ -184,9 +184,8 @@ async fn measure(args: &Args, target: &Target, out: &Path) -> Result<Report> {
         never = take_notes => match never {},
     };
     let mut marks = pods.finish(&workload).await;
-    if let Some(mut notes) = notes {
-        notes.look(workload.elapsed());
-        marks.extend(notes.marks);
+    if let Some(notes) = notes {
+        marks.extend(notes.finish(workload.elapsed()));
     }
     marks.sort_by(|a, b| a.at.0.total_cmp(&b.at.0));
     let searches = searches.finish(&workload).await;

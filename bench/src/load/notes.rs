@@ -17,9 +17,11 @@ const LONGEST_NOTE: usize = 120;
 
 pub struct Notes {
     path: PathBuf,
-    /// The file's whole lines at the last look.
+    /// The part of the file that has been dealt with.
     seen: String,
-    pub marks: Vec<Mark>,
+    /// A last line with no newline, which counts once it is the same at the next look.
+    unfinished: String,
+    marks: Vec<Mark>,
 }
 
 impl Notes {
@@ -28,6 +30,7 @@ impl Notes {
         let mut notes = Self {
             path,
             seen: String::new(),
+            unfinished: String::new(),
             marks: Vec::new(),
         };
         let mut open = || {
@@ -40,7 +43,7 @@ impl Notes {
                 "it must be a plain file of at most {} KiB",
                 LARGEST_FILE / 2 / 1024
             );
-            notes.seen = notes.whole_lines()?;
+            notes.seen = notes.text()?;
             Ok(())
         };
         open().with_context(|| format!("--marks: cannot use {}", notes.path.display()))?;
@@ -54,12 +57,29 @@ impl Notes {
         }
     }
 
-    pub fn look(&mut self, at: Duration) {
+    pub fn finish(mut self, at: Duration) -> Vec<Mark> {
+        // The second look takes a line that the first found unfinished.
+        self.look(at);
+        self.look(at);
+        self.marks
+    }
+
+    fn look(&mut self, at: Duration) {
         // An editor may be replacing the file.
-        let Ok(lines) = self.whole_lines() else {
+        let Ok(mut text) = self.text() else {
             return;
         };
-        let new = lines.strip_prefix(&self.seen).unwrap_or(&lines).lines();
+        let start = if text.starts_with(&self.seen) {
+            self.seen.len()
+        } else {
+            0
+        };
+        let last_line = text.rfind('\n').map_or(0, |end| end + 1).max(start);
+        self.unfinished = match text[last_line..] == self.unfinished {
+            true => String::new(),
+            false => text.split_off(last_line),
+        };
+        let new = text[start..].lines();
         let new = new.map(|line| line.trim_start_matches('\u{feff}').trim());
         self.marks
             .extend(new.filter(|line| !line.is_empty()).map(|line| Mark {
@@ -68,16 +88,14 @@ impl Notes {
                 subject: line.chars().take(LONGEST_NOTE).collect(),
                 back_after: None,
             }));
-        self.seen = lines;
+        self.seen = text;
     }
 
-    fn whole_lines(&self) -> io::Result<String> {
+    fn text(&self) -> io::Result<String> {
         let mut bytes = Vec::new();
         let mut file = File::open(&self.path)?.take(LARGEST_FILE);
         file.read_to_end(&mut bytes)?;
-        let mut text = String::from_utf8_lossy(&bytes).into_owned();
-        text.truncate(text.rfind('\n').map_or(0, |end| end + 1));
-        Ok(text)
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }
 
@@ -103,5 +121,21 @@ mod tests {
         let texts: Vec<_> = notes.marks.iter().map(|mark| &mark.subject).collect();
         assert_eq!(texts, ["one", "two"]);
         assert!(Notes::open(dir.path().into()).is_err());
+    }
+
+    #[test]
+    fn a_last_line_needs_no_newline() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("marks");
+        fs::write(&path, "old").unwrap();
+        let mut notes = Notes::open(path.clone()).unwrap();
+        for (second, text) in (0..).zip(["old", "old\none", "old\none", "old\none\n"]) {
+            fs::write(&path, text).unwrap();
+            notes.look(Duration::from_secs(second));
+        }
+        fs::write(&path, "old\none\ntwo").unwrap();
+        let marks = notes.finish(Duration::from_secs(9));
+        let marks: Vec<_> = marks.iter().map(|it| (&*it.subject, it.at.0)).collect();
+        assert_eq!(marks, [("one", 2.0), ("two", 9.0)]);
     }
 }

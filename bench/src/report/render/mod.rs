@@ -3,7 +3,6 @@
 mod html;
 mod timeline;
 
-
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
