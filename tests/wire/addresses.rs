@@ -35,7 +35,7 @@ async fn a_poll_and_its_hand_back_name_the_runner_alone() {
     for path in [POLL_PATH, JOB_ROUTER_PATH] {
         let runner = poll_from(&site, "10.9.9.9", path, &headers).await;
         let call = site.puma.next().await;
-        drop(runner);
+        runner.hang_up().await;
         for request in [call.job(42).await, site.expect_hand_back(42).await] {
             assert_eq!(request.header("x-forwarded-for"), Some("203.0.113.9"));
             assert_eq!(request.header("x-forwarded-proto"), Some("https"));

@@ -13,7 +13,7 @@ const HANDED_BACK: &str = "paddock_jobs_handed_back_total";
 async fn abandoned(site: &Site) -> Call {
     let runner = site.send(poll_request(&Token::numbered(1))).await;
     let call = site.puma.next().await;
-    drop(runner);
+    runner.hang_up().await;
     call
 }
 

@@ -88,7 +88,7 @@ async fn a_runner_that_left_as_its_turn_came_is_not_forwarded() {
     // Both pieces of news are waiting when the process next looks.
     site.freeze().await;
     inside.no_job().await;
-    drop(runner);
+    runner.hang_up().await;
     site.pod.process().signal(Signal::CONT);
 
     let left = [("outcome", "runner-left")];

@@ -34,6 +34,12 @@ impl Socket {
         self.0.flush().await.unwrap();
     }
 
+    /// The peer's kernel knows of it on return. A drop alone does not close a socket while another
+    /// test is starting a process, which holds a copy of every descriptor until its `exec`.
+    pub async fn hang_up(mut self) {
+        self.0.shutdown().await.unwrap();
+    }
+
     pub async fn ask(&mut self, request: impl AsRef<[u8]>) -> Message {
         self.send(request).await;
         self.read().await
