@@ -3,6 +3,7 @@
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::try_join, stream::BoxStream};
+use parking_lot::Mutex;
 use tokio::{
     select,
     sync::{Notify, oneshot},
@@ -129,18 +130,25 @@ impl Supervisor {
             notifications,
         }: Connected<impl Link>,
     ) -> Never {
+        // When the subscriber's connection last showed that it is alive.
+        let heard = Mutex::new(Instant::now());
         select! {
-            never = self.deliver(notifications) => never,
+            never = self.deliver(notifications, &heard) => never,
             never = self.read(&link) => never,
-            never = self.subscribe(&link) => never,
+            never = self.subscribe(&link, &heard) => never,
             never = self.sweep() => never,
         }
     }
 
-    async fn deliver(&self, mut stream: BoxStream<'_, Result<Notification, Fault>>) -> Never {
+    async fn deliver(
+        &self,
+        mut stream: BoxStream<'_, Result<Notification, Fault>>,
+        heard: &Mutex<Instant>,
+    ) -> Never {
         let metrics = &self.driver.process.metrics.watch;
         loop {
             let Notification { token, payload } = stream.next().await.ok_or(Fault::Closed)??;
+            *heard.lock() = Instant::now();
             metrics.messages.inc();
             let bytes = payload.as_bytes().len();
             metrics.message_bytes.inc_by(bytes as u64);
@@ -192,12 +200,11 @@ impl Supervisor {
         }
     }
 
-    async fn subscribe(&self, link: &impl Link) -> Never {
+    async fn subscribe(&self, link: &impl Link, heard: &Mutex<Instant>) -> Never {
         let metrics = &self.driver.process.metrics.watch;
-        let mut answered = Instant::now();
         loop {
-            let queued = &self.driver.subscriptions_queued;
-            let is_quiet = self.is_quiet(queued, answered).await;
+            let (queued, since) = (&self.driver.subscriptions_queued, *heard.lock());
+            let is_quiet = self.is_quiet(queued, since).await && *heard.lock() == since;
             match self
                 .driver
                 .step(|scheduler, _| scheduler.take_subscription_change())
@@ -212,7 +219,7 @@ impl Supervisor {
                 None if is_quiet => self.command(link.ping_subscriber()).await?,
                 None => continue,
             }
-            answered = Instant::now();
+            *heard.lock() = Instant::now();
         }
     }
 
