@@ -16,7 +16,6 @@ pub use environment::environment;
 pub use marks::{Event, Mark};
 pub use progress::{announce, progress};
 pub use readings::{Readings, count_of, interleave, number, percentile};
-#[cfg(feature = "commands")]
 pub use results::{
     Case, Ending, Ledger, Observed, Percentiles, Replacement, Sample, Searches, Seconds,
 };
