@@ -7,16 +7,54 @@
 
 use crate::watch::Revision;
 
-const MARK: &[u8] = b"+job";
-
-pub fn marked(seen: &Revision) -> Revision {
-    let plain = unmarked(seen);
-    [plain.as_ref().unwrap_or(seen).as_bytes(), MARK]
-        .concat()
-        .into()
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobMark {
+    Job,
+    /// GitLab said that others were queued behind the job.
+    MoreQueued,
 }
 
-/// `None` if it has no mark.
-pub fn unmarked(seen: &Revision) -> Option<Revision> {
-    seen.as_bytes().strip_suffix(MARK).map(Revision::from)
+impl JobMark {
+    pub fn for_backlog(backlog: Option<u64>) -> Self {
+        match backlog {
+            Some(1..) => Self::MoreQueued,
+            _ => Self::Job,
+        }
+    }
+
+    fn suffix(self) -> &'static [u8] {
+        match self {
+            Self::Job => b"+job",
+            Self::MoreQueued => b"+more",
+        }
+    }
+
+    /// Replaces any mark that `seen` has.
+    pub fn put_on(self, seen: &Revision) -> Revision {
+        let plain = Self::take_off(seen).map(|(plain, _)| plain);
+        let plain = plain.as_ref().unwrap_or(seen);
+        [plain.as_bytes(), self.suffix()].concat().into()
+    }
+
+    /// `None` if it has no mark.
+    pub fn take_off(seen: &Revision) -> Option<(Revision, Self)> {
+        [Self::Job, Self::MoreQueued].into_iter().find_map(|mark| {
+            let plain = seen.as_bytes().strip_suffix(mark.suffix())?;
+            Some((plain.into(), mark))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_job_replaces_the_mark() {
+        let plain = Revision::from(&b"old"[..]);
+        let first = JobMark::for_backlog(Some(2)).put_on(&plain);
+        assert_eq!(first.as_bytes(), b"old+more");
+        let last = JobMark::for_backlog(Some(0)).put_on(&first);
+        assert_eq!(JobMark::take_off(&last), Some((plain, JobMark::Job)));
+    }
 }

@@ -36,7 +36,7 @@ impl fmt::Debug for Token {
 }
 
 /// The value of a key. GitLab replaces it whenever there may be work.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Revision(Arc<[u8]>);
 
 impl Revision {

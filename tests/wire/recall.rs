@@ -79,7 +79,7 @@ async fn recalls_that_find_jobs_never_run_out_and_those_that_get_409_do() {
             }
         }
         assert!(
-            recalled >= 8 && (recalled == 20) == all_recalled,
+            recalled >= 2 && (recalled == 20) == all_recalled,
             "{recalled}"
         );
     }
@@ -267,6 +267,12 @@ async fn with_sharing_off_every_manager_searches() {
     let mut managers = Managers::park("0s", 5).await;
     managers.site.tick(&token()).await;
     assert_eq!(managers.finish().await, [204; 5]);
+    // A new pod recalls two, and the others come at their next check.
+    for _ in 0..3 {
+        let mut runner = managers.site.send(poll(POLL_PATH, "current")).await;
+        managers.say_empty(managers.site.puma.next().await).await;
+        runner.read().await.assert_poll_answer(204);
+    }
     assert_eq!(managers.site.metric(SEARCHES, &[]).await, 5);
 }
 
@@ -289,6 +295,7 @@ async fn the_poll_after_a_job_goes_to_gitlab_without_a_read_on_any_pod() {
     for (site, seen, reason) in [
         (&Site::start().await, "old", "key-absent"),
         (&other_pod, "old+job", "key-changed"),
+        (&Site::start().await, "old+more", "key-changed"),
     ] {
         let mut runner = site.send(poll(seen)).await;
         site.puma.next().await.job(1).await;

@@ -36,6 +36,7 @@ const LAST_CHANCE: Duration = Duration::from_millis(100);
 pub struct FromGitLab {
     pub response: Response<Bytes>,
     pub job: Option<Assignment>,
+    pub finding: Finding,
 }
 
 pub enum Exchanged {
@@ -94,6 +95,7 @@ impl Exchange {
         Exchanged::Answered(Box::new(FromGitLab {
             response,
             job: Some(self.assignment).filter(Assignment::has_job),
+            finding,
         }))
     }
 

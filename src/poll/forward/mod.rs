@@ -26,7 +26,7 @@ use self::{
 use super::{
     caller::Caller,
     driver::Ticket,
-    job_mark,
+    job_mark::JobMark,
     request::{POLLING_HEADER, Poll},
     scheduler::Finding,
 };
@@ -165,12 +165,11 @@ impl Forwarder {
     }
 
     fn mark(&self, answer: &mut FromGitLab, poll: &Poll) {
-        let is_wanted = answer.job.is_some() && self.marks_jobs.load(Relaxed);
-        let marked = poll
-            .claim
-            .seen()
-            .filter(|_| is_wanted)
-            .map(job_mark::marked);
+        let Finding::Job { backlog, .. } = answer.finding else {
+            return;
+        };
+        let seen = poll.claim.seen().filter(|_| self.marks_jobs.load(Relaxed));
+        let marked = seen.map(|seen| JobMark::for_backlog(backlog).put_on(seen));
         let marked = marked.filter(|it| it.as_bytes().len() <= LONGEST_MARKED);
         if let Some(Ok(value)) = marked.map(|it| HeaderValue::from_bytes(it.as_bytes())) {
             let headers = answer.response.headers_mut();

@@ -10,15 +10,16 @@ use tokio::time::Instant;
 use super::{CHECK_INTERVAL, events::Finding};
 use crate::poll::recall::Recalls;
 
-/// A pod earns one search to stake for every so many that it sends, and for each that it saves.
-const SEARCH: i64 = 20;
+/// A pod earns one search to stake for every so many that it sends, and for every two that it
+/// seems to save. It sees only some of a runner's polls, and so overrates its savings.
+const SEARCH: i64 = 32;
 /// What a pod starts with. It can save up one more for each poll that it holds.
-const FIRST_SEARCHES: i64 = 8;
+const FIRST_SEARCHES: i64 = 2;
 /// So that a long spell of 409s does not end recalls for much longer still.
 const MOST_DEBT: i64 = 64;
 
 pub struct Allowance {
-    /// In parts of a [`SEARCH`]. It is negative if polls that other pods recalled were wasted here.
+    /// In parts of a [`SEARCH`]. It is negative after searches that Prompt left no choice about.
     balance: i64,
 }
 
@@ -61,11 +62,13 @@ impl Default for Allowance {
 }
 
 impl Allowance {
-    pub fn try_stake(&mut self, stake: &mut Option<Stake>, now: Instant) -> bool {
-        if self.balance < SEARCH {
-            return false;
-        }
-        self.balance -= SEARCH;
+    pub fn has_any(&self) -> bool {
+        self.balance >= SEARCH
+    }
+
+    /// Runs into debt if it must.
+    pub fn stake(&mut self, stake: &mut Option<Stake>, now: Instant) {
+        self.lose(1);
         let open = stake.as_ref().filter(|stake| stake.state != State::Ticked);
         *stake = Some(Stake {
             searches: open.map_or(0, |stake| stake.searches) + 1,
@@ -73,7 +76,6 @@ impl Allowance {
             until: now + CHECK_INTERVAL,
             state: State::Searching,
         });
-        true
     }
 
     pub fn on_tick(&mut self, stake: &mut Option<Stake>) {
@@ -123,7 +125,7 @@ impl Allowance {
     }
 
     pub fn on_saved(&mut self, polls: usize) {
-        self.earn(SEARCH, polls);
+        self.earn(SEARCH / 2, polls);
     }
 
     fn earn(&mut self, parts: i64, polls: usize) {

@@ -9,7 +9,7 @@ use super::{
     runner::Subject,
 };
 use crate::{
-    poll::{claim::Claim, job_mark},
+    poll::{claim::Claim, job_mark::JobMark},
     telemetry::{Outcome, Reason},
     watch::Revision,
 };
@@ -30,14 +30,14 @@ impl Scheduler {
         let manager = token
             .zip(arrival.name)
             .map(|(token, name)| self.directory.look_up(token, name, arrival.client));
-        let unmarked = arrival.claim.seen().and_then(job_mark::unmarked);
+        let (unmarked, mark) = arrival.claim.seen().and_then(JobMark::take_off).unzip();
         let poll = self.polls.insert(Poll {
             runner,
             set: runner,
             manager,
             client: arrival.client,
             seen: unmarked.as_ref().or(arrival.claim.seen()).cloned(),
-            follows_job: unmarked.is_some(),
+            mark,
             recalls: arrival.recalls,
             may_park: arrival.may_park,
             rule: None,
@@ -122,22 +122,31 @@ impl Scheduler {
 
     pub(super) fn found_stale(&mut self, poll: PollId, now: Instant) {
         let Poll {
-            runner, recalls, ..
+            runner,
+            recalls,
+            mark,
+            ..
         } = self.polls[poll];
         let (stale_since, spared_until) = (self.stale_since(poll), self.spared_until(poll, now));
         let (set, is_returning) = (self.runners[runner].set, recalls.is_returning());
         // Jobs are spread: one that is expected goes to the manager that has waited longest for one.
         let idlest = self.polls.first(set, Group::Idlest);
         let has_idler = idlest.is_some_and(|other| self.last_job(other) < self.last_job(poll));
-        let member = self.member(runner);
+        let confirms = self
+            .to_confirm(set, now)
+            .is_some_and(|it| it.is_for(self.member(runner)));
         let set = &mut self.runners[set];
         let under_way = set.searches_under_way();
         let (Some(sharing), Some(stale_since)) = (&mut set.sharing, stale_since) else {
             return self.queue(poll, Reason::KeyChanged, now);
         };
-        let is_saving = !is_returning && sharing.is_saving(stale_since, now);
+        let is_saving = !is_returning && sharing.savings.count_poll(stale_since, now);
         let gives_way = !is_returning && has_idler && sharing.expects_job();
-        let is_wanted = !gives_way && sharing.has_use_for(member, under_way, is_returning, now);
+        // To keep a manager for the next job is to recall it then.
+        let cannot_be_kept = mark.is_some() && !self.allowance.has_any() && sharing.is_paused(now);
+        let is_wanted = confirms
+            || cannot_be_kept
+            || (!gives_way && sharing.has_use_for(under_way, is_returning, now));
         if is_wanted {
             sharing.on_searcher_found();
         }

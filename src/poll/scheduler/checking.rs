@@ -33,7 +33,7 @@ impl Scheduler {
         // The read is also what proves a token that has to wait, and what starts its sharing.
         let searching = self.polls.count(Group::Searching);
         let needs_no_proof = runner.repute == Repute::Proven
-            || (self.line.is_empty() && self.gate.is_open(searching, now));
+            || (self.line.is_empty() && self.gate.is_open(searching, Duration::ZERO, now));
         is_stale && needs_no_proof && runner.history.is_none() && !self.trust.is_lost()
     }
 
@@ -63,7 +63,11 @@ impl Scheduler {
 
     fn begin_check(&mut self, poll: PollId, deadline: Instant, now: Instant) {
         let began = self.errands.stamp();
-        self.advance(poll, Stage::Checking { began }, Some(deadline), now);
+        let stage = Stage::Checking {
+            began,
+            was_current: false,
+        };
+        self.advance(poll, stage, Some(deadline), now);
     }
 
     pub(super) fn decide_checks(
@@ -75,18 +79,35 @@ impl Scheduler {
     ) {
         let mut is_match_open = false;
         for poll in self.checking(id) {
-            let Poll { stage, holds, .. } = self.polls[poll];
+            let Poll {
+                stage,
+                holds,
+                deadline,
+                ..
+            } = self.polls[poll];
+            let Stage::Checking { began, was_current } = stage else {
+                continue;
+            };
             let is_match = self.polls[poll].seen.as_ref() == found;
-            match stage {
+            match found {
                 _ if is_match && self.runners[id].key.is_current => self.found_current(poll, now),
-                _ if is_match => is_match_open = true,
-                Stage::Checking { began } if began > reads.sent => {}
+                _ if is_match => {
+                    is_match_open = true;
+                    let was_current = true;
+                    self.advance(poll, Stage::Checking { began, was_current }, deadline, now);
+                }
+                _ if began > reads.sent => {}
                 _ if holds == Holds::Answer => self.release(poll, Outcome::Paced, now),
-                _ if found.is_some() => {
-                    self.runners[id].key.replaced = self.polls[poll].seen.clone();
+                Some(_) => {
+                    let runner = &mut self.runners[id];
+                    runner.key.replaced = self.polls[poll].seen.clone();
+                    // Workhorse would have woken it, so this search is as early as a recalled one.
+                    if was_current && runner.history.is_none() {
+                        self.allowance.stake(&mut runner.stake, now);
+                    }
                     self.found_stale(poll, now);
                 }
-                _ => self.queue(poll, Reason::KeyAbsent, now),
+                None => self.queue(poll, Reason::KeyAbsent, now),
             }
         }
         let runner = &mut self.runners[id];

@@ -17,6 +17,9 @@ use super::{
 use crate::config::GateSettings;
 
 const HUNG: Duration = Duration::from_secs(3);
+/// For each of these that a poll has waited, the bound is at least one more. Pods may disagree on
+/// how much of Puma's queue is theirs, and the strictest would otherwise hold all the waiting polls.
+const WAIT_FOR_A_PLACE: Duration = Duration::from_secs(4);
 
 pub struct Gate {
     pub settings: GateSettings,
@@ -51,11 +54,13 @@ impl Gate {
     }
 
     /// `recent` searches are not yet slow. Only they count towards the bound, while Puma answers.
-    pub fn is_open(&self, recent: usize, now: Instant) -> bool {
+    /// The next poll has `waited` so far.
+    pub fn is_open(&self, recent: usize, waited: Duration, now: Instant) -> bool {
         let is_hung = self.hung_at().is_some_and(|at| at <= now);
         let counted = if is_hung { self.places.len() } else { recent };
+        let least = 1 + waited.div_duration_f64(WAIT_FOR_A_PLACE) as usize;
         let has_place = self.ceiling().is_none_or(|most| self.places.len() < most)
-            && self.bound().is_none_or(|bound| counted < bound);
+            && self.bound().is_none_or(|bound| counted < bound.max(least));
         let has_come = |at: Instant| at <= now;
         (has_place || self.next_hang_probe().is_some_and(has_come))
             && self.trouble.next_probe().is_none_or(has_come)

@@ -4,7 +4,7 @@
 
 use std::{
     collections::HashMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     time::Duration,
 };
 
@@ -17,8 +17,8 @@ const MOST_REVISIONS: usize = 8192;
 
 pub type Digest = u64;
 
-pub fn digest(revision: &Revision) -> Digest {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(revision.as_bytes())
+pub fn digest(value: &impl Hash) -> Digest {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(value)
 }
 
 #[derive(Default)]
@@ -28,8 +28,6 @@ pub struct History {
     pub last_tick: Option<Instant>,
     /// Since when `latest` has been known.
     pub learnt: Option<Instant>,
-    /// Its last job had others behind it, and it has had no empty answer since.
-    pub has_backlog: bool,
     /// How many of its set's jobs this runner has been ticked for.
     pub waves: u64,
 }

@@ -11,8 +11,8 @@
 //!
 //! | Guarantee | Kept by |
 //! |---|---|
-//! | Prompt | [`sharing`], which says how many searches a runner is owed |
-//! | Fair | [`line`] |
+//! | Prompt | [`sharing`], which says how many searches a runner is owed, and [`confirming`] |
+//! | Fair | [`line`], and [`gate`] between pods |
 //! | Cheap | [`sharing`], and [`allowance`] for what recalls may add |
 //! | No warm-up | [`watching`], which subscribes for a runner whose polls are all stale |
 //! | Recovers | [`trouble`] and [`gate`] |
@@ -23,6 +23,7 @@ mod arrival;
 mod bound;
 mod census;
 mod checking;
+mod confirming;
 mod delays;
 mod errands;
 mod events;
@@ -35,6 +36,7 @@ mod polls;
 mod review;
 mod ruling;
 mod runner;
+mod savings;
 mod searching;
 mod sets;
 mod sharing;

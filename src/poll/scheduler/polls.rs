@@ -15,7 +15,7 @@ use super::{
     runner::{RunnerId, Runners},
 };
 use crate::{
-    poll::recall::Recalls,
+    poll::{job_mark::JobMark, recall::Recalls},
     table::Slots,
     telemetry::{Outcome, Reason, runners::ManagerId},
     watch::Revision,
@@ -39,8 +39,8 @@ pub struct Poll {
     pub client: Option<IpAddr>,
     /// Its `last_update`.
     pub seen: Option<Revision>,
-    /// That had a [mark](crate::poll::job_mark), which `seen` is without.
-    pub follows_job: bool,
+    /// What that was marked with, which `seen` is without.
+    pub mark: Option<JobMark>,
     pub recalls: Recalls,
     pub may_park: bool,
     /// The first rule that matches it, by its number in the file.
@@ -68,7 +68,11 @@ pub enum Holds {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     /// Redis has yet to say whether its revision is current.
-    Checking { began: Stamp },
+    Checking {
+        began: Stamp,
+        /// It was, as of a read from before the key was watched.
+        was_current: bool,
+    },
     /// Its revision is current. At its deadline it ends as `then`.
     Current { then: Outcome },
     /// It is stale, and other polls search for its runner.
@@ -169,7 +173,7 @@ impl Poll {
 
     /// It says itself that it is stale, and a job may be waiting for it.
     pub fn is_in_a_hurry(&self) -> bool {
-        self.recalls.is_returning() || self.follows_job
+        self.recalls.is_returning() || self.mark.is_some()
     }
 
     pub fn is_just_recalled(&self) -> bool {

@@ -94,7 +94,7 @@ impl Scheduler {
         };
         let is_late = sharing.is_recall_late(now);
         let member = |poll: &PollId| self.member(self.polls[*poll].runner);
-        let is_due = sharing.to_confirm(now).is_some();
+        let is_due = self.to_confirm(id, now).is_some();
         // A check that is made for another reason may as well confirm.
         let unconfirmed = sharing
             .unconfirmed

@@ -182,8 +182,9 @@ impl Runners {
 
     /// Up to `most` of the ids, and where the rest begin if there are any.
     pub fn ids_from(&self, start: u32, most: u32) -> (Vec<RunnerId>, Option<u32>) {
-        let numbers = (start..start + most).filter(|number| self.runners.contains(*number));
-        let next = Some(start + most).filter(|next| *next < self.runners.end());
+        let end = self.runners.end().min(start + most);
+        let numbers = (start..end).filter(|number| self.runners.contains(*number));
+        let next = Some(end).filter(|next| *next < self.runners.end());
         (numbers.map(RunnerId).collect(), next)
     }
 

@@ -77,16 +77,29 @@ impl Scheduler {
 
     /// Lets one poll through, if there is one and the gate is open.
     pub(super) fn serve_next(&mut self, now: Instant) -> bool {
-        let is_open = self.gate.is_open(self.polls.count(Group::Searching), now);
-        let owner = self.line.next(self.gate.is_probing()).filter(|_| is_open);
+        let owner = self.line.next(self.gate.is_probing());
         let Some((owner, poll)) = owner.and_then(|id| Some((id, self.first_queued(id)?))) else {
             return false;
         };
+        let Stage::Queued { since, reason, .. } = self.polls[poll].stage else {
+            return false;
+        };
+        let (searching, waited) = (self.polls.count(Group::Searching), now - since);
+        if !self.gate.is_open(searching, waited, now) {
+            return false;
+        }
         self.line.on_served(&mut self.runners[owner].standing);
         self.runners[owner].trouble.on_forward(now);
-        self.forward(poll, now);
+        self.forward(poll, reason, now);
+        self.tell(poll, Verdict::Forward { waited });
         if let Some(next) = self.first_queued(owner) {
             self.take_turn(next);
+        }
+        // This search is for them too, and the next turn is likely as far off as this one was.
+        while let Some(other) = self.polls.first(owner, Group::QueuedForAll)
+            && matches!(self.polls[other].stage, Stage::Queued { since, .. } if since + LONGEST_SPARING <= now)
+        {
+            self.release(other, Outcome::Spared, now);
         }
         true
     }
@@ -110,10 +123,7 @@ impl Scheduler {
         true
     }
 
-    fn forward(&mut self, poll: PollId, now: Instant) {
-        let Stage::Queued { since, reason, .. } = self.polls[poll].stage else {
-            return;
-        };
+    fn forward(&mut self, poll: PollId, reason: Reason, now: Instant) {
         let id = self.polls[poll].runner;
         let set = self.runners[id].set;
         for entry in [id, set] {
@@ -131,8 +141,6 @@ impl Scheduler {
         self.gate.enter(poll, now);
         self.pace_others(poll, now);
         self.advance(poll, stage, Some(now + SLOW), now);
-        let waited = now - since;
-        self.tell(poll, Verdict::Forward { waited });
     }
 
     /// For how long searches have been open with no answer to any.
@@ -193,20 +201,19 @@ impl Scheduler {
                 entry.trouble.begin(now);
             }
         }
-        let has_own_stake = self.runners[id].stake.is_some();
-        let stake = &mut self.runners[if has_own_stake { id } else { set }].stake;
-        self.allowance.on_answer(stake, finding, recalls, polls);
-        let member = (set != id).then(|| self.member(id));
-        self.share_finding(
-            poll,
-            Search {
+        // GitLab answers a current poll from the key, without a search.
+        if !matches!(finding, Finding::Empty(same) if self.polls[poll].seen.as_ref() == Some(same))
+        {
+            let has_own_stake = self.runners[id].stake.is_some();
+            let stake = &mut self.runners[if has_own_stake { id } else { set }].stake;
+            self.allowance.on_answer(stake, finding, recalls, polls);
+            let search = Search {
                 began,
                 ticks,
-                member,
-            },
-            finding,
-            now,
-        );
+                member: (set != id).then(|| self.member(id)),
+            };
+            self.share_finding(poll, search, finding, now);
+        }
         self.pace(poll, finding, now);
         self.count_answer(id, finding, now);
 

@@ -9,14 +9,15 @@ use tokio::time::Instant;
 
 use super::{
     Scheduler,
+    confirming::{Member, Unconfirmed},
     events::{Action, Finding},
     history::History,
     polls::{Group, Poll, PollId, Stage},
     runner::{Repute, RunnerId, Subject},
-    sharing::{Emptied, Member, Search, Sharing},
+    sharing::{Emptied, Search, Sharing},
 };
 use crate::{
-    poll::roster::Roster,
+    poll::{job_mark::JobMark, roster::Roster},
     telemetry::{Outcome, runners::ShortToken},
     watch::Revision,
 };
@@ -46,29 +47,39 @@ impl Scheduler {
         for id in self.runners.ids() {
             self.assign_set(id, now);
         }
-        self.follow_moves(now);
+        for set in self.runners.ids() {
+            self.follow_moves(set, now);
+        }
         self.sweep_census(now);
         self.apply_rules_anew(now);
         self.settle(now);
     }
 
-    /// A poll that waits for the turn of a set that its runner has left gets a turn of its own.
-    fn follow_moves(&mut self, now: Instant) {
-        for set in self.runners.ids() {
-            let has_moved = |poll: &PollId| self.runners[self.polls[*poll].runner].set != set;
-            let queued = self.polls.of(set, Group::QueuedForAll);
-            for poll in queued.filter(has_moved).collect::<Vec<_>>() {
-                let Poll {
-                    mut stage,
-                    deadline,
-                    ..
-                } = self.polls[poll];
-                if let Stage::Queued { is_for_all, .. } = &mut stage {
-                    *is_for_all = false;
-                }
-                self.advance(poll, stage, deadline, now);
-                self.take_turn(poll);
+    /// Nobody searches any longer for the polls of runners that have left `set`. So one that is spared
+    /// is recalled, and one that waits for the set's turn gets a turn of its own.
+    fn follow_moves(&mut self, set: RunnerId, now: Instant) {
+        let has_moved = |poll: &PollId| self.runners[self.polls[*poll].runner].set != set;
+        let moved = |group| {
+            self.polls
+                .of(set, group)
+                .filter(has_moved)
+                .collect::<Vec<_>>()
+        };
+        let (spared, queued) = (moved(Group::Spared), moved(Group::QueuedForAll));
+        for poll in spared {
+            self.recall(poll, false, now);
+        }
+        for poll in queued {
+            let Poll {
+                mut stage,
+                deadline,
+                ..
+            } = self.polls[poll];
+            if let Stage::Queued { is_for_all, .. } = &mut stage {
+                *is_for_all = false;
             }
+            self.advance(poll, stage, deadline, now);
+            self.take_turn(poll);
         }
     }
 
@@ -92,10 +103,6 @@ impl Scheduler {
         if old != id {
             self.runners[old].members -= 1;
             self.touch(old);
-        }
-        // Its own check of a tick may still have been due.
-        if let Some(poll) = self.polls.first(id, Group::Spared) {
-            self.recall(poll, false, now);
         }
         // What another set has searched for says nothing of this one.
         (self.runners[id].history, self.runners[id].sharing) = (None, None);
@@ -140,12 +147,23 @@ impl Scheduler {
         learnt < sharing.and_then(|sharing| sharing.waves.last_shared)
     }
 
-    /// Whether the jobs that GitLab last showed this token are thought gone, with no search of its own.
-    pub(super) fn has_unchecked_backlog(&self, id: RunnerId, now: Instant) -> bool {
-        let runner = &self.runners[id];
-        let sharing = self.runners[runner.set].sharing.as_ref();
-        runner.history.as_ref().is_some_and(|it| it.has_backlog)
-            && sharing.is_some_and(|sharing| !sharing.is_owed(now))
+    /// Whether a poll was told of more jobs, which only other tokens' searches have found gone.
+    pub(super) fn is_contradicted(&self, poll: &Poll, now: Instant) -> bool {
+        let set = self.runners[poll.runner].set;
+        let sharing = self.runners[set]
+            .sharing
+            .as_ref()
+            .filter(|_| set != poll.runner);
+        poll.mark == Some(JobMark::MoreQueued) && sharing.is_some_and(|it| !it.is_owed(now))
+    }
+
+    /// An empty answer that is due to be confirmed, unless a search that will do so is under way.
+    pub(super) fn to_confirm(&self, set: RunnerId, now: Instant) -> Option<Unconfirmed> {
+        let answer = self.runners[set].sharing.as_ref()?.to_confirm(now)?;
+        let groups = [Group::QueuedForAll, Group::Searching].into_iter();
+        let mut under_way = groups.flat_map(|group| self.polls.of(set, group));
+        let confirms = |poll| answer.is_for(self.member(self.polls[poll].runner));
+        (!under_way.any(confirms)).then_some(answer)
     }
 
     pub(super) fn member(&self, id: RunnerId) -> Member {
@@ -170,7 +188,7 @@ impl Scheduler {
         let owner = &mut self.runners[set];
         if let Some(sharing) = &mut owner.sharing {
             if !is_first {
-                sharing.count_round(now);
+                sharing.savings.count_round(now);
             }
             match set == id || (!is_first && sharing.waves.on_tick(&token, &mut had, now)) {
                 true => {
@@ -210,17 +228,6 @@ impl Scheduler {
         now: Instant,
     ) {
         let (id, set) = (self.polls[poll].runner, self.polls[poll].set);
-        // GitLab answers a current poll from the key, without a search.
-        if matches!(finding, Finding::Empty(same) if self.polls[poll].seen.as_ref() == Some(same)) {
-            return;
-        }
-        match (finding, &mut self.runners[id].history) {
-            (Finding::Job { backlog, .. }, Some(history)) => {
-                history.has_backlog = *backlog > Some(0)
-            }
-            (Finding::Empty(_), Some(history)) => history.has_backlog = false,
-            _ => {}
-        }
         let runner = &self.runners[id];
         let emptied = match (finding, &runner.history) {
             _ if runner.set != set => return,
@@ -258,7 +265,8 @@ impl Scheduler {
             {
                 self.exiles.insert(short, now + EXILE);
                 self.actions.push_back(Action::Exile(short));
-                return self.assign_set(id, now);
+                self.assign_set(id, now);
+                return self.follow_moves(set, now);
             }
         }
         sharing.on_answer(search, finding, emptied, now);

@@ -6,14 +6,19 @@
 //! - one search goes at a time, and one more for each job that is found while others wait;
 //! - if that takes too long, one goes for each job that may still be waiting.
 //!
-//! A tick that yields no job is checked again, since the job may not have been visible yet. And in
-//! a set one token's empty answer is confirmed by another's, since the list of runners may be wrong.
+//! A tick that yields no job is checked again, since the job may not have been visible yet.
 
-use std::time::Duration;
+use std::{mem, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{CHECK_INTERVAL, events::Finding, runner::RunnerId, waves::Waves};
+use super::{
+    CHECK_INTERVAL,
+    confirming::{Member, Unconfirmed},
+    events::Finding,
+    savings::Savings,
+    waves::Waves,
+};
 
 /// How long a search that is unlikely to find a job is put off, so that ticks can gather: after one
 /// that got nothing, after the last job that was ticked, and for the rest of a job's ticks.
@@ -23,19 +28,19 @@ const OVERDUE: Duration = Duration::from_millis(300);
 /// The first check comes while the polls that the tick woke are still parked. The last comes when
 /// the last manager behind Workhorse would have searched.
 const RECHECKS: [Duration; 2] = [Duration::from_secs(2), CHECK_INTERVAL];
-const CONFIRMATION: Duration = Duration::from_millis(1400);
+/// What [`REST`] becomes after the last job, once GitLab has said that no job is left.
+const LONG_REST: Duration = RECHECKS[0];
 /// If recalled polls are not back by then, as many again are recalled. Too many cost GitLab nothing.
 const RECALL_PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct Sharing {
     born: Instant,
     pub waves: Waves,
+    pub savings: Savings,
     /// One for each job.
     pub ticks: u64,
     covered: u64,
     last_tick: Instant,
-    /// When the last two rounds of ticks began, the latest first. A manager's one search covers a round.
-    rounds: [Option<Instant>; 2],
     /// The time of the oldest tick that is not covered, or an earlier one.
     owed_since: Instant,
     further: Option<Further>,
@@ -43,11 +48,12 @@ pub struct Sharing {
     last_job: Option<Instant>,
     /// Since the last empty answer.
     jobs: u64,
+    has_untold_job: bool,
     /// Those of them that came since the last 409, and the ticks that that search had begun after.
     run: u64,
     examined: u64,
-    /// What the last of those jobs said was queued behind it.
-    backlog: u64,
+    /// What the last of those jobs said was queued behind it, if it said.
+    backlog: Option<u64>,
     rest_until: Option<Instant>,
     /// When the next of the [`RECHECKS`] is due, and the last.
     recheck: Option<Instant>,
@@ -55,38 +61,14 @@ pub struct Sharing {
     pub unconfirmed: Option<Unconfirmed>,
     /// Recalled polls that have yet to return, and when they are late.
     recalled: Option<(usize, Instant)>,
-    /// Managers that were away with a job, and would not have searched meanwhile in any case.
-    busy: u64,
 }
 
 /// Ticks that count as no new job, and that no empty search has yet begun after.
 #[derive(Clone, Copy)]
 struct Further {
+    first: Instant,
     last: Instant,
     due: Instant,
-}
-
-/// An empty answer to one token of a set, which no other token's has confirmed.
-#[derive(Clone, Copy)]
-pub struct Unconfirmed {
-    first: RunnerId,
-    /// When the last job was ticked that it covered, unless its own token was ticked for that.
-    missed: Option<Instant>,
-    due: Instant,
-}
-
-/// A token of a set, and since when its revision has been known.
-#[derive(Clone, Copy)]
-pub struct Member {
-    pub id: RunnerId,
-    pub learnt: Option<Instant>,
-}
-
-impl Unconfirmed {
-    /// A runner that has been paused is not ticked for a job, and is told of none.
-    pub fn is_for(&self, member: Member) -> bool {
-        member.id != self.first && member.learnt >= self.missed
-    }
 }
 
 /// What the revision in an empty answer shows.
@@ -113,36 +95,42 @@ impl Sharing {
         Self {
             born: now,
             waves: Waves::default(),
+            savings: Savings::default(),
             ticks: 0,
             covered: 0,
             last_tick: now,
-            rounds: [None; 2],
             owed_since: now,
             further: None,
             last_empty: None,
             last_job: None,
             jobs: 0,
+            has_untold_job: false,
             run: 0,
             examined: 0,
-            backlog: 0,
+            backlog: None,
             rest_until: None,
             recheck: None,
             last_recheck: now,
             unconfirmed: None,
             recalled: None,
-            busy: 0,
         }
     }
 
     pub fn on_job_ticked(&mut self, now: Instant) {
         self.last_tick = now;
+        self.savings.on_job_ticked(now);
         self.tick(now);
     }
 
     /// For a tick that is likely one more for a job that has been counted.
     pub fn on_further_tick(&mut self, now: Instant) {
         let due = self.further.map_or(now + REST, |further| further.due);
-        self.further = Some(Further { last: now, due });
+        let first = self.further.map_or(now, |further| further.first);
+        self.further = Some(Further {
+            first,
+            last: now,
+            due,
+        });
     }
 
     fn tick(&mut self, now: Instant) {
@@ -153,16 +141,16 @@ impl Sharing {
     }
 
     pub fn is_owed(&self, now: Instant) -> bool {
-        self.is_job_owed() || self.is_check_due(now)
+        let is_further_due = self.further.is_some_and(|further| further.due <= now);
+        self.is_job_owed() || is_further_due || self.is_recheck_due(now)
     }
 
     pub fn is_job_owed(&self) -> bool {
         self.covered < self.ticks
     }
 
-    fn is_check_due(&self, now: Instant) -> bool {
-        let checks = [self.recheck, self.further.map(|further| further.due)];
-        checks.into_iter().flatten().any(|at| at <= now)
+    fn is_recheck_due(&self, now: Instant) -> bool {
+        self.recheck.is_some_and(|at| at <= now)
     }
 
     pub fn to_confirm(&self, now: Instant) -> Option<Unconfirmed> {
@@ -186,7 +174,7 @@ impl Sharing {
 
     /// Whether the next search is likely to find a job, and is not only to make sure of none.
     pub fn expects_job(&self) -> bool {
-        self.run != self.uncovered() || self.backlog > 0
+        self.run != self.uncovered() || self.backlog > Some(0)
     }
 
     /// Until when the search that makes sure of no more jobs is put off. The manager that makes it
@@ -195,15 +183,25 @@ impl Sharing {
         let last_job = self
             .last_job
             .filter(|_| self.run > 0 && !self.expects_job());
-        Some(last_job? + REST)
+        let rest = self.backlog.map_or(REST, |_| LONG_REST);
+        let until = last_job? + rest;
+        let further = self.further.map(|it| it.due.max(it.first + rest));
+        Some(further.map_or(until, |further| further.min(until)))
+    }
+
+    pub fn is_paused(&self, now: Instant) -> bool {
+        self.pause_until().is_some_and(|until| now < until) && !self.is_recheck_due(now)
     }
 
     /// How many searches should be under way.
-    fn wanted(&self, is_urgent: bool, can_confirm: bool, now: Instant) -> usize {
-        let lasts = |until: Option<Instant>| until.is_some_and(|until| now < until);
-        let is_paused = lasts(self.pause_until()) && !self.is_check_due(now);
-        let is_owed = can_confirm || (self.is_owed(now) && !is_paused);
-        if !is_owed || (lasts(self.rest_until) && !is_urgent) {
+    fn wanted(&self, is_urgent: bool, now: Instant) -> usize {
+        let is_idle = self
+            .last_empty
+            .max(self.last_job)
+            .is_none_or(|at| at + REST <= now);
+        let is_owed = (is_urgent && is_idle) || (self.is_owed(now) && !self.is_paused(now));
+        let is_resting = self.rest_until.is_some_and(|until| now < until);
+        if !is_owed || (is_resting && !is_urgent) {
             return 0;
         }
         let mut untaken = self.uncovered().saturating_sub(self.run);
@@ -214,27 +212,18 @@ impl Sharing {
         // Jobs that no tick told of may have any number behind them.
         let untold = self.run.saturating_sub(self.uncovered());
         let may_be_waiting = match is_urgent || self.overdue_at() <= now {
-            true => untaken.max(self.backlog),
+            true => untaken.max(self.backlog.unwrap_or(0)),
             false => untaken.min(self.run),
         };
         may_be_waiting.max(untold).max(1) as usize
     }
 
-    /// Whether a stale poll of `member` that has just come could search. One that was recalled is
-    /// urgent, and goes even if this pod wants none: the pod that recalled it may be making a check.
-    pub fn has_use_for(
-        &self,
-        member: Member,
-        under_way: usize,
-        is_returning: bool,
-        now: Instant,
-    ) -> bool {
-        let can_confirm = self.to_confirm(now).is_some_and(|it| it.is_for(member));
-        let is_idle = self
-            .last_empty
-            .max(self.last_job)
-            .is_none_or(|at| at + REST <= now);
-        under_way < self.wanted(is_returning, can_confirm || (is_returning && is_idle), now)
+    /// Whether a stale poll that has just come could search. One that was recalled is urgent, and
+    /// goes even if this pod wants none: the pod that recalled it may be making a check. After a
+    /// recheck, there is no time left for a manager that was turned away to come back.
+    pub fn has_use_for(&self, under_way: usize, is_returning: bool, now: Instant) -> bool {
+        (is_returning && self.is_recheck_due(now) && !self.is_job_owed())
+            || under_way < self.wanted(is_returning, now)
     }
 
     pub fn on_searcher_found(&mut self) {
@@ -245,9 +234,8 @@ impl Sharing {
 
     /// How many spared polls to recall now. To be followed by [`Self::on_recalled`].
     pub fn recalls_due(&mut self, under_way: usize, can_confirm: bool, now: Instant) -> usize {
-        let short = self
-            .wanted(false, can_confirm, now)
-            .saturating_sub(under_way);
+        let short = self.wanted(false, now).saturating_sub(under_way);
+        let short = short.max(can_confirm.into());
         self.recalled.take_if(|_| short == 0);
         match self.recalled {
             Some((recalled, late)) if late <= now => short.max(recalled),
@@ -295,8 +283,10 @@ impl Sharing {
             search.ticks = 0;
         }
         match finding {
-            Finding::Job { backlog, .. } => {
-                self.busy += 1;
+            Finding::Job {
+                backlog, waited, ..
+            } => {
+                self.savings.on_job();
                 self.rest_until = self.rest_until.map(|until| until.min(now));
                 // An empty answer that overtook this one has already closed its account.
                 if Some(search.began) >= self.last_empty {
@@ -305,8 +295,8 @@ impl Sharing {
                     if self.covered == self.ticks {
                         self.tick(now);
                     }
-                    (self.jobs, self.run, self.backlog) =
-                        (self.jobs + 1, self.run + 1, backlog.unwrap_or(0));
+                    (self.jobs, self.run, self.backlog) = (self.jobs + 1, self.run + 1, *backlog);
+                    self.has_untold_job |= self.is_untold(*waited, now);
                 }
             }
             Finding::Empty(_) => {
@@ -315,39 +305,58 @@ impl Sharing {
                     Emptied::AsItBegan => search.ticks,
                     Emptied::No => return,
                 };
-                let is_news = ticks > self.covered || self.further.is_some();
-                self.unconfirmed
-                    .take_if(|it| search.member.is_none_or(|member| it.is_for(member)));
-                if let Some(member) = search.member.filter(|_| is_news) {
-                    let ticked = Some(self.last_tick.min(search.began));
-                    let earlier = self.unconfirmed;
-                    self.unconfirmed = Some(Unconfirmed {
-                        first: member.id,
-                        missed: ticked
-                            .filter(|_| member.learnt < ticked)
-                            .or(earlier.and_then(|it| it.missed)),
-                        due: earlier.map_or(now + CONFIRMATION, |it| it.due),
-                    });
-                }
+                self.await_confirmation(search, ticks, now);
+                // A further tick may have been a job's first after all.
+                let further = self.further.filter(|_| self.jobs == 0);
+                let further = further.map(|it| it.last.min(search.began));
                 self.further.take_if(|further| further.last < search.began);
                 if let Some(further) = &mut self.further {
                     further.due = further.due.max(search.began + REST);
+                    further.first = further.first.max(search.began);
                 }
                 if self.jobs == 0 && ticks > self.covered {
                     self.rest_until = Some(now + REST);
                 }
                 self.owed_since = self.owed_since.max(search.began);
                 self.cover(ticks, search.began.min(self.last_tick), now);
+                if let Some(ticked) = further.filter(|at| *at > self.last_tick) {
+                    self.recheck_after(ticked, now);
+                }
                 if self.recheck.is_some_and(|at| at <= search.began) {
                     self.recheck = Some(self.last_recheck).filter(|last| search.began < *last);
                 }
             }
             Finding::Conflict => {
                 self.rest_until = Some(now + REST);
+                if let Some(unconfirmed) = &mut self.unconfirmed {
+                    unconfirmed.due = unconfirmed.due.max(now + REST);
+                }
                 self.examined = self.examined.max(search.ticks);
-                (self.run, self.backlog) = (0, 0);
+                (self.run, self.backlog) = (0, None);
             }
             _ => {}
+        }
+    }
+
+    /// For an empty answer that is about to cover `ticks`.
+    fn await_confirmation(&mut self, search: Search, ticks: u64, now: Instant) {
+        let Search { began, member, .. } = search;
+        self.unconfirmed
+            .take_if(|it| member.is_none_or(|member| it.is_for(member)));
+        let owed = (ticks > self.covered).then_some(self.owed_since);
+        let further = self.further.map(|it| it.first.min(began));
+        // The last recheck then confirms the first.
+        let recheck = self
+            .recheck
+            .filter(|at| (*at..self.last_recheck).contains(&began));
+        let rechecked = recheck.map(|at| at - RECHECKS[0]);
+        let first = [owed, further, rechecked].into_iter().flatten().min();
+        if let (Some(member), Some(first)) = (member, first) {
+            let last = self
+                .further
+                .map_or(self.last_tick, |it| it.last.max(self.last_tick));
+            let ticked = first..=last.min(began);
+            self.unconfirmed = Some(Unconfirmed::new(member, ticked, self.unconfirmed, now));
         }
     }
 
@@ -358,36 +367,29 @@ impl Sharing {
         }
     }
 
+    /// A recheck that is still to come keeps its time, since the polls that its tick woke will not wait.
+    fn recheck_after(&mut self, ticked: Instant, now: Instant) {
+        let [first, last] = RECHECKS.map(|after| ticked + after);
+        let to_come = self.recheck.filter(|at| now < *at);
+        (self.recheck, self.last_recheck) = (Some(to_come.map_or(first, |at| at.min(first))), last);
+    }
+
+    /// Whether the job that was just counted may be from before the ticks that are owed.
+    fn is_untold(&self, waited: Option<Duration>, now: Instant) -> bool {
+        now < self.born + CHECK_INTERVAL
+            || self.jobs > self.ticks - self.covered
+            || waited > Some(now - self.owed_since + CHECK_INTERVAL)
+    }
+
     /// The last of `ticks` came no later than `ticked`.
     fn cover(&mut self, ticks: u64, ticked: Instant, now: Instant) {
         // While an earlier tick's job is missing, a job that was found may have been that one.
-        let explained = self.recheck.map_or(self.jobs, |_| 0);
-        if ticks > self.covered + explained || self.backlog > 0 {
-            (self.recheck, self.last_recheck) = (Some(ticked + RECHECKS[0]), ticked + RECHECKS[1]);
+        let is_in_doubt = mem::take(&mut self.has_untold_job) || self.recheck.is_some();
+        let explained = if is_in_doubt { 0 } else { self.jobs };
+        if ticks > self.covered + explained || self.backlog > Some(0) {
+            self.recheck_after(ticked, now);
         }
         self.covered = self.covered.max(ticks);
-        (self.jobs, self.run, self.backlog, self.last_empty) = (0, 0, 0, Some(now));
-    }
-
-    /// For a tick that was heard, which a key's first value is not.
-    pub fn count_round(&mut self, now: Instant) {
-        if self.rounds[0].is_none_or(|began| began + CHECK_INTERVAL <= now) {
-            self.rounds = [Some(now), self.rounds[0]];
-        }
-    }
-
-    /// Whether ticks come often enough for sparing to save searches, and not only put them off.
-    pub fn can_save(&self, share_searches: Duration, now: Instant) -> bool {
-        self.rounds[1].is_some_and(|began| now < began + share_searches)
-    }
-
-    /// Whether Workhorse would have made a second search for this manager by now, where Paddock
-    /// makes only one: it was stale at its last check, and there has been a tick since.
-    pub fn is_saving(&mut self, stale_since: Instant, now: Instant) -> bool {
-        let is_repeat =
-            stale_since + CHECK_INTERVAL <= now && now < self.last_tick + CHECK_INTERVAL;
-        let is_busy = is_repeat && self.busy > 0;
-        self.busy -= u64::from(is_busy);
-        is_repeat && !is_busy
+        (self.jobs, self.run, self.backlog, self.last_empty) = (0, 0, None, Some(now));
     }
 }

@@ -23,6 +23,8 @@ use crate::{
 
 /// The longest that a stale poll is parked. Its manager is then back for its next check.
 pub const LONGEST_SPARING: Duration = Duration::from_millis(2500);
+/// After this long since its tick, a manager's next check may be too late for Prompt.
+const LAST_RELEASE: Duration = Duration::from_secs(1);
 
 impl Scheduler {
     /// A runner's history, if it shares searches and any tick will be heard.
@@ -58,9 +60,8 @@ impl Scheduler {
         let poll = &self.polls[id];
         let is_pinned = poll.manager.is_some_and(|m| self.directory.is_pinned(m));
         let until = self.stale_since(id)? + self.settings.sharing()?;
-        let is_apart = poll.rule.is_some()
-            || self.is_left_out(poll.runner)
-            || self.has_unchecked_backlog(poll.runner, now);
+        let is_apart =
+            poll.rule.is_some() || self.is_left_out(poll.runner) || self.is_contradicted(poll, now);
         (poll.recalls != Recalls::Unsupported && !is_pinned && !is_apart && now < until)
             .then_some(until)
     }
@@ -76,7 +77,7 @@ impl Scheduler {
         let sharing = self.runners[self.runners[poll.runner].set]
             .sharing
             .as_ref()?;
-        let is_lost = sharing.can_save(longest, now)
+        let is_lost = sharing.savings.are_possible(longest, now)
             && now < self.stale_since(id)? + longest
             && poll.rule.is_none();
         is_lost.then_some(cause)
@@ -89,7 +90,13 @@ impl Scheduler {
             was_woken: poll.is_parked(),
             last_job: self.last_job(id),
         };
-        let deadline = until.min(poll.expires).min(now + LONGEST_SPARING);
+        // The time that a stale poll has waited for Redis counts, or it could miss that check.
+        let arrived = poll.expires - self.settings.poll.duration;
+        let since = if poll.is_parked() { now } else { arrived };
+        let deadline = until
+            .min(poll.expires)
+            .min(since + LONGEST_SPARING)
+            .max(now);
         self.park(id, stage, deadline, now);
     }
 
@@ -135,12 +142,17 @@ impl Scheduler {
     /// Returns false if the poll got 204 instead, as it would have from Workhorse.
     pub(super) fn recall(&mut self, id: PollId, is_stand_in: bool, now: Instant) -> bool {
         let (owner, stage) = (self.polls[id].owner(), self.polls[id].stage);
-        // Workhorse would have forwarded a poll that came stale, so recalling it adds no search.
-        // Nor does one that stands in for a recalled poll that is late.
-        let is_free = is_stand_in || matches!(stage, Stage::Spared { was_woken, .. } if !was_woken);
+        // Workhorse would have forwarded a poll that came stale, so recalling it adds no search,
+        // unless it was kept for a further job. Nor does one that stands in for a late recalled poll.
+        let came_stale = matches!(stage, Stage::Spared { was_woken, .. } if !was_woken);
+        let is_free = is_stand_in || (came_stale && self.polls[id].mark.is_none());
+        let is_late =
+            matches!(stage, Stage::Spared { stale_since, .. } if stale_since + LAST_RELEASE <= now);
         let recall = self.next_recall(id);
-        let stake = &mut self.runners[owner].stake;
-        let recall = recall.filter(|_| is_free || self.allowance.try_stake(stake, now));
+        let recall = recall.filter(|_| is_free || is_late || self.allowance.has_any());
+        if recall.is_some() && !is_free {
+            self.allowance.stake(&mut self.runners[owner].stake, now);
+        }
         let waking = recall.map_or(Waking::Changed, Waking::Recall);
         self.end(id, Verdict::Wake(waking), now);
         recall.is_some()

@@ -6,6 +6,7 @@ use super::{
     gitlab::{Reply, Value},
     scenario::{Runner, ms},
 };
+use crate::poll::job_mark::JobMark;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 const ATTEMPTS: u32 = 5;
@@ -17,8 +18,8 @@ pub struct Manager {
     /// When its first check falls.
     pub phase: Duration,
     pub seen: Option<Value>,
-    /// It has had a job since it was given `seen`.
-    follows_job: bool,
+    /// From its last job, if that came after `seen`.
+    mark: Option<JobMark>,
     pub jobs: usize,
     /// A poll is open, or is about to be sent.
     pub is_polling: bool,
@@ -34,7 +35,7 @@ pub struct Request {
     pub manager: Option<usize>,
     pub runner: usize,
     pub seen: Option<Value>,
-    pub follows_job: bool,
+    pub mark: Option<JobMark>,
     pub recalls: u8,
 }
 
@@ -45,7 +46,7 @@ impl Manager {
             shape,
             phase,
             seen: None,
-            follows_job: false,
+            mark: None,
             jobs: 0,
             is_polling: true,
             recalls: 0,
@@ -66,7 +67,7 @@ impl Manager {
             manager: Some(number),
             runner: self.runner,
             seen: self.seen,
-            follows_job: self.follows_job,
+            mark: self.mark,
             recalls: self.recalls,
         }
     }
@@ -91,13 +92,13 @@ impl Manager {
                     },
                 );
             }
-            Reply::Job { .. } => {
+            Reply::Job { queue_size, .. } => {
                 self.jobs += 1;
-                self.follows_job = true;
+                self.mark = Some(JobMark::for_backlog(Some(queue_size as u64 - 1)));
                 self.is_polling = self.has_free_slot();
                 return self.is_polling.then_some(now + ms(10));
             }
-            Reply::NoJob(Some(value)) => (self.seen, self.follows_job) = (Some(value), false),
+            Reply::NoJob(Some(value)) => (self.seen, self.mark) = (Some(value), None),
             _ => {}
         }
         Some(self.next_check(now))

@@ -100,11 +100,12 @@ impl<'a> GitLab<'a> {
         let tag = self.scenario.runners[runner].tag;
         let suits = |job: &&usize| self.scenario.jobs[**job].tag == tag;
         let candidates: Vec<_> = self.pending.iter().filter(suits).copied().collect();
-        let mut examined = candidates.iter().take(MOST_CANDIDATES);
-        match examined.find(|job| self.visible_at(**job) <= now) {
+        let is_visible = |job: &&usize| self.visible_at(**job) <= now;
+        // The replica that hides a job does not count it either.
+        let queue_size = candidates.iter().filter(is_visible).count();
+        match candidates.iter().take(MOST_CANDIDATES).find(is_visible) {
             Some(&job) => {
                 self.pending.retain(|pending| *pending != job);
-                let queue_size = candidates.len();
                 let waited = now - self.scenario.jobs[job].created;
                 Reply::Job {
                     job,

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt, time::Duration};
 use super::{
     fleet::{Manager, Request},
     gitlab::{GitLab, Reply, Value},
-    scenario::{Fault, Lag, Scenario, Shape, ms},
+    scenario::{Fault, Lag, Listing, Scenario, Shape, ms},
 };
 use crate::{
     config::{PollSettings, Restraint},
@@ -15,11 +15,8 @@ use crate::{
 
 const PROMPT: Duration = Duration::from_secs(4);
 const RECOVERY: Duration = Duration::from_secs(5);
-const WARM_UP: Duration = Duration::from_secs(10);
 const FREED: Duration = Duration::from_secs(3);
-/// The recalls that a new pod may waste.
-const FIRST_ALLOWANCE: usize = 8;
-/// The errors after which a pod only probes.
+/// The errors after which a runner only probes.
 const FIRST_FAILURES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +70,8 @@ pub struct Judge<'a> {
     /// For each manager: the revision in GitLab's last empty answer, which a pod may still hold.
     told: Vec<Option<Value>>,
     queues: HashMap<usize, Queue>,
+    /// By pod and runner: the polls that were sent while GitLab answered 500.
+    failed: HashMap<(usize, usize), usize>,
 }
 
 /// What one pod has queued.
@@ -102,6 +101,7 @@ impl<'a> Judge<'a> {
             conflicts: vec![Duration::ZERO; scenario.managers()],
             told: vec![None; scenario.managers()],
             queues: HashMap::new(),
+            failed: HashMap::new(),
         }
     }
 
@@ -184,7 +184,7 @@ impl<'a> Judge<'a> {
             let exception = match scenario.rule_for(manager.runner) {
                 Some(Restraint::Hold) => continue,
                 Some(Restraint::Delay(delay)) => delay,
-                None if scenario.is_mislisted(manager.runner, job) => {
+                None if scenario.is_edited(manager.runner, job) => {
                     PollSettings::default().share_searches
                 }
                 None => Duration::ZERO,
@@ -296,8 +296,27 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// Cheap, for polls that GitLab fails: it is probed, and not stampeded.
+    fn check_probe(&mut self, pod: usize, runner: usize, now: Duration) {
+        let fault = self.scenario.fault.as_ref();
+        let Some((Fault::Errors, span)) = fault.filter(|(_, span)| span.contains(&now)) else {
+            return;
+        };
+        let failed = self.failed.entry((pod, runner)).or_default();
+        *failed += 1;
+        let at_once = self.scenario.runners[runner].managers;
+        // One each second for its token, and one for its set.
+        let probers = 1 + usize::from(self.scenario.listing != Listing::None);
+        let probes = probers * (now - span.start).as_secs() as usize;
+        if *failed > FIRST_FAILURES + at_once + probes {
+            let what = format!("by {now:.1?}, pod {pod} has sent {failed} polls that fail");
+            self.fail(Guarantee::Cheap, runner, what);
+        }
+    }
+
     /// Fair, by the count of turns.
     pub fn on_forward(&mut self, pod: usize, request: Request, is_serving: bool, now: Duration) {
+        self.check_probe(pod, request.runner, now);
         let Queue { real, real_run } = self.queues.entry(pod).or_default();
         real.retain(|other| Some(other.manager) != request.manager);
         let is_too_soon = !real.is_empty() && *real_run < 3;
@@ -350,53 +369,4 @@ impl<'a> Judge<'a> {
             "a pod keeps something for good".into(),
         )
     }
-}
-
-/// Cheap and No warm-up, from the times of the searches behind Paddock and behind Workhorse.
-pub fn compare(scenario: &Scenario, ours: &[Duration], theirs: &[Duration]) -> Result<(), Breach> {
-    let fault = scenario.fault.as_ref();
-    // These put Workhorse's managers out of action, so that it sends few searches and starts no jobs.
-    let are_theirs_stuck = matches!(fault, Some((Fault::Throttling | Fault::Hang, _)));
-    let lives = scenario.pods + scenario.restarts.len();
-    // A search that was put off may meet errors which Workhorse's, made earlier, did not.
-    let probes = match fault {
-        Some((Fault::Errors, span)) => {
-            let seconds = (span.end - span.start).as_secs() as usize;
-            let failed = |times: &[Duration]| times.iter().filter(|at| span.contains(*at)).count();
-            let most = scenario.pods * seconds + lives * FIRST_FAILURES;
-            failed(ours).min(most).saturating_sub(failed(theirs))
-        }
-        _ => 0,
-    };
-    let most = theirs.len() * 11 / 10 + lives * FIRST_ALLOWANCE + probes;
-    let what = format!(
-        "{} searches against Workhorse's {}",
-        ours.len(),
-        theirs.len()
-    );
-    Breach::unless(
-        ours.len() <= most || are_theirs_stuck,
-        Guarantee::Cheap,
-        what,
-    )?;
-    if scenario.shape != Shape::Busy {
-        return Ok(());
-    }
-
-    let last_restart = scenario.restarts.last().map(|(at, _)| *at);
-    let from = last_restart
-        .max(fault.map(|(_, span)| span.end))
-        .unwrap_or_default()
-        + WARM_UP;
-    let jobs = scenario
-        .jobs
-        .iter()
-        .filter(|job| job.created >= from)
-        .count();
-    let spans = (scenario.length - from).div_duration_f64(PollSettings::default().share_searches);
-    let most = scenario.pods * jobs * 5 / 2 + scenario.managers() * spans.ceil() as usize;
-    let searches = ours.iter().filter(|at| **at >= from).count();
-    let what =
-        format!("{searches} searches for {jobs} jobs from {from:.1?} on, where {most} may be");
-    Breach::unless(searches <= most, Guarantee::NoWarmUp, what)
 }

@@ -4,6 +4,7 @@
 //! `PADDOCK_SEEDS=7..8` repeats one.
 
 mod backlog;
+mod cost;
 mod events;
 mod fleet;
 mod gitlab;
@@ -13,7 +14,7 @@ mod scenario;
 mod workhorse;
 mod world;
 
-use std::{env, ops::Range, thread};
+use std::{env, thread};
 
 use self::{
     judge::{Breach, Guarantee},
@@ -22,24 +23,32 @@ use self::{
     world::{Proxy, World},
 };
 
-fn seeds() -> Range<u64> {
-    let range = env::var("PADDOCK_SEEDS").unwrap_or("0..500".into());
+/// Each of these has a turn of events that the first 500 lack, and that is easy to get wrong.
+const RARE_SEEDS: [u64; 20] = [
+    3563, 5487, 5734, 7356, 9143, 11217, 13270, 13992, 17297, 20119, 31142, 38260, 38303, 42245,
+    43357, 55177, 67956, 80422, 90466, 99674,
+];
+
+fn seeds() -> Vec<u64> {
+    let Ok(range) = env::var("PADDOCK_SEEDS") else {
+        return (0..500).chain(RARE_SEEDS).collect();
+    };
     let (from, to) = range.split_once("..").expect("a range such as 0..500");
-    from.parse().unwrap()..to.parse().unwrap()
+    (from.parse().unwrap()..to.parse().unwrap()).collect()
 }
 
 fn try_seed(seed: u64, flaw: Option<Flaw>) -> Result<(), Breach> {
     let scenario = Scenario::new(seed);
     let ours = World::new(&scenario, Proxy::Paddock(flaw)).run()?;
     let theirs = World::new(&scenario, Proxy::Workhorse).run()?;
-    judge::compare(&scenario, &ours, &theirs)
+    cost::compare(&scenario, &ours, &theirs)
 }
 
 #[test]
 fn the_guarantees_hold() {
     let threads = thread::available_parallelism().map_or(1, usize::from);
     let breaches_of = |thread| {
-        let share = seeds().skip(thread).step_by(threads);
+        let share = seeds().into_iter().skip(thread).step_by(threads);
         let breaches = share.filter_map(|seed| Some((seed, try_seed(seed, None).err()?)));
         breaches.collect::<Vec<_>>()
     };
@@ -81,4 +90,9 @@ fn a_scheduler_that_never_gives_a_shared_token_a_turn_fails() {
 #[test]
 fn a_scheduler_that_cannot_start_sharing_under_load_fails() {
     assert!(is_caught(Flaw::SharesOnlyAfterALull, Guarantee::NoWarmUp));
+}
+
+#[test]
+fn a_scheduler_that_stampedes_a_failing_gitlab_fails() {
+    assert!(is_caught(Flaw::IgnoresErrors, Guarantee::Cheap));
 }

@@ -19,7 +19,6 @@ use crate::{
     config::{Config, Restraint},
     poll::{
         claim::Claim,
-        job_mark,
         recall::Recalls,
         roster::{Listed, Roster},
         scheduler::{
@@ -38,6 +37,7 @@ pub enum Flaw {
     StarvesSharedTokens,
     /// It hears of a key's changes only once a poll has been current.
     SharesOnlyAfterALull,
+    IgnoresErrors,
 }
 
 /// What the link to Redis has in hand, for this pod.
@@ -141,11 +141,10 @@ impl<'a> Paddock<'a> {
     ) -> Vec<Effect> {
         let token = token(request.runner);
         let claim = match request.seen.map(revision) {
-            Some(seen) if request.follows_job => Claim::Complete {
+            Some(seen) => Claim::Complete {
                 token,
-                seen: job_mark::marked(&seen),
+                seen: request.mark.map_or(seen.clone(), |mark| mark.put_on(&seen)),
             },
-            Some(seen) => Claim::Complete { token, seen },
             None => Claim::Incomplete {
                 token: Some(token),
                 reason: Reason::MissingValues,
@@ -191,7 +190,7 @@ impl<'a> Paddock<'a> {
             Reply::NoJob(Some(value)) => Finding::Empty(revision(value)),
             Reply::Conflict => Finding::Conflict,
             Reply::Throttled => Finding::Throttled,
-            Reply::Error => Finding::Failed,
+            Reply::Error if self.flaw != Some(Flaw::IgnoresErrors) => Finding::Failed,
             _ => Finding::Refused,
         };
         self.open.get_mut(&poll).unwrap().1 = Some(reply);

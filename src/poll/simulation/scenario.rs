@@ -211,16 +211,16 @@ impl Scenario {
         Some(first? + ms(100) * runner as u32)
     }
 
-    /// Whether a job may wait because of an edit: to the runner itself, to others as the job came, or
-    /// to another of its set while the replica lags.
-    pub fn is_mislisted(&self, runner: usize, job: usize) -> bool {
-        let mut pauses = (0..self.runners.len()).filter_map(|runner| self.paused_at(runner));
-        let created = self.jobs[job].created;
-        let is_amid_pauses =
-            self.listing != Listing::None && pauses.any(|at| at.abs_diff(created) < ms(2500));
-        let is_edited = |runner: usize| self.listed_tag(runner) != self.runners[runner].tag;
-        let is_beside_edited = is_edited(0) && self.listed_tag(0) == self.listed_tag(runner);
-        is_edited(runner) || is_amid_pauses || (is_beside_edited && self.lag != Lag::None)
+    /// Whether a job falls under Prompt's exception for edits. A pause ticks its runner, so no pod can
+    /// tell pauses that come with a job's ticks from more of those ticks.
+    pub fn is_edited(&self, runner: usize, job: usize) -> bool {
+        let is_in_set = |other: &usize| {
+            self.listing != Listing::None && self.listed_tag(*other) == self.listed_tag(runner)
+        };
+        let set = (0..self.runners.len()).filter(is_in_set);
+        let mut pauses = set.filter_map(|other| self.paused_at(other));
+        self.listed_tag(runner) != self.runners[runner].tag
+            || pauses.any(|at| at.abs_diff(self.jobs[job].created) < ms(2500))
     }
 
     pub fn is_paused(&self, runner: usize, now: Duration) -> bool {

@@ -6,7 +6,6 @@ mod backlog;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     num::NonZeroU32,
     sync::Arc,
     time::Duration,
@@ -18,6 +17,7 @@ use self::backlog::Estimate;
 use super::{
     Scheduler,
     events::Finding,
+    history::digest,
     polls::{Poll, PollId, Stage},
     runner::RunnerId,
 };
@@ -65,7 +65,7 @@ impl Name {
             Self::Alone(short) => short.text().unwrap_or_default().into(),
             Self::Listed(name) if name.len() <= LONGEST_LABEL => name.to_string(),
             Self::Listed(name) => {
-                let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(name) as u32;
+                let digest = digest(name) as u32;
                 let start = &name[..name.floor_char_boundary(LONGEST_LABEL - 12)];
                 format!("{start}... {digest:08x}")
             }
@@ -90,10 +90,13 @@ impl Census {
     }
 
     pub fn on_tick(&mut self, label: LabelId, now: Instant) {
-        let entry = self.labelled.get_mut(&label);
-        if let Some((_, estimate)) = entry.and_then(|entry| entry.witness.as_mut()) {
+        if let Some(estimate) = self.estimate(label) {
             estimate.on_tick(now);
         }
+    }
+
+    fn estimate(&mut self, label: LabelId) -> Option<&mut Estimate> {
+        Some(&mut self.labelled.get_mut(&label)?.witness.as_mut()?.1)
     }
 
     fn find_or_add(&mut self, name: Name, now: Instant) -> Option<LabelId> {
@@ -194,7 +197,9 @@ impl Scheduler {
                     let entry = self.hear(label, runner, now);
                     entry.last_job = Some(now);
                     // With no count from GitLab, only a pod that has seen the queue empty can tell.
-                    backlog.or(entry.witness.as_ref().map(|_| 0))?;
+                    if backlog.is_none() && entry.witness.is_none() {
+                        return None;
+                    }
                     self.call_witness(label, runner).on_job(backlog, now)
                 });
                 if label.is_none() {
@@ -207,9 +212,8 @@ impl Scheduler {
                 }
             }
             Finding::Empty(_) => {
-                let label = self.census.ids.get(&name);
-                let entry = label.and_then(|label| self.census.labelled.get_mut(label));
-                if let Some((_, estimate)) = entry.and_then(|entry| entry.witness.as_mut()) {
+                let label = self.census.ids.get(&name).copied();
+                if let Some(estimate) = label.and_then(|label| self.census.estimate(label)) {
                     estimate.on_empty(now);
                 }
             }
@@ -223,11 +227,11 @@ impl Scheduler {
     }
 
     fn hear(&mut self, label: LabelId, runner: RunnerId, now: Instant) -> &mut Entry {
-        let listed = self.roster.runners.get(&self.runners[runner].short);
-        let is_new = self.census.labelled[&label].report.tags.is_none();
-        let tags = listed.filter(|_| is_new).map(|listed| listed.tags.to_vec());
+        if self.entry(label).report.tags.is_none() {
+            let listed = self.roster.runners.get(&self.runners[runner].short);
+            self.entry(label).report.tags = listed.map(|listed| listed.tags.to_vec());
+        }
         let entry = self.entry(label);
-        entry.report.tags = entry.report.tags.take().or(tags);
         entry.heard = now;
         entry
     }

@@ -8,6 +8,7 @@ use fastrand::Rng;
 
 use super::{
     backlog::Sample,
+    cost::Searches,
     events::{Effect, Event, Forwarded},
     fleet::{Manager, Request},
     gitlab::{GitLab, Reply},
@@ -44,6 +45,8 @@ pub struct World<'a> {
     config: Config,
     proxy: Proxy,
     rng: Rng,
+    /// For the times of ticks alone, so that they are the same behind either proxy.
+    tick_rng: Rng,
     now: Duration,
     events: BTreeMap<(Duration, u64), Event>,
     count: u64,
@@ -55,7 +58,7 @@ pub struct World<'a> {
     gitlab: GitLab<'a>,
     /// When each of Puma's threads is free.
     threads: Vec<Duration>,
-    /// When each poll was sent that Rails could not answer from the key alone.
+    /// When each poll was sent that had Rails search.
     searches: Vec<Duration>,
     judge: Judge<'a>,
     next_inspection: Duration,
@@ -68,6 +71,7 @@ impl<'a> World<'a> {
             config: Config::default(),
             proxy,
             rng: Rng::with_seed(scenario.seed),
+            tick_rng: Rng::with_seed(!scenario.seed),
             now: Duration::ZERO,
             events: BTreeMap::new(),
             count: 0,
@@ -112,15 +116,20 @@ impl<'a> World<'a> {
         self
     }
 
-    /// Returns when each search was made. Only Paddock is judged.
-    pub fn run(mut self) -> Result<Vec<Duration>, Breach> {
+    /// Only Paddock is judged.
+    pub fn run(mut self) -> Result<Searches, Breach> {
         self.run_until(self.scenario.length)?;
         for slot in &mut self.slots {
             if let Pod::Paddock(pod) = &mut slot.pod {
                 self.judge.on_end(pod.leftovers(self.scenario.length))?;
             }
         }
-        Ok(self.searches)
+        let end = self.scenario.length;
+        let is_stale = |it: &&Manager| it.seen != self.gitlab.key(it.runner, end);
+        Ok(Searches {
+            put_off: self.gitlab.pending.len() + self.managers.iter().filter(is_stale).count(),
+            made: self.searches,
+        })
     }
 
     pub fn run_until(&mut self, end: Duration) -> Result<(), Breach> {
@@ -205,7 +214,7 @@ impl<'a> World<'a> {
                     manager: None,
                     runner,
                     seen: Some(0),
-                    follows_job: false,
+                    mark: None,
                     recalls: 0,
                 };
                 self.after(Duration::ZERO, Event::Arrive(request));

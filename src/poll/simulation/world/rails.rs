@@ -9,7 +9,7 @@ impl World<'_> {
         let scenario = self.scenario;
         for (runner, shape) in scenario.runners.iter().enumerate() {
             if shape.tag == scenario.jobs[job].tag && !scenario.is_paused(runner, self.now) {
-                let at = self.now + scenario.ticking.mul_f64(self.rng.f64());
+                let at = self.now + scenario.ticking.mul_f64(self.tick_rng.f64());
                 self.gitlab.ticks.insert((job, runner), at);
                 self.at(at, Event::Tick(runner));
             }
@@ -28,7 +28,8 @@ impl World<'_> {
 
     pub(super) fn enter_puma(&mut self, forwarded: Forwarded) {
         let Request { runner, seen, .. } = forwarded.request;
-        if seen.is_none() || seen != self.gitlab.key(runner, self.now) {
+        let is_stale = seen.is_none() || seen != self.gitlab.key(runner, self.now);
+        if is_stale && self.scenario.fault_at(self.now) != Some(Fault::Errors) {
             self.searches.push(self.now);
         }
         if self.scenario.fault_at(self.now) == Some(Fault::Hang) {
