@@ -1,4 +1,4 @@
-//! In a set, one token's empty answer is confirmed by another's, since the list of runners may be wrong.
+//! In a set, one token's answer with no job is confirmed by another's, since the list of runners may be wrong.
 //!
 //! A runner that has been paused or given other tags is told of none of the set's jobs, and is not
 //! ticked for them either. So if the first token missed a tick, the second must be one that had it.
@@ -30,7 +30,7 @@ pub struct Unconfirmed {
 }
 
 impl Unconfirmed {
-    /// For an empty answer to `member` that covers the ticks of a span, on top of any `earlier` one.
+    /// For an answer to `member` that follows the ticks of a span, on top of any `earlier` one.
     pub fn new(
         member: Member,
         ticked: RangeInclusive<Instant>,

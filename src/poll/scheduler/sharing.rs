@@ -55,9 +55,9 @@ pub struct Sharing {
     /// What the last of those jobs said was queued behind it, if it said.
     backlog: Option<u64>,
     rest_until: Option<Instant>,
-    /// When the next of the [`RECHECKS`] is due, and the last.
+    /// When the next recheck is due, and when the [`RECHECKS`] of the last tick that needs them are.
     recheck: Option<Instant>,
-    last_recheck: Instant,
+    last_rechecks: [Instant; 2],
     pub unconfirmed: Option<Unconfirmed>,
     /// Recalled polls that have yet to return, and when they are late.
     recalled: Option<(usize, Instant)>,
@@ -110,7 +110,7 @@ impl Sharing {
             backlog: None,
             rest_until: None,
             recheck: None,
-            last_recheck: now,
+            last_rechecks: [now; 2],
             unconfirmed: None,
             recalled: None,
         }
@@ -323,11 +323,12 @@ impl Sharing {
                     self.recheck_after(ticked, now);
                 }
                 if self.recheck.is_some_and(|at| at <= search.began) {
-                    self.recheck = Some(self.last_recheck).filter(|last| search.began < *last);
+                    self.recheck = self.last_rechecks.into_iter().find(|at| search.began < *at);
                 }
             }
             Finding::Conflict => {
                 self.rest_until = Some(now + REST);
+                self.await_confirmation(search, search.ticks, now);
                 if let Some(unconfirmed) = &mut self.unconfirmed {
                     unconfirmed.due = unconfirmed.due.max(now + REST);
                 }
@@ -338,7 +339,7 @@ impl Sharing {
         }
     }
 
-    /// For an empty answer that is about to cover `ticks`.
+    /// For an answer with no job, to a search that began after `ticks`.
     fn await_confirmation(&mut self, search: Search, ticks: u64, now: Instant) {
         let Search { began, member, .. } = search;
         self.unconfirmed
@@ -348,7 +349,7 @@ impl Sharing {
         // The last recheck then confirms the first.
         let recheck = self
             .recheck
-            .filter(|at| (*at..self.last_recheck).contains(&began));
+            .filter(|at| (*at..self.last_rechecks[1]).contains(&began));
         let rechecked = recheck.map(|at| at - RECHECKS[0]);
         let first = [owed, further, rechecked].into_iter().flatten().min();
         if let (Some(member), Some(first)) = (member, first) {
@@ -369,9 +370,9 @@ impl Sharing {
 
     /// A recheck that is still to come keeps its time, since the polls that its tick woke will not wait.
     fn recheck_after(&mut self, ticked: Instant, now: Instant) {
-        let [first, last] = RECHECKS.map(|after| ticked + after);
+        self.last_rechecks = RECHECKS.map(|after| ticked + after);
         let to_come = self.recheck.filter(|at| now < *at);
-        (self.recheck, self.last_recheck) = (Some(to_come.map_or(first, |at| at.min(first))), last);
+        self.recheck = to_come.into_iter().chain(self.last_rechecks).min();
     }
 
     /// Whether the job that was just counted may be from before the ticks that are owed.
