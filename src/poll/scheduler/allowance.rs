@@ -5,6 +5,8 @@
 //! each recall stakes one search, which is lost in those two cases and otherwise comes back. A pod
 //! with nothing to stake answers 204, as Workhorse does.
 
+use std::mem;
+
 use tokio::time::Instant;
 
 use super::{CHECK_INTERVAL, events::Finding};
@@ -26,6 +28,8 @@ pub struct Allowance {
 /// What rides on the recalls of one runner.
 pub struct Stake {
     searches: i64,
+    /// Earlier ones, whose managers were ticked again on their way. Only a job brings them back.
+    overtaken: i64,
     /// Those that came back early, with a job. They are owed again if the manager's last search,
     /// the empty one, turns out to be wasted.
     advanced: i64,
@@ -69,13 +73,18 @@ impl Allowance {
     /// Runs into debt if it must.
     pub fn stake(&mut self, stake: &mut Option<Stake>, now: Instant) {
         self.lose(1);
-        let open = stake.as_ref().filter(|stake| stake.state != State::Ticked);
-        *stake = Some(Stake {
-            searches: open.map_or(0, |stake| stake.searches) + 1,
-            advanced: stake.as_ref().map_or(0, |stake| stake.advanced),
-            until: now + CHECK_INTERVAL,
+        let until = now + CHECK_INTERVAL;
+        let open = stake.get_or_insert(Stake {
+            searches: 0,
+            overtaken: 0,
+            advanced: 0,
+            until,
             state: State::Searching,
         });
+        if open.state == State::Ticked {
+            open.overtaken += mem::take(&mut open.searches);
+        }
+        (open.searches, open.until, open.state) = (open.searches + 1, until, State::Searching);
     }
 
     pub fn on_tick(&mut self, stake: &mut Option<Stake>) {
@@ -96,8 +105,9 @@ impl Allowance {
         match (finding, stake.as_mut()) {
             (Finding::Job { .. }, Some(open)) => {
                 open.state = State::Searching;
-                if open.searches > 0 {
-                    (open.searches, open.advanced) = (open.searches - 1, 1);
+                let owed = [&mut open.overtaken, &mut open.searches];
+                if let Some(searches) = owed.into_iter().find(|searches| **searches > 0) {
+                    (*searches, open.advanced) = (*searches - 1, 1);
                     self.balance += SEARCH;
                 }
             }
