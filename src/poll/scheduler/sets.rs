@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    Scheduler,
+    CHECK_INTERVAL, Scheduler,
     confirming::{Member, Unconfirmed},
     events::{Action, Finding},
     history::History,
@@ -147,14 +147,17 @@ impl Scheduler {
         learnt < sharing.and_then(|sharing| sharing.waves.last_shared)
     }
 
-    /// Whether a poll was told of more jobs, which only other tokens' searches have found gone.
+    /// Whether a poll's manager was told of more jobs, or got 409, and only other tokens have found none.
     pub(super) fn is_contradicted(&self, poll: &Poll, now: Instant) -> bool {
         let set = self.runners[poll.runner].set;
         let sharing = self.runners[set]
             .sharing
             .as_ref()
             .filter(|_| set != poll.runner);
-        poll.mark == Some(JobMark::MoreQueued) && sharing.is_some_and(|it| !it.is_owed(now))
+        let conflict = poll.manager.and_then(|m| self.directory.last_conflict(m));
+        let had_conflict = conflict.is_some_and(|at| now < at + 2 * CHECK_INTERVAL);
+        (had_conflict || poll.mark == Some(JobMark::MoreQueued))
+            && sharing.is_some_and(|it| !it.is_owed(now))
     }
 
     /// An empty answer that is due to be confirmed, unless a search that will do so is under way.

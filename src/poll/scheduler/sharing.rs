@@ -328,8 +328,10 @@ impl Sharing {
             }
             Finding::Conflict => {
                 self.rest_until = Some(now + REST);
+                let stays = |it: Unconfirmed| search.member.is_some_and(|by| !it.is_for(by));
+                let is_new = !self.unconfirmed.is_some_and(stays);
                 self.await_confirmation(search, search.ticks, now);
-                if let Some(unconfirmed) = &mut self.unconfirmed {
+                if let Some(unconfirmed) = self.unconfirmed.as_mut().filter(|_| is_new) {
                     unconfirmed.due = unconfirmed.due.max(now + REST);
                 }
                 self.examined = self.examined.max(search.ticks);

@@ -65,6 +65,8 @@ pub struct Judge<'a> {
     parked_since: Vec<Option<Duration>>,
     /// For each runner that has been queued and not yet forwarded.
     owed_since: Vec<Option<Duration>>,
+    /// By the tag of a set: its last search.
+    set_turns: HashMap<usize, Duration>,
     /// For each manager: when GitLab last told it 409.
     conflicts: Vec<Duration>,
     /// For each manager: the revision in GitLab's last empty answer, which a pod may still hold.
@@ -101,6 +103,7 @@ impl<'a> Judge<'a> {
             conflicts: vec![Duration::ZERO; scenario.managers()],
             told: vec![None; scenario.managers()],
             queues: HashMap::new(),
+            set_turns: HashMap::new(),
             failed: HashMap::new(),
         }
     }
@@ -239,6 +242,7 @@ impl<'a> Judge<'a> {
             });
             self.owed_since[runner].get_or_insert(now);
         } else if verdict == Verdict::Release(Outcome::Spared)
+            || (verdict == Verdict::Park && self.has_set_had_turn(runner))
             || self.scenario.shape != Shape::Crowded
         {
             self.owed_since[runner] = None;
@@ -277,6 +281,12 @@ impl<'a> Judge<'a> {
             );
             self.fail(Guarantee::Prompt, runner, what);
         }
+    }
+
+    /// Whether the runner's set, which has one turn for all its members, has had one while it waited.
+    fn has_set_had_turn(&self, runner: usize) -> bool {
+        let last_turn = self.set_turns.get(&self.scenario.listed_tag(runner));
+        self.scenario.listing != Listing::None && last_turn.copied() > self.owed_since[runner]
     }
 
     /// Fair, by the clock.
@@ -354,6 +364,7 @@ impl<'a> Judge<'a> {
         } else if request.manager.is_some() {
             self.check_turn(request.runner, now);
             self.owed_since[request.runner] = None;
+            (self.set_turns).insert(self.scenario.listed_tag(request.runner), now);
         } else if is_too_soon {
             let what = format!(
                 "at {now:.1?}, pod {pod} gives made-up tokens over a quarter of its searches"

@@ -24,9 +24,9 @@ use self::{
 };
 
 /// Each of these has a turn of events that the first 500 lack, and that is easy to get wrong.
-const RARE_SEEDS: [u64; 22] = [
+const RARE_SEEDS: [u64; 24] = [
     3563, 5487, 5734, 7356, 9143, 11217, 13270, 13992, 17297, 20119, 31142, 38260, 38303, 42245,
-    43357, 55177, 58056, 63926, 67956, 80422, 90466, 99674,
+    43357, 48288, 55177, 58056, 63926, 67956, 80422, 90466, 97401, 99674,
 ];
 
 fn seeds() -> Vec<u64> {
