@@ -10,6 +10,8 @@ use tokio::time::Instant;
 
 use super::{
     Link, Scheduler,
+    events::{Verdict, Waking},
+    history::digest,
     key::{Reads, Subscription},
     polls::{Group, Holds, Poll, PollId, Stage},
     runner::{Repute, RunnerId},
@@ -29,7 +31,9 @@ impl Scheduler {
     pub(super) fn is_plainly_stale(&self, poll: PollId, seen: &Revision, now: Instant) -> bool {
         let poll = &self.polls[poll];
         let runner = &self.runners[poll.runner];
-        let is_stale = poll.is_in_a_hurry() || runner.key.replaced.as_ref() == Some(seen);
+        let is_stale = poll.is_in_a_hurry()
+            || runner.key.replaced.as_ref() == Some(seen)
+            || runner.key.announced.is_some_and(|it| it != digest(seen));
         // The read is also what proves a token that has to wait, and what starts its sharing.
         let searching = self.polls.count(Group::Searching);
         let needs_no_proof = runner.repute == Repute::Proven
@@ -120,6 +124,27 @@ impl Scheduler {
                 self.watch(id, now);
             }
             _ => {}
+        }
+    }
+
+    /// A poll that was only waiting to be confirmed is as good as parked when a tick comes. For it to
+    /// go on to GitLab is then as early as a recall, so with no allowance it gets 204.
+    pub(super) fn wake_unconfirmed(&mut self, id: RunnerId, payload: &Revision, now: Instant) {
+        let runner = &mut self.runners[id];
+        let announced = runner.key.announced.replace(digest(payload));
+        if runner.history.is_some() || announced == runner.key.announced {
+            return;
+        }
+        for poll in self.checking(id) {
+            let Poll { seen, holds, .. } = &self.polls[poll];
+            let was_current = announced.is_some() && seen.as_ref().map(digest) == announced;
+            if !was_current || *holds != Holds::Request || !self.may_wait(poll) {
+                continue;
+            }
+            match self.allowance.has_any() {
+                true => self.allowance.stake(&mut self.runners[id].stake, now),
+                false => self.end(poll, Verdict::Wake(Waking::Changed), now),
+            }
         }
     }
 

@@ -7,6 +7,7 @@
 //! - A read that differs refutes only the polls that arrived before it was sent. A later one may
 //!   know a newer revision than the read does.
 
+use super::history::Digest;
 use crate::watch::{Revision, Token};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,6 +37,8 @@ pub struct Key {
     pub revision: Option<Revision>,
     /// A revision that it no longer holds, and that the runner's next poll is likely to bring.
     pub replaced: Option<Revision>,
+    /// What the last notification said. That is only a hint, since two can arrive out of order.
+    pub announced: Option<Digest>,
     pub is_current: bool,
     pub is_read_queued: bool,
 }
@@ -52,7 +55,7 @@ impl Key {
 
     pub fn forget(&mut self) {
         (self.subscription, self.is_current) = (Subscription::None, false);
-        (self.revision, self.replaced) = (None, None);
+        (self.revision, self.replaced, self.announced) = (None, None, None);
     }
 
     pub fn would_trust(&self, reads: &Reads) -> bool {

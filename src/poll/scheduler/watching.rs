@@ -83,7 +83,7 @@ impl Scheduler {
         if !self.trust.on_answer(token, seen, reason, finding, stamp) {
             return;
         }
-        runner.key.replaced = None;
+        (runner.key.replaced, runner.key.announced) = (None, None);
         if self.link == Link::Up {
             self.errands.read(token, &mut runner.key);
         }
@@ -181,6 +181,8 @@ impl Scheduler {
         if let Some(label) = runner.witness_of {
             self.census.on_tick(label, now);
         }
+        self.wake_unconfirmed(id, payload, now);
+        let runner = &mut self.runners[id];
         // A poll whose read is gathering may now have a job. Otherwise only a runner that shares
         // searches and is in no set relies on knowing which revision is the latest.
         if runner.counts.of(Group::Checking) > 0 || runner.sharing.is_some() {
@@ -253,7 +255,7 @@ impl Scheduler {
         for id in self.runners.ids() {
             let key = &mut self.runners[id].key;
             (key.subscription, key.replaced) = (Subscription::None, None);
-            (key.is_current, key.is_read_queued) = (false, false);
+            (key.is_current, key.is_read_queued, key.announced) = (false, false, None);
             for poll in self.checking(id) {
                 if self.polls[poll].holds == Holds::Request {
                     self.queue(poll, Reason::RedisAway, now);
