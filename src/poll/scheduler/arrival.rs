@@ -127,7 +127,8 @@ impl Scheduler {
             mark,
             ..
         } = self.polls[poll];
-        let (stale_since, spared_until) = (self.stale_since(poll), self.spared_until(poll, now));
+        let stale_since = self.stale_since(poll).or(self.failed_at(poll, now));
+        let spared_until = self.spared_until(poll, now);
         let (set, is_returning) = (self.runners[runner].set, recalls.is_returning());
         // Jobs are spread: one that is expected goes to the manager that has waited longest for one.
         let idlest = self.polls.first(set, Group::Idlest);

@@ -66,10 +66,12 @@ impl Scheduler {
     }
 
     fn begin_check(&mut self, poll: PollId, deadline: Instant, now: Instant) {
-        let began = self.errands.stamp();
+        let Poll { runner, seen, .. } = &self.polls[poll];
+        let announced = self.runners[*runner].key.announced;
         let stage = Stage::Checking {
-            began,
-            was_current: false,
+            since: now,
+            began: self.errands.stamp(),
+            was_current: announced.is_some() && announced == seen.as_ref().map(digest),
         };
         self.advance(poll, stage, Some(deadline), now);
     }
@@ -83,13 +85,8 @@ impl Scheduler {
     ) {
         let mut is_match_open = false;
         for poll in self.checking(id) {
-            let Poll {
-                stage,
-                holds,
-                deadline,
-                ..
-            } = self.polls[poll];
-            let Stage::Checking { began, was_current } = stage else {
+            let Poll { stage, holds, .. } = self.polls[poll];
+            let Stage::Checking { began, .. } = stage else {
                 continue;
             };
             let is_match = self.polls[poll].seen.as_ref() == found;
@@ -97,17 +94,15 @@ impl Scheduler {
                 _ if is_match && self.runners[id].key.is_current => self.found_current(poll, now),
                 _ if is_match => {
                     is_match_open = true;
-                    let was_current = true;
-                    self.advance(poll, Stage::Checking { began, was_current }, deadline, now);
+                    self.polls[poll].stage.swap_was_current(true);
                 }
                 _ if began > reads.sent => {}
                 _ if holds == Holds::Answer => self.release(poll, Outcome::Paced, now),
                 Some(_) => {
-                    let runner = &mut self.runners[id];
-                    runner.key.replaced = self.polls[poll].seen.clone();
-                    // Workhorse would have woken it, so this search is as early as a recalled one.
-                    if was_current && runner.history.is_none() {
-                        self.allowance.stake(&mut runner.stake, now);
+                    self.runners[id].key.replaced = self.polls[poll].seen.clone();
+                    // Its tick was not heard, and may be too long ago for a 204.
+                    if self.is_overtaken(poll, false) {
+                        self.allowance.stake(&mut self.runners[id].stake, now);
                     }
                     self.found_stale(poll, now);
                 }
@@ -127,21 +122,22 @@ impl Scheduler {
         }
     }
 
-    /// A poll that was only waiting to be confirmed is as good as parked when a tick comes. For it to
-    /// go on to GitLab is then as early as a recall, so with no allowance it gets 204.
+    /// Whether a poll that Workhorse would have parked has been ticked, and will search for itself.
+    /// That is as early as a recall, and has the same stake. It holds once for each such tick.
+    fn is_overtaken(&mut self, poll: PollId, is_current: bool) -> bool {
+        let poll = &mut self.polls[poll];
+        let is_alone = self.runners[poll.runner].history.is_none();
+        let was_current = poll.stage.swap_was_current(is_current);
+        was_current && !is_current && is_alone && poll.holds == Holds::Request
+    }
+
+    /// For a tick that is heard while polls are checked. With no allowance, they get Workhorse's 204.
     pub(super) fn wake_unconfirmed(&mut self, id: RunnerId, payload: &Revision, now: Instant) {
-        let runner = &mut self.runners[id];
-        let announced = runner.key.announced.replace(digest(payload));
-        if runner.history.is_some() || announced == runner.key.announced {
-            return;
-        }
         for poll in self.checking(id) {
-            let Poll { seen, holds, .. } = &self.polls[poll];
-            let was_current = announced.is_some() && seen.as_ref().map(digest) == announced;
-            if !was_current || *holds != Holds::Request || !self.may_wait(poll) {
+            if !self.is_overtaken(poll, self.polls[poll].seen.as_ref() == Some(payload)) {
                 continue;
             }
-            match self.allowance.has_any() {
+            match self.allowance.has_any() || !self.may_wait(poll) {
                 true => self.allowance.stake(&mut self.runners[id].stake, now),
                 false => self.end(poll, Verdict::Wake(Waking::Changed), now),
             }

@@ -12,7 +12,7 @@ use super::{
     bound::Bound,
     events::Timing,
     polls::{PollId, Stage},
-    trouble::{PROBE_INTERVAL, Trouble},
+    trouble::{PROBE_INTERVAL, PodTrouble},
 };
 use crate::config::GateSettings;
 
@@ -28,7 +28,7 @@ pub struct Gate {
     places: BTreeSet<(Instant, PollId)>,
     /// The last answer, or the moment from which a search has been waiting if that is later.
     silent_since: Option<Instant>,
-    pub trouble: Trouble,
+    pub trouble: PodTrouble,
 }
 
 impl Gate {
@@ -38,7 +38,7 @@ impl Gate {
             bound: Bound::default(),
             places: BTreeSet::new(),
             silent_since: None,
-            trouble: Trouble::default(),
+            trouble: PodTrouble::default(),
         }
     }
 

@@ -35,7 +35,7 @@ pub struct Key {
     voided: Stamp,
     /// What the last current read found, which every `Current` poll has seen. A notification ends it.
     pub revision: Option<Revision>,
-    /// A revision that it no longer holds, and that the runner's next poll is likely to bring.
+    /// A revision that a poll was found stale with, and that its manager brings again after a 409.
     pub replaced: Option<Revision>,
     /// What the last notification said. That is only a hint, since two can arrive out of order.
     pub announced: Option<Digest>,

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    mem,
     net::IpAddr,
     num::NonZeroU8,
     ops::{Index, IndexMut, Range},
@@ -69,8 +70,9 @@ pub enum Holds {
 pub enum Stage {
     /// Redis has yet to say whether its revision is current.
     Checking {
+        since: Instant,
         began: Stamp,
-        /// It was, as of a read from before the key was watched.
+        /// It was by the last that was heard of its key, which is not enough to park on.
         was_current: bool,
     },
     /// Its revision is current. At its deadline it ends as `then`.
@@ -101,6 +103,16 @@ pub enum Stage {
     },
     /// It has its last verdict, or has yet to get any.
     Ended,
+}
+
+impl Stage {
+    /// For a poll that is being checked. Returns what was believed before.
+    pub fn swap_was_current(&mut self, is_current: bool) -> bool {
+        match self {
+            Self::Checking { was_current, .. } => mem::replace(was_current, is_current),
+            _ => false,
+        }
+    }
 }
 
 /// The lists in which a runner's polls are kept.
@@ -247,7 +259,7 @@ impl Polls {
             poll.set = set;
         }
         poll.stage = stage;
-        if let Some(old) = std::mem::replace(&mut poll.deadline, deadline) {
+        if let Some(old) = mem::replace(&mut poll.deadline, deadline) {
             self.deadlines.remove(&(old, id));
         }
         self.deadlines.extend(deadline.map(|at| (at, id)));

@@ -37,10 +37,10 @@ impl Scheduler {
     fn review(&mut self, id: RunnerId, now: Instant) {
         self.end_waves(id, now);
         self.share(id, now);
+        let next_probe = self.next_probe(id).filter(|at| now < *at);
         let runner = &mut self.runners[id];
         runner.is_touched = false;
         self.allowance.on_time(&mut runner.stake, now);
-        let next_probe = runner.trouble.next_probe().filter(|at| now < *at);
         let queued = runner.counts.queued();
         self.line
             .update(id, &mut runner.standing, queued, next_probe.is_none());

@@ -16,7 +16,7 @@ use super::{
     line::{Lane, Standing},
     polls::{Counts, Group},
     sharing::Sharing,
-    trouble::Trouble,
+    trouble::RunnerTrouble,
     trust::Trust,
 };
 use crate::{
@@ -56,7 +56,7 @@ pub struct Runner {
     /// When GitLab may next be asked whether it agrees with Redis on this key.
     pub next_check: Instant,
     pub repute: Repute,
-    pub trouble: Trouble,
+    pub trouble: RunnerTrouble,
     pub standing: Standing,
     /// The sender of its last poll.
     pub last_manager: Option<ManagerId>,
@@ -156,7 +156,7 @@ impl Runners {
                 counts: Counts::default(),
                 next_check: Trust::first_check(now),
                 repute: Repute::Unknown,
-                trouble: Trouble::default(),
+                trouble: RunnerTrouble::default(),
                 standing: Standing::default(),
                 last_manager: None,
                 history: None,

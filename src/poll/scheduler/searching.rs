@@ -13,7 +13,7 @@ use super::{
     sharing::Search,
     waiting::LONGEST_SPARING,
 };
-use crate::telemetry::{Outcome, Reason};
+use crate::telemetry::{Outcome, Reason, runners::Setback};
 
 /// A search that has taken this long is no longer waited for, by its runner or by the bound.
 const SLOW: Duration = Duration::from_secs(1);
@@ -75,6 +75,13 @@ impl Scheduler {
         first(Group::QueuedForItself).or_else(|| first(Group::QueuedForAll))
     }
 
+    /// When an entry's next poll may go, if GitLab is failing it. A set's probe is also its token's.
+    pub(super) fn next_probe(&self, id: RunnerId) -> Option<Instant> {
+        let token = self.first_queued(id).map(|poll| self.polls[poll].runner);
+        let probe_of = |id| self.runners[id].trouble.next_probe();
+        probe_of(id).max(token.and_then(probe_of))
+    }
+
     /// Lets one poll through, if there is one and the gate is open.
     pub(super) fn serve_next(&mut self, now: Instant) -> bool {
         let owner = self.line.next(self.gate.is_probing());
@@ -89,7 +96,9 @@ impl Scheduler {
             return false;
         }
         self.line.on_served(&mut self.runners[owner].standing);
-        self.runners[owner].trouble.on_forward(now);
+        for entry in [owner, self.polls[poll].runner] {
+            self.runners[entry].trouble.on_forward(now);
+        }
         self.forward(poll, reason, now);
         self.tell(poll, Verdict::Forward { waited });
         if let Some(next) = self.first_queued(owner) {
@@ -127,6 +136,7 @@ impl Scheduler {
         let id = self.polls[poll].runner;
         let set = self.runners[id].set;
         for entry in [id, set] {
+            self.touch(entry);
             if let Some(stake) = &mut self.runners[entry].stake {
                 stake.on_forward(self.polls[poll].recalls);
             }
@@ -229,7 +239,10 @@ impl Scheduler {
                 Finding::Job { pins_manager, .. } => {
                     self.directory.note_assignment(manager, *pins_manager)
                 }
-                Finding::Conflict => self.directory.note_conflict(manager, began),
+                Finding::Conflict => self
+                    .directory
+                    .note_setback(manager, Setback::Conflict, began),
+                Finding::Failed => self.directory.note_setback(manager, Setback::Failure, now),
                 _ => {}
             }
         }

@@ -18,7 +18,10 @@ use super::{
 };
 use crate::{
     poll::{job_mark::JobMark, roster::Roster},
-    telemetry::{Outcome, runners::ShortToken},
+    telemetry::{
+        Outcome,
+        runners::{Setback, ShortToken},
+    },
     watch::Revision,
 };
 
@@ -154,7 +157,7 @@ impl Scheduler {
             .sharing
             .as_ref()
             .filter(|_| set != poll.runner);
-        let conflict = poll.manager.and_then(|m| self.directory.last_conflict(m));
+        let conflict = self.last_setback(poll, Setback::Conflict);
         let had_conflict = conflict.is_some_and(|at| now < at + 2 * CHECK_INTERVAL);
         (had_conflict || poll.mark == Some(JobMark::MoreQueued))
             && sharing.is_some_and(|it| !it.is_owed(now))

@@ -1,7 +1,7 @@
 //! Probing a GitLab that fails, for one runner or for all, in place of stampeding it.
 //!
-//! *Recovers* is kept here and in the [gate](super::gate): a probe goes each second, and the first
-//! that succeeds lets the others go.
+//! *Recovers* is kept here and in the [gate](super::gate): a probe goes every second or two, and the
+//! first that succeeds lets the others go.
 
 use std::time::Duration;
 
@@ -10,17 +10,22 @@ use tokio::time::Instant;
 use super::events::Finding;
 
 pub const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-/// A lone error is passed on and no more, since the runner's retry may well get a job.
-const RUN: u8 = 5;
 
+/// A lone error is passed on and no more, since the runner's retry may well get a job. Every pod
+/// probes for itself, and often for a search that Workhorse would have made before the fault.
+pub type RunnerTrouble = Trouble<3, 2>;
+/// This also holds up runners that GitLab has not failed, so it begins later and probes more often.
+pub type PodTrouble = Trouble<5, 1>;
+
+/// It begins with a `RUN` of failures. After the first probe, `BACK_OFF` intervals pass between two.
 #[derive(Default)]
-pub struct Trouble {
+pub struct Trouble<const RUN: u8, const BACK_OFF: u32> {
     /// In a row.
     failures: u8,
     next_probe: Option<Instant>,
 }
 
-impl Trouble {
+impl<const RUN: u8, const BACK_OFF: u32> Trouble<RUN, BACK_OFF> {
     pub fn is_on(&self) -> bool {
         self.next_probe.is_some()
     }
@@ -40,7 +45,7 @@ impl Trouble {
 
     pub fn on_forward(&mut self, now: Instant) {
         if let Some(next_probe) = &mut self.next_probe {
-            *next_probe = now + PROBE_INTERVAL;
+            *next_probe = now + PROBE_INTERVAL * BACK_OFF;
         }
     }
 

@@ -18,13 +18,16 @@ use super::{
 use crate::{
     config::OnWake,
     poll::recall::{Recall, Recalls},
-    telemetry::{Outcome, Reason, Unshared},
+    telemetry::{Outcome, Reason, Unshared, runners::Setback},
 };
 
 /// The longest that a stale poll is parked. Its manager is then back for its next check.
 pub const LONGEST_SPARING: Duration = Duration::from_millis(2500);
 /// After this long since its tick, a manager's next check may be too late for Prompt.
 const LAST_RELEASE: Duration = Duration::from_secs(1);
+/// How long a search that failed stands for its manager's own. One that was only put off has no job
+/// waiting for it, and the runner would repeat it five times at every check, on whichever pods.
+const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
 
 impl Scheduler {
     /// A runner's history, if it shares searches and any tick will be heard.
@@ -51,15 +54,29 @@ impl Scheduler {
     pub(super) fn stale_since(&self, id: PollId) -> Option<Instant> {
         let poll = &self.polls[id];
         self.heard_history(poll.runner)?;
-        let conflict = poll.manager.and_then(|m| self.directory.last_conflict(m));
+        let conflict = self.last_setback(poll, Setback::Conflict);
         self.replaced_at(id).max(conflict)
+    }
+
+    pub(super) fn last_setback(&self, poll: &Poll, kind: Setback) -> Option<Instant> {
+        self.directory.last_setback(poll.manager?, kind)
+    }
+
+    /// When GitLab failed a search of this manager's, if that was only just now.
+    pub(super) fn failed_at(&self, id: PollId, now: Instant) -> Option<Instant> {
+        let poll = &self.polls[id];
+        self.heard_history(poll.runner)?;
+        let failed = self.last_setback(poll, Setback::Failure);
+        failed.filter(|at| now < *at + AFTER_A_FAILURE)
     }
 
     /// When a stale poll's manager must search for itself, if that is not now.
     pub(super) fn spared_until(&self, id: PollId, now: Instant) -> Option<Instant> {
         let poll = &self.polls[id];
         let is_pinned = poll.manager.is_some_and(|m| self.directory.is_pinned(m));
-        let until = self.stale_since(id)? + self.settings.sharing()?;
+        let longest = self.settings.sharing()?;
+        let retry = self.failed_at(id, now).map(|at| at + AFTER_A_FAILURE);
+        let until = self.stale_since(id).map(|at| at + longest).max(retry)?;
         let is_apart =
             poll.rule.is_some() || self.is_left_out(poll.runner) || self.is_contradicted(poll, now);
         (poll.recalls != Recalls::Unsupported && !is_pinned && !is_apart && now < until)
@@ -91,8 +108,10 @@ impl Scheduler {
             last_job: self.last_job(id),
         };
         // The time that a stale poll has waited for Redis counts, or it could miss that check.
-        let arrived = poll.expires - self.settings.poll.duration;
-        let since = if poll.is_parked() { now } else { arrived };
+        let since = match poll.stage {
+            Stage::Checking { since, .. } => since,
+            _ => now,
+        };
         let deadline = until
             .min(poll.expires)
             .min(since + LONGEST_SPARING)

@@ -14,6 +14,7 @@ use super::{
     Link, Scheduler,
     errands::SubscriptionChange,
     events::{Finding, Tally, Waking},
+    history::digest,
     key::{Reads, Subscription},
     polls::{Group, Holds, PollId},
     runner::{Repute, RunnerId},
@@ -170,12 +171,10 @@ impl Scheduler {
         };
         let runner = &mut self.runners[id];
         runner.key.void(self.errands.stamp());
+        runner.key.announced = Some(digest(payload));
         let waking = match runner.key.revision.take() {
             Some(known) if known == *payload => Waking::Repeated,
-            known => {
-                runner.key.replaced = runner.key.replaced.take().or(known);
-                Waking::Changed
-            }
+            _ => Waking::Changed,
         };
         self.allowance.on_tick(&mut runner.stake);
         if let Some(label) = runner.witness_of {

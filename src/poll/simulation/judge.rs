@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt, time::Duration};
 use super::{
     fleet::{Manager, Request},
     gitlab::{GitLab, Reply, Value},
-    scenario::{Fault, Lag, Listing, Scenario, Shape, ms},
+    scenario::{Fault, Lag, Scenario, Shape, ms},
 };
 use crate::{
     config::{PollSettings, Restraint},
@@ -17,7 +17,7 @@ const PROMPT: Duration = Duration::from_secs(4);
 const RECOVERY: Duration = Duration::from_secs(5);
 const FREED: Duration = Duration::from_secs(3);
 /// The errors after which a runner only probes.
-const FIRST_FAILURES: usize = 5;
+const FIRST_FAILURES: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Guarantee {
@@ -65,8 +65,6 @@ pub struct Judge<'a> {
     parked_since: Vec<Option<Duration>>,
     /// For each runner that has been queued and not yet forwarded.
     owed_since: Vec<Option<Duration>>,
-    /// By the tag of a set: its last search.
-    set_turns: HashMap<usize, Duration>,
     /// For each manager: when GitLab last told it 409.
     conflicts: Vec<Duration>,
     /// For each manager: the revision in GitLab's last empty answer, which a pod may still hold.
@@ -103,7 +101,6 @@ impl<'a> Judge<'a> {
             conflicts: vec![Duration::ZERO; scenario.managers()],
             told: vec![None; scenario.managers()],
             queues: HashMap::new(),
-            set_turns: HashMap::new(),
             failed: HashMap::new(),
         }
     }
@@ -242,7 +239,6 @@ impl<'a> Judge<'a> {
             });
             self.owed_since[runner].get_or_insert(now);
         } else if verdict == Verdict::Release(Outcome::Spared)
-            || (verdict == Verdict::Park && self.has_set_had_turn(runner))
             || self.scenario.shape != Shape::Crowded
         {
             self.owed_since[runner] = None;
@@ -283,12 +279,6 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Whether the runner's set, which has one turn for all its members, has had one while it waited.
-    fn has_set_had_turn(&self, runner: usize) -> bool {
-        let last_turn = self.set_turns.get(&self.scenario.listed_tag(runner));
-        self.scenario.listing != Listing::None && last_turn.copied() > self.owed_since[runner]
-    }
-
     /// Fair, by the clock.
     fn check_turn(&mut self, runner: usize, now: Duration) {
         let scenario = self.scenario;
@@ -315,9 +305,7 @@ impl<'a> Judge<'a> {
         let failed = self.failed.entry((pod, runner)).or_default();
         *failed += 1;
         let at_once = self.scenario.runners[runner].managers;
-        // One each second for its token, and one for its set.
-        let probers = 1 + usize::from(self.scenario.listing != Listing::None);
-        let probes = probers * (now - span.start).as_secs() as usize;
+        let probes = (now - span.start).as_secs() as usize;
         if *failed > FIRST_FAILURES + at_once + probes {
             let what = format!("by {now:.1?}, pod {pod} has sent {failed} polls that fail");
             self.fail(Guarantee::Cheap, runner, what);
@@ -364,7 +352,6 @@ impl<'a> Judge<'a> {
         } else if request.manager.is_some() {
             self.check_turn(request.runner, now);
             self.owed_since[request.runner] = None;
-            (self.set_turns).insert(self.scenario.listed_tag(request.runner), now);
         } else if is_too_soon {
             let what = format!(
                 "at {now:.1?}, pod {pod} gives made-up tokens over a quarter of its searches"

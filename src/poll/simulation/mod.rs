@@ -4,6 +4,7 @@
 //! `PADDOCK_SEEDS=7..8` repeats one.
 
 mod backlog;
+mod cases;
 mod cost;
 mod events;
 mod fleet;

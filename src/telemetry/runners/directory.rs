@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     hash::{BuildHasher, Hash, RandomState},
     net::IpAddr,
-    num::{NonZeroU32, NonZeroU64},
+    num::NonZeroU64,
     time::Duration,
 };
 
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     answers::AnswerHistory,
-    manager::{JobNote, Manager, PollEnd},
+    manager::{JobNote, Manager, PollEnd, Setback, SetbackNote},
     moment::Moment,
     name::RunnerName,
     notes::Part,
@@ -154,15 +154,15 @@ impl Directory {
         self.managers[id.0 as usize].is_pinned
     }
 
-    pub fn note_conflict(&mut self, id: ManagerId, at: Instant) {
-        let seconds = (at - self.epoch).as_secs() as u32;
-        self.managers[id.0 as usize].last_conflict = NonZeroU32::new(seconds);
+    pub fn note_setback(&mut self, id: ManagerId, kind: Setback, at: Instant) {
+        let second = (at - self.epoch).as_secs() as u32;
+        self.managers[id.0 as usize].last_setback = SetbackNote::new(kind, second);
     }
 
-    /// When its last search that got 409 began, rounded down.
-    pub fn last_conflict(&self, id: ManagerId) -> Option<Instant> {
-        let seconds = self.managers[id.0 as usize].last_conflict?;
-        Some(self.epoch + Duration::from_secs(seconds.get().into()))
+    /// When its last setback came, rounded down, if that was of this kind.
+    pub fn last_setback(&self, id: ManagerId, kind: Setback) -> Option<Instant> {
+        let note = self.managers[id.0 as usize].last_setback?;
+        Some(self.epoch + Duration::from_secs(note.second_if(kind)?.into()))
     }
 
     pub fn note_end(&mut self, id: ManagerId, end: PollEnd, has_searched: bool) {

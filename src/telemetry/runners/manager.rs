@@ -39,6 +39,27 @@ impl JobNote {
     }
 }
 
+/// An answer that leaves a manager with neither a job nor a revision.
+#[derive(Clone, Copy)]
+pub enum Setback {
+    Conflict,
+    Failure,
+}
+
+/// A second of the directory's life, with the kind of setback in the lowest bit.
+#[derive(Clone, Copy)]
+pub struct SetbackNote(NonZeroU32);
+
+impl SetbackNote {
+    pub fn new(kind: Setback, second: u32) -> Option<Self> {
+        NonZeroU32::new(second << 1 | kind as u32).map(Self)
+    }
+
+    pub fn second_if(self, kind: Setback) -> Option<u32> {
+        (self.0.get() & 1 == kind as u32).then_some(self.0.get() >> 1)
+    }
+}
+
 pub struct Manager {
     /// Of the whole token, so that a made-up one cannot pass for a real one that starts alike.
     pub hash: u32,
@@ -53,8 +74,7 @@ pub struct Manager {
     /// One of its jobs can be suspended, so GitLab may have jobs that no other manager is offered.
     pub is_pinned: bool,
     pub last_assignment: u32,
-    /// In seconds of the directory's life.
-    pub last_conflict: Option<NonZeroU32>,
+    pub last_setback: Option<SetbackNote>,
     /// Newest first. A repeat of the newest only moves its time.
     pub latest: [Option<PollEnd>; 3],
     pub last_job: Option<JobNote>,
@@ -74,7 +94,7 @@ impl Manager {
             is_real: false,
             is_pinned: false,
             last_assignment: 0,
-            last_conflict: None,
+            last_setback: None,
             latest: [None; 3],
             last_job: None,
             searches: [0; 2],

@@ -18,7 +18,7 @@ mod sighting;
 pub use self::{
     answers::{Answers, Failing, RailsStatus},
     directory::{Directory, ManagerId, RecentJob},
-    manager::PollEnd,
+    manager::{PollEnd, Setback},
     merged::MergedNotes,
     moment::{Moment, Time},
     name::{RunnerName, ShortToken, SystemId, without_prefix},

@@ -28,8 +28,7 @@ impl World<'_> {
 
     pub(super) fn enter_puma(&mut self, forwarded: Forwarded) {
         let Request { runner, seen, .. } = forwarded.request;
-        let is_stale = seen.is_none() || seen != self.gitlab.key(runner, self.now);
-        if is_stale && self.scenario.fault_at(self.now) != Some(Fault::Errors) {
+        if seen.is_none() || seen != self.gitlab.key(runner, self.now) {
             self.searches.push(self.now);
         }
         if self.scenario.fault_at(self.now) == Some(Fault::Hang) {
