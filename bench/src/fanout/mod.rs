@@ -143,11 +143,11 @@ impl Stage {
     async fn measure(
         &mut self,
         title: &str,
-        window: impl AsyncFnOnce(&mut Self) -> Result<()>,
+        window: impl AsyncFnOnce(&mut Self) -> Result<u64>,
     ) -> Result<Window> {
         let polls_before: Vec<_> = self.sites.iter().map(Site::polls).collect();
         let (before, started) = (self.costs().await?, Instant::now());
-        window(self).await?;
+        let ticks = window(self).await?;
         let (after, seconds) = (
             self.costs().await?,
             self.speed.true_seconds(started.elapsed()),
@@ -169,27 +169,30 @@ impl Stage {
         }
         Ok(Window {
             title: title.to_owned(),
+            ticks: ticks as f64 / seconds,
             control: rate(0),
             rows,
         })
     }
 
-    async fn rest(&mut self) -> Result<()> {
+    async fn rest(&mut self) -> Result<u64> {
         sleep(self.window()).await;
-        Ok(())
+        Ok(0)
     }
 
-    async fn tick(&mut self) -> Result<()> {
+    /// Returns how many ticks it made. On a busy machine they take longer than a window.
+    async fn tick(&mut self) -> Result<u64> {
         let gap = self.speed.seconds(SECONDS_BETWEEN_TICKS) / self.tokens.len() as u32;
         let mut turns = interval(gap);
-        for _ in 0..self.window().div_duration_f64(gap) as u64 {
+        let ticks = self.window().div_duration_f64(gap) as u64;
+        for _ in 0..ticks {
             turns.tick().await;
             let runner = self.ticked.usize(..self.tokens.len());
             let token = &self.tokens[runner..=runner];
             let sites = try_join_all(self.sites.iter().map(|site| site.tick(runner, token)));
             tokio::try_join!(self.control.gitlab.tick(token), sites)?;
         }
-        Ok(())
+        Ok(ticks)
     }
 
     /// With one pod, the two routes are the same, so each has its pod leave in one of the two ways.
@@ -215,6 +218,7 @@ impl Stage {
 /// Its costs are per second.
 struct Window {
     title: String,
+    ticks: f64,
     control: Cost,
     rows: Vec<Row>,
 }
@@ -254,7 +258,9 @@ impl Window {
                 }
             }
         }
-        table.record("No pods (subtracted above)", &self.control.figures());
+        let control = "No pods (subtracted above)";
+        table.record(control, &[("Ticks", self.ticks)]);
+        table.record(control, &self.control.figures());
         table
     }
 }
