@@ -33,7 +33,7 @@ fn scenario() -> Scenario {
     }
 }
 
-/// A pod and its Redis.
+/// A pod, its Redis, and managers that follow recalls.
 struct Play<'a> {
     pod: Paddock<'a>,
     now: Duration,
@@ -80,6 +80,10 @@ impl<'a> Play<'a> {
                 Effect::Forward(_, poll) => {
                     self.forwarded.extend(poll);
                     continue;
+                }
+                Effect::Reply(mut request, Reply::Recall) => {
+                    request.recalls += 1;
+                    self.pod.on_request(request, None, self.now)
                 }
                 Effect::Reply(_, reply) => {
                     self.replies.push(reply);
@@ -140,6 +144,7 @@ impl<'a> Play<'a> {
         (0..RUNNERS).for_each(|runner| self.poll(runner, runner, 0));
         self.wait(ms(4000));
         (0..RUNNERS).for_each(|runner| self.tick(runner));
+        self.answer(Reply::NoJob(Some(1)));
         self.wait(ms(3000));
         self.replies.clear();
     }
@@ -176,16 +181,18 @@ fn a_reload_during_a_check_does_not_hold_a_spared_poll_longer() {
     play.is_redis_slow = true;
     (0..2).for_each(|manager| play.poll(0, manager, 1));
     play.tick(0);
-    (2..4).for_each(|manager| play.poll(0, manager, 2));
+    (2..12).for_each(|manager| play.poll(0, manager, 2));
     let shorter = Settings::of(&Config::from_toml("poll.duration = '20s'").unwrap());
     play.act(|pod, now| pod.step(now, |scheduler, now| scheduler.on_settings(shorter, now)));
     play.tick(0);
     play.resume_redis();
-    assert!(play.answer(Reply::NoJob(Some(3))) < 3);
-    play.wait(ms(1000));
-    assert!(play.replies.len() < 4);
-    play.wait(ms(2000));
-    assert_eq!(play.replies.len(), 4);
+    let mut searches = 0;
+    for _ in 0..30 {
+        searches += play.answer(Reply::NoJob(Some(3)));
+        play.wait(ms(100));
+    }
+    assert!(searches < 6, "{searches}");
+    assert_eq!(play.replies.len(), 12);
 }
 
 #[test]
