@@ -37,7 +37,9 @@ impl Scheduler {
         // The read is also what proves a token that has to wait, and what starts its sharing.
         let searching = self.polls.count(Group::Searching);
         let needs_no_proof = runner.repute == Repute::Proven
-            || (self.line.is_empty() && self.gate.is_open(searching, Duration::ZERO, now));
+            || (self.line.is_empty()
+                && !self.gate.is_probing()
+                && self.gate.has_place(searching, Duration::ZERO, now));
         is_stale && needs_no_proof && runner.history.is_none() && !self.trust.is_lost()
     }
 

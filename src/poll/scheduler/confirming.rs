@@ -49,6 +49,15 @@ impl Unconfirmed {
         }
     }
 
+    /// For a job with others behind it. They may be that token's alone, and keep it from ever finding none.
+    pub fn after_job(member: Member, now: Instant) -> Self {
+        Self {
+            first: member.id,
+            missed: None,
+            due: now + PUT_OFF,
+        }
+    }
+
     pub fn is_for(&self, member: Member) -> bool {
         member.id != self.first && member.learnt >= self.missed
     }

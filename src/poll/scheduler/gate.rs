@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::{
     bound::Bound,
     events::Timing,
+    line::Admission,
     polls::{PollId, Stage},
     trouble::{PROBE_INTERVAL, PodTrouble},
 };
@@ -55,15 +56,23 @@ impl Gate {
 
     /// `recent` searches are not yet slow. Only they count towards the bound, while Puma answers.
     /// The next poll has `waited` so far.
-    pub fn is_open(&self, recent: usize, waited: Duration, now: Instant) -> bool {
+    pub fn has_place(&self, recent: usize, waited: Duration, now: Instant) -> bool {
         let is_hung = self.hung_at().is_some_and(|at| at <= now);
         let counted = if is_hung { self.places.len() } else { recent };
         let least = 1 + waited.div_duration_f64(WAIT_FOR_A_PLACE) as usize;
         let has_place = self.ceiling().is_none_or(|most| self.places.len() < most)
             && self.bound().is_none_or(|bound| counted < bound.max(least));
-        let has_come = |at: Instant| at <= now;
-        (has_place || self.next_hang_probe().is_some_and(has_come))
-            && self.trouble.next_probe().is_none_or(has_come)
+        has_place || self.next_hang_probe().is_some_and(|at| at <= now)
+    }
+
+    /// Who may go next, given a place. GitLab may be failing only some runners, so those that it has
+    /// not failed are tried one at a time. After a 429 that would silence each for a minute.
+    pub fn admission(&self, recent: usize, now: Instant) -> Option<Admission> {
+        match self.trouble.next_probe() {
+            None => Some(Admission::InTurn),
+            Some(at) if at <= now => Some(Admission::Probe),
+            Some(_) => (recent == 0 && !self.trouble.is_throttled).then_some(Admission::Untried),
+        }
     }
 
     /// After how long with no answer a search is taken to hang.

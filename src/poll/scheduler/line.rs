@@ -20,6 +20,16 @@ pub enum Lane {
     Doubtful,
 }
 
+/// Who the gate would let through.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Admission {
+    InTurn,
+    /// GitLab is failing, and it is time to probe it.
+    Probe,
+    /// Between probes: only a proven runner that it has not failed.
+    Untried,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Turn {
     lane: Lane,
@@ -121,11 +131,12 @@ impl Line {
     }
 
     /// A probe is the latest to have come: those ahead of it may be the ones that GitLab fails.
-    pub fn next(&self, is_probe: bool) -> Option<RunnerId> {
+    pub fn next(&self, admission: Admission) -> Option<RunnerId> {
         let [mut proven, doubtful] = self.ready.each_ref().map(|lane| lane.values().next());
-        if is_probe {
+        if admission != Admission::InTurn {
             proven = self.ready[Lane::Proven as usize].values().next_back();
         }
+        let doubtful = doubtful.filter(|_| admission != Admission::Untried);
         match self.proven_run + 1 < DOUBTFUL_SHARE {
             true => proven.or(doubtful).copied(),
             false => doubtful.or(proven).copied(),

@@ -256,7 +256,11 @@ impl Scheduler {
         self.delays.yielding.remove(&poll);
         self.touch(self.polls[poll].owner());
         let set = match stage {
-            Stage::Searching { .. } if self.is_left_out(runner) => runner,
+            Stage::Searching { .. }
+                if self.is_left_out(runner) || self.is_failing_member(runner) =>
+            {
+                runner
+            }
             _ => self.runners[runner].set,
         };
         self.polls

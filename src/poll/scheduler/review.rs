@@ -13,7 +13,7 @@ use super::{
 
 /// How long a runner with no poll and no subscription is remembered: a few of its checks.
 const REMEMBERED: Duration = Duration::from_secs(10);
-/// The same for a real one that is owed a search, whose polls may go round many pods.
+/// The same for a real one that is owed a search or that GitLab fails. Its polls may go round many pods.
 const TURN_KEPT: Duration = Duration::from_mins(5);
 
 impl Scheduler {
@@ -37,10 +37,10 @@ impl Scheduler {
     fn review(&mut self, id: RunnerId, now: Instant) {
         self.end_waves(id, now);
         self.share(id, now);
-        let next_probe = self.next_probe(id).filter(|at| now < *at);
         let runner = &mut self.runners[id];
         runner.is_touched = false;
         self.allowance.on_time(&mut runner.stake, now);
+        let next_probe = runner.trouble.next_probe().filter(|at| now < *at);
         let queued = runner.counts.queued();
         self.line
             .update(id, &mut runner.standing, queued, next_probe.is_none());
@@ -130,6 +130,7 @@ impl Runner {
         Some(match (self.repute, self.standing.has_turn()) {
             _ if matches!(self.subject, Subject::Set(_)) => since,
             (Repute::Proven, true) => since + TURN_KEPT,
+            (Repute::Proven, false) if self.trouble.has_failures() => since + TURN_KEPT,
             (Repute::Proven, false) | (_, true) => since + REMEMBERED,
             _ if self.trouble.has_failures() => since + REMEMBERED,
             // A made-up token leaves nothing behind.

@@ -1,6 +1,6 @@
 //! A poll's last step: it waits for its runner's turn, goes to GitLab, and is answered.
 
-use std::{iter, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -26,7 +26,8 @@ impl Scheduler {
     }
 
     pub(super) fn queue_for_all(&mut self, poll: PollId, now: Instant) {
-        self.join_line(poll, Reason::KeyChanged, true, now);
+        let is_for_all = !self.is_failing_member(self.polls[poll].runner);
+        self.join_line(poll, Reason::KeyChanged, is_for_all, now);
     }
 
     fn join_line(&mut self, poll: PollId, reason: Reason, is_for_all: bool, now: Instant) {
@@ -36,11 +37,12 @@ impl Scheduler {
             is_for_all,
         };
         // A manager whose token GitLab fails may have other work for the worker that this occupies.
-        let wait = match self.runners[self.polls[poll].runner].trouble.is_on() {
-            true => self.settings.gate.wait.min(LONGEST_SPARING),
-            false => self.settings.gate.wait,
+        let freed = self.waiting_since(poll, now) + LONGEST_SPARING;
+        let deadline = match self.is_failing(self.polls[poll].runner) {
+            true => freed.clamp(now, now + self.settings.gate.wait),
+            false => now + self.settings.gate.wait,
         };
-        self.advance(poll, stage, Some(now + wait), now);
+        self.advance(poll, stage, Some(deadline), now);
         self.tell(poll, Verdict::Queue(reason));
         let has_to_wait = !self.line.is_empty();
         self.take_turn(poll);
@@ -54,6 +56,11 @@ impl Scheduler {
         {
             self.errands.read(token, &mut runner.key);
         }
+    }
+
+    /// Whether GitLab failed its last search.
+    pub(super) fn is_failing(&self, id: RunnerId) -> bool {
+        self.runners[id].trouble.has_failures()
     }
 
     /// Gives a queued poll's runner a turn at the back of the line, unless it has one.
@@ -75,30 +82,25 @@ impl Scheduler {
         first(Group::QueuedForItself).or_else(|| first(Group::QueuedForAll))
     }
 
-    /// When an entry's next poll may go, if GitLab is failing it. A set's probe is also its token's.
-    pub(super) fn next_probe(&self, id: RunnerId) -> Option<Instant> {
-        let token = self.first_queued(id).map(|poll| self.polls[poll].runner);
-        let probe_of = |id| self.runners[id].trouble.next_probe();
-        probe_of(id).max(token.and_then(probe_of))
-    }
-
     /// Lets one poll through, if there is one and the gate is open.
     pub(super) fn serve_next(&mut self, now: Instant) -> bool {
-        let owner = self.line.next(self.gate.is_probing());
+        let searching = self.polls.count(Group::Searching);
+        let Some(admission) = self.gate.admission(searching, now) else {
+            return false;
+        };
+        let owner = self.line.next(admission);
         let Some((owner, poll)) = owner.and_then(|id| Some((id, self.first_queued(id)?))) else {
             return false;
         };
         let Stage::Queued { since, reason, .. } = self.polls[poll].stage else {
             return false;
         };
-        let (searching, waited) = (self.polls.count(Group::Searching), now - since);
-        if !self.gate.is_open(searching, waited, now) {
+        let waited = now - since;
+        if !self.gate.has_place(searching, waited, now) {
             return false;
         }
         self.line.on_served(&mut self.runners[owner].standing);
-        for entry in [owner, self.polls[poll].runner] {
-            self.runners[entry].trouble.on_forward(now);
-        }
+        self.runners[owner].trouble.on_forward(now);
         self.forward(poll, reason, now);
         self.tell(poll, Verdict::Forward { waited });
         if let Some(next) = self.first_queued(owner) {
@@ -136,7 +138,6 @@ impl Scheduler {
         let id = self.polls[poll].runner;
         let set = self.runners[id].set;
         for entry in [id, set] {
-            self.touch(entry);
             if let Some(stake) = &mut self.runners[entry].stake {
                 stake.on_forward(self.polls[poll].recalls);
             }
@@ -198,19 +199,16 @@ impl Scheduler {
         self.gate.on_answer(began, timing, is_wanted, now);
         // A runner that GitLab fails again and again says nothing new of the others.
         let is_failure = matches!(finding, Finding::Throttled | Finding::Failed);
-        if !(is_failure && self.runners[id].trouble.has_failures()) {
+        if !(is_failure && self.is_failing(id)) {
             self.gate.trouble.on_answer(finding, now);
+        }
+        self.runners[id].trouble.on_answer(finding, now);
+        if *finding == Finding::Throttled {
+            // GitLab's rate limit is for one token, so a run is not needed to believe it.
+            self.runners[id].trouble.begin(now);
         }
 
         let (set, polls) = (self.polls[poll].set, self.polls.len());
-        for entry in iter::once(id).chain((set != id).then_some(set)) {
-            let entry = &mut self.runners[entry];
-            entry.trouble.on_answer(finding, now);
-            if *finding == Finding::Throttled {
-                // GitLab's rate limit is for one token, so a run is not needed to believe it.
-                entry.trouble.begin(now);
-            }
-        }
         // GitLab answers a current poll from the key, without a search.
         if !matches!(finding, Finding::Empty(same) if self.polls[poll].seen.as_ref() == Some(same))
         {
@@ -242,7 +240,9 @@ impl Scheduler {
                 Finding::Conflict => self
                     .directory
                     .note_setback(manager, Setback::Conflict, began),
-                Finding::Failed => self.directory.note_setback(manager, Setback::Failure, now),
+                Finding::Failed => self
+                    .directory
+                    .note_setback(manager, Setback::Failure, began),
                 _ => {}
             }
         }

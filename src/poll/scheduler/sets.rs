@@ -150,6 +150,11 @@ impl Scheduler {
         learnt < sharing.and_then(|sharing| sharing.waves.last_shared)
     }
 
+    /// GitLab may be failing this token alone, so its set does not rely on its searches.
+    pub(super) fn is_failing_member(&self, id: RunnerId) -> bool {
+        self.runners[id].set != id && self.is_failing(id)
+    }
+
     /// Whether a poll's manager was told of more jobs, or got 409, and only other tokens have found none.
     pub(super) fn is_contradicted(&self, poll: &Poll, now: Instant) -> bool {
         let set = self.runners[poll.runner].set;

@@ -297,6 +297,13 @@ impl Sharing {
                     }
                     (self.jobs, self.run, self.backlog) = (self.jobs + 1, self.run + 1, *backlog);
                     self.has_untold_job |= self.is_untold(*waited, now);
+                    // That none is left answers a recheck too, but this job may be the one that it was for.
+                    if *backlog == Some(0) {
+                        self.has_untold_job |= self.pass_rechecks(search.began);
+                    }
+                    let member = search.member.filter(|_| *backlog > Some(0));
+                    let doubt = member.map(|member| Unconfirmed::after_job(member, now));
+                    self.unconfirmed = self.unconfirmed.or(doubt);
                 }
             }
             Finding::Empty(_) => {
@@ -322,9 +329,7 @@ impl Sharing {
                 if let Some(ticked) = further.filter(|at| *at > self.last_tick) {
                     self.recheck_after(ticked, now);
                 }
-                if self.recheck.is_some_and(|at| at <= search.began) {
-                    self.recheck = self.last_rechecks.into_iter().find(|at| search.began < *at);
-                }
+                self.pass_rechecks(search.began);
             }
             Finding::Conflict => {
                 self.rest_until = Some(now + REST);
@@ -375,6 +380,15 @@ impl Sharing {
         self.last_rechecks = RECHECKS.map(|after| ticked + after);
         let to_come = self.recheck.filter(|at| now < *at);
         self.recheck = to_come.into_iter().chain(self.last_rechecks).min();
+    }
+
+    /// For a search that left the queue empty. Returns whether a recheck was due as it began.
+    fn pass_rechecks(&mut self, began: Instant) -> bool {
+        let was_due = self.is_recheck_due(began);
+        if was_due {
+            self.recheck = self.last_rechecks.into_iter().find(|at| began < *at);
+        }
+        was_due
     }
 
     /// Whether the job that was just counted may be from before the ticks that are owed.

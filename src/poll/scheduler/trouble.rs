@@ -13,7 +13,7 @@ pub const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A lone error is passed on and no more, since the runner's retry may well get a job. Every pod
 /// probes for itself, and often for a search that Workhorse would have made before the fault.
-pub type RunnerTrouble = Trouble<3, 2>;
+pub type RunnerTrouble = Trouble<2, 2>;
 /// This also holds up runners that GitLab has not failed, so it begins later and probes more often.
 pub type PodTrouble = Trouble<5, 1>;
 
@@ -22,6 +22,8 @@ pub type PodTrouble = Trouble<5, 1>;
 pub struct Trouble<const RUN: u8, const BACK_OFF: u32> {
     /// In a row.
     failures: u8,
+    /// One of them was a 429.
+    pub is_throttled: bool,
     next_probe: Option<Instant>,
 }
 
@@ -53,6 +55,7 @@ impl<const RUN: u8, const BACK_OFF: u32> Trouble<RUN, BACK_OFF> {
         match finding {
             Finding::Job { .. } | Finding::Empty(_) | Finding::Conflict => *self = Self::default(),
             Finding::Throttled | Finding::Failed => {
+                self.is_throttled |= *finding == Finding::Throttled;
                 self.failures = self.failures.saturating_add(1);
                 if self.failures >= RUN {
                     self.begin(now);

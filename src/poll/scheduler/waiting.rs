@@ -27,7 +27,7 @@ pub const LONGEST_SPARING: Duration = Duration::from_millis(2500);
 const LAST_RELEASE: Duration = Duration::from_secs(1);
 /// How long a search that failed stands for its manager's own. One that was only put off has no job
 /// waiting for it, and the runner would repeat it five times at every check, on whichever pods.
-const AFTER_A_FAILURE: Duration = Duration::from_secs(5);
+const AFTER_A_FAILURE: Duration = Duration::from_secs(10);
 
 impl Scheduler {
     /// A runner's history, if it shares searches and any tick will be heard.
@@ -37,7 +37,11 @@ impl Scheduler {
         runner.history.as_deref().filter(|_| is_heard)
     }
 
+    /// Its place in the order in which managers are given jobs. A failing member of a set comes last.
     pub(super) fn last_job(&self, poll: PollId) -> u32 {
+        if self.is_failing_member(self.polls[poll].runner) {
+            return u32::MAX;
+        }
         let manager = self.polls[poll].manager;
         manager.map_or(0, |manager| self.directory.last_job(manager))
     }
@@ -100,6 +104,14 @@ impl Scheduler {
         is_lost.then_some(cause)
     }
 
+    /// The time that a stale poll has waited for Redis counts, or it could miss its next check.
+    pub(super) fn waiting_since(&self, id: PollId, now: Instant) -> Instant {
+        match self.polls[id].stage {
+            Stage::Checking { since, .. } => since,
+            _ => now,
+        }
+    }
+
     pub(super) fn spare(&mut self, id: PollId, stale_since: Instant, until: Instant, now: Instant) {
         let poll = &self.polls[id];
         let stage = Stage::Spared {
@@ -107,11 +119,7 @@ impl Scheduler {
             was_woken: poll.is_parked(),
             last_job: self.last_job(id),
         };
-        // The time that a stale poll has waited for Redis counts, or it could miss that check.
-        let since = match poll.stage {
-            Stage::Checking { since, .. } => since,
-            _ => now,
-        };
+        let since = self.waiting_since(id, now);
         let deadline = until
             .min(poll.expires)
             .min(since + LONGEST_SPARING)
@@ -188,9 +196,7 @@ impl Scheduler {
             Stage::Current { then } => self.release(id, then, now),
             Stage::Spared { .. } => self.release(id, Outcome::Spared, now),
             Stage::Ruled { until } => self.end_restraint(id, until, now),
-            Stage::Queued { .. }
-                if self.gate.is_probing() || self.runners[runner].trouble.is_on() =>
-            {
+            Stage::Queued { .. } if self.gate.is_probing() || self.is_failing(runner) => {
                 self.release(id, Outcome::Paced, now);
             }
             Stage::Queued { .. } => {

@@ -212,8 +212,42 @@ fn a_search_that_was_only_put_off_is_not_repeated_at_once_when_it_fails() {
     play.poll(0, 1, unknown);
     assert_eq!(play.answer(Reply::Error), 1);
     play.poll(0, 1, unknown);
-    play.wait(ms(5000));
+    play.wait(ms(10_000));
     assert_eq!(play.forwarded.len(), 0);
     play.poll(0, 1, unknown);
     assert_eq!(play.forwarded.len(), 1);
+}
+
+#[test]
+fn a_lapsed_recheck_sends_no_manager_away_before_the_next_job_of_a_pipeline() {
+    let scenario = scenario();
+    let mut play = Play::new(&scenario);
+    (0..2).for_each(|manager| play.poll(0, manager, 0));
+    play.wait(ms(10_000));
+    play.tick(0);
+    let only_job = Reply::Job {
+        job: 0,
+        queue_size: 1,
+        waited: Duration::ZERO,
+    };
+    assert_eq!(play.answer(only_job), 1);
+    play.wait(ms(200));
+    play.tick(0);
+    assert_eq!(play.answer(only_job), 1);
+}
+
+#[test]
+fn a_poll_that_waits_for_a_probe_frees_its_runner() {
+    let scenario = scenario();
+    let mut play = Play::new(&scenario);
+    play.watch_all();
+    play.tick(0);
+    for _ in 0..2 {
+        play.poll(0, 0, 1);
+        play.answer(Reply::Error);
+    }
+    play.replies.clear();
+    (0..8).for_each(|manager| play.poll(0, manager, 1));
+    play.wait(ms(2900));
+    assert_eq!((play.forwarded.len(), play.replies.len()), (1, 7));
 }

@@ -81,7 +81,7 @@ impl<'a> GitLab<'a> {
         let reply = match self.scenario.fault_at(now) {
             Some(Fault::Throttling) => Reply::Throttled,
             _ if runner >= self.keys.len() => return (Reply::Forbidden, true),
-            Some(Fault::Errors) => Reply::Error,
+            Some(Fault::Errors) if self.scenario.fault_for(runner).is_some() => Reply::Error,
             _ if seen.is_some() && seen == self.key(runner, now) => {
                 return (Reply::NoJob(seen), false);
             }

@@ -17,7 +17,9 @@ const PROMPT: Duration = Duration::from_secs(4);
 const RECOVERY: Duration = Duration::from_secs(5);
 const FREED: Duration = Duration::from_secs(3);
 /// The errors after which a runner only probes.
-const FIRST_FAILURES: usize = 3;
+const FIRST_FAILURES: usize = 2;
+/// The tokens whose errors a pod takes for a fault of all GitLab.
+const FAILING_TOKENS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Guarantee {
@@ -128,13 +130,21 @@ impl<'a> Judge<'a> {
     }
 
     /// The time from which any fault that has begun by `now` is to be over and done with.
-    fn recovered_at(&self, now: Duration) -> Duration {
-        let fault = self
-            .scenario
-            .fault
-            .as_ref()
-            .filter(|(_, span)| span.start <= now);
+    fn recovered_at(&self, runner: usize, now: Duration) -> Duration {
+        let fault = self.scenario.fault_for(runner);
+        let fault = fault.filter(|(_, span)| span.start <= now);
         fault.map_or(Duration::ZERO, |(_, span)| span.end + RECOVERY)
+    }
+
+    /// A pod that has seen several tokens fail tries the others one at a time, until the fault is over.
+    fn after_others_are_tried(&self, due: Duration, now: Duration) -> Duration {
+        let Scenario {
+            failing, search, ..
+        } = *self.scenario;
+        match failing >= FAILING_TOKENS {
+            true => (self.recovered_at(0, now)).clamp(due, due + search * failing as u32),
+            false => due,
+        }
     }
 
     pub fn on_send(&mut self, manager: usize, now: Duration) {
@@ -190,9 +200,9 @@ impl<'a> Judge<'a> {
                 None => Duration::ZERO,
             };
             let due = gitlab.visible_at(job).max(ticked).max(polling) + PROMPT;
-            let (guarantee, due) = match self.recovered_at(now) {
+            let (guarantee, due) = match self.recovered_at(manager.runner, now) {
                 recovered if recovered > due => (Guarantee::Recovers, recovered),
-                _ => (Guarantee::Prompt, due),
+                _ => (Guarantee::Prompt, self.after_others_are_tried(due, now)),
             };
             if now > due + exception + slack {
                 let created = scenario.jobs[job].created;
@@ -260,7 +270,7 @@ impl<'a> Judge<'a> {
         if self.scenario.rule_for(runner).is_some() {
             return;
         }
-        let stale_since = ticked.max(self.recovered_at(now));
+        let stale_since = ticked.max(self.recovered_at(runner, now));
         if now > stale_since.max(parked_since) + FREED {
             let what =
                 format!("manager {manager}, parked at {parked_since:.1?}, is held until {now:.1?}");
@@ -298,7 +308,7 @@ impl<'a> Judge<'a> {
 
     /// Cheap, for polls that GitLab fails: it is probed, and not stampeded.
     fn check_probe(&mut self, pod: usize, runner: usize, now: Duration) {
-        let fault = self.scenario.fault.as_ref();
+        let fault = self.scenario.fault_for(runner);
         let Some((Fault::Errors, span)) = fault.filter(|(_, span)| span.contains(&now)) else {
             return;
         };

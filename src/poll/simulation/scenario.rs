@@ -40,6 +40,8 @@ pub struct Scenario {
     pub rule: Option<Restraint>,
     /// When the first two thirds of the runners are paused, one after another.
     pub pausing: Option<Duration>,
+    /// [`Fault::Errors`] is for this many of the runners, from the first on.
+    pub failing: usize,
 }
 
 /// What the pods know of the runners' tags.
@@ -151,7 +153,7 @@ impl Scenario {
         let runners = runners(shape, listing, rng);
         let rules = [Restraint::Hold, Restraint::Delay(within(rng, 1000..15_000))];
         let rule = (shape == Shape::Mixed && rng.u8(..4) == 0).then(|| pick(rng, &rules));
-        let is_crowded = shape == Shape::Crowded;
+        let (is_crowded, count) = (shape == Shape::Crowded, runners.len());
         Self {
             seed,
             shape,
@@ -188,6 +190,7 @@ impl Scenario {
             flood: (is_crowded && rng.bool()).then(|| within(rng, 50..200)),
             pausing: (shape == Shape::Mixed && rng.u8(..6) == 0)
                 .then(|| within(rng, 10_000..50_000)),
+            failing: rng.usize(1..=2 * count).min(count),
         }
     }
 
@@ -225,6 +228,12 @@ impl Scenario {
 
     pub fn is_paused(&self, runner: usize, now: Duration) -> bool {
         self.paused_at(runner).is_some_and(|at| at <= now)
+    }
+
+    /// The scenario's fault, unless it is only for other runners.
+    pub fn fault_for(&self, runner: usize) -> Option<&(Fault, Range<Duration>)> {
+        let is_spared = (self.failing..self.runners.len()).contains(&runner);
+        (self.fault.as_ref()).filter(|(fault, _)| !(*fault == Fault::Errors && is_spared))
     }
 
     pub fn fault_at(&self, now: Duration) -> Option<Fault> {
@@ -313,8 +322,8 @@ impl fmt::Display for Scenario {
             f,
             "{shape:?}: {runners} runners, {managers} managers {distance:?} away, {jobs} jobs, \
              {pods} pods {balancing:?}, {threads} threads of {search:?}, lag {lag:?}, \
-             fault {fault:?}, restart {restart:?}, flood {flood:?}, ticking {:?}, listing {:?}, rule {:?}, pausing {:?}",
-            self.ticking, self.listing, self.rule, self.pausing
+             fault {fault:?}, restart {restart:?}, flood {flood:?}, ticking {:?}, listing {:?}, rule {:?}, pausing {:?}, failing {}",
+            self.ticking, self.listing, self.rule, self.pausing, self.failing
         )
     }
 }
