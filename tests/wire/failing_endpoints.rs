@@ -50,9 +50,13 @@ async fn an_endpoint_that_fails_fast_is_passed_over_and_tried_again_later() {
                 (0, call) if !is_mended => drop(call.answer(502, &[], "").await),
                 (index, call) => {
                     mended.fetch_add(usize::from(is_mended && index == 0), Relaxed);
-                    tokio::spawn(async {
+                    let is_poll = pool == "jobs";
+                    tokio::spawn(async move {
                         sleep(Duration::from_millis(30)).await;
-                        call.ok().await
+                        match is_poll {
+                            true => call.job(1).await,
+                            false => call.ok().await,
+                        }
                     });
                 }
             }
@@ -61,7 +65,7 @@ async fn an_endpoint_that_fails_fast_is_passed_over_and_tried_again_later() {
             let mut client = site.connect().await;
             for _ in 0..25 {
                 let status = client.ask(&request).await.status();
-                errors.fetch_add(usize::from(status != 200), Relaxed);
+                errors.fetch_add(usize::from(!matches!(status, 200 | 201)), Relaxed);
             }
         };
         select! {

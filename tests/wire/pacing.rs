@@ -14,6 +14,17 @@ async fn answered(site: &Site, status: u16, headers: &[&str]) -> Socket {
     runner
 }
 
+/// Counts the polls that wait there and those that have gone through.
+async fn wait_until_at_the_gate(site: &Site, polls: u32) {
+    let are_there = || async {
+        let metrics = site.pod.metrics().await.unwrap();
+        let count = |state| metrics.sum(&format!("gitlab_workhorse_queueing_{state}"), &[]);
+        (count("waiting") + count("busy") == f64::from(polls)).then_some(())
+    };
+    let wait = site.pod.process().wait_for("polls at the gate", are_there);
+    wait.await.unwrap();
+}
+
 #[tokio::test]
 async fn after_a_run_of_errors_one_poll_probes_and_its_success_lets_the_others_go() {
     let site = Site::setup().config("gate.wait = '1h'").start().await;
@@ -52,8 +63,10 @@ async fn runners_that_gitlab_always_fails_do_not_hold_up_the_others() {
             failing.last_mut().unwrap().read().await;
         }
     }
+    wait_until_at_the_gate(&site, 40).await;
     site.tick(&healthy).await;
     let _runner = site.send(poll_request(&healthy)).await;
+    wait_until_at_the_gate(&site, 41).await;
     let mut ahead = 0;
     while !(site.puma.next().await.answer(500, &[], "").await.text()).contains(healthy.as_str()) {
         ahead += 1;
