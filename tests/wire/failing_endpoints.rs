@@ -44,13 +44,14 @@ async fn wait_for_unhealthy(site: &Site, pool: &str, count: u64) {
 async fn an_endpoint_that_fails_fast_is_passed_over_and_tried_again_later() {
     let check = async |(pool, request): (&str, String)| {
         let (site, upstreams) = site_with::<3>().await;
+        let is_poll = pool == "jobs";
+        let success = if is_poll { 201 } else { 200 };
         let (errors, mended) = (AtomicUsize::new(0), AtomicUsize::new(0));
         let serve = async |is_mended: bool| loop {
             match next_of(&upstreams).await {
                 (0, call) if !is_mended => drop(call.answer(502, &[], "").await),
                 (index, call) => {
                     mended.fetch_add(usize::from(is_mended && index == 0), Relaxed);
-                    let is_poll = pool == "jobs";
                     tokio::spawn(async move {
                         sleep(Duration::from_millis(30)).await;
                         match is_poll {
@@ -65,7 +66,7 @@ async fn an_endpoint_that_fails_fast_is_passed_over_and_tried_again_later() {
             let mut client = site.connect().await;
             for _ in 0..25 {
                 let status = client.ask(&request).await.status();
-                errors.fetch_add(usize::from(!matches!(status, 200 | 201)), Relaxed);
+                errors.fetch_add(usize::from(status != success), Relaxed);
             }
         };
         select! {
