@@ -17,8 +17,12 @@ pub const BATCH: usize = 512;
 const ENOUGH: usize = 32;
 /// After a quiet spell, a pod makes this many trips of each kind without gathering.
 const FREE_TRIPS: u32 = 100;
-/// A poll may come one check after its tick, and Prompt allows a second more.
+/// A poll may come one check after its tick, and Prompt allows this much more.
+const READS_BUDGET: Duration = Duration::from_secs(1);
+/// The most of that for which reads gather.
 const READS_GATHER: Duration = Duration::from_millis(900);
+/// How often a poll waits for its pod's CPU or for Redis on its way to GitLab, and so meets their lag.
+const WAITS_OF_A_POLL: u32 = 5;
 /// With the read that follows, this is within what Frees the runner allows.
 const SUBSCRIPTIONS_GATHER: Duration = Duration::from_secs(2);
 /// Shorter polls bring errands more often, which then gather for less time in proportion.
@@ -42,15 +46,25 @@ struct Gathering {
 }
 
 impl Gathering {
-    /// Returns when an errand that comes now will go, at the latest.
-    fn join(&mut self, longest: Duration, free_trips: u32, now: Instant) -> Instant {
+    /// Returns when an errand that comes now will go, at the latest. It has only the time that is `left`.
+    fn join(
+        &mut self,
+        longest: Duration,
+        left: Duration,
+        free_trips: u32,
+        now: Instant,
+    ) -> Instant {
         *self.due.get_or_insert_with(|| {
             let (trip, spent) = (2 * longest, self.spent_until.map_or(now, |at| at.max(now)));
             let limit = now + trip * free_trips;
             // Some debt is kept, so that a chance lull does not pass for a quiet spell.
             self.spent_until = Some((spent + trip).min(limit + 4 * trip));
             self.is_busy = spent >= limit;
-            if self.is_busy { now + longest } else { now }
+            if self.is_busy {
+                now + longest.min(left)
+            } else {
+                now
+            }
         })
     }
 }
@@ -68,6 +82,10 @@ pub struct Errands {
     to_subscribe: VecDeque<Token>,
     to_unsubscribe: VecDeque<Token>,
     are_reads_due: bool,
+    /// When gathering let go of the reads that are due.
+    released: Option<Instant>,
+    /// The longest that reads have lately taken from then to their answer.
+    lag: Duration,
     is_change_due: bool,
     /// A watched key is mostly read to confirm a current poll, which loses nothing by waiting. Those
     /// reads are paced apart, so that they do not use up the trips of polls that may be stale.
@@ -91,6 +109,8 @@ impl Errands {
             to_subscribe: VecDeque::new(),
             to_unsubscribe: VecDeque::new(),
             are_reads_due: false,
+            released: None,
+            lag: Duration::ZERO,
             is_change_due: false,
             watched_reads: Gathering::default(),
             unwatched_reads: Gathering::default(),
@@ -118,13 +138,13 @@ impl Errands {
     /// Returns when the read will be sent, at the latest.
     pub fn read_soon(&mut self, token: &Token, key: &mut Key, now: Instant) -> Instant {
         self.queue_read(token, key);
+        let (longest, left) = (READS_GATHER.mul_f64(self.scale), self.left_for_reads());
         let gathering = match key.subscription {
             Subscription::Confirmed => &mut self.watched_reads,
             _ => &mut self.unwatched_reads,
         };
-        let due = gathering.join(READS_GATHER.mul_f64(self.scale), self.free_trips, now);
-        self.are_reads_due |= due <= now || self.reads.len() >= ENOUGH;
-        if self.are_reads_due { now } else { due }
+        let due = gathering.join(longest, left, self.free_trips, now);
+        self.release_reads_by(due, now)
     }
 
     /// The same, for a key that the last change subscribed to.
@@ -135,8 +155,30 @@ impl Errands {
         self.queue_read(token, key);
         let due = self.confirmations_due.map_or(latest, |due| due.min(latest));
         self.confirmations_due = Some(due);
-        self.are_reads_due |= due <= now || self.reads.len() >= ENOUGH;
+        self.release_reads_by(due, now)
+    }
+
+    fn release_reads_by(&mut self, due: Instant, now: Instant) -> Instant {
+        if due <= now || self.reads.len() >= ENOUGH {
+            self.release_reads(due.min(now));
+        }
         if self.are_reads_due { now } else { due }
+    }
+
+    fn release_reads(&mut self, at: Instant) {
+        self.are_reads_due = true;
+        self.released.get_or_insert(at);
+    }
+
+    /// Leaves a pod that is short of CPU, or has a slow Redis, the time that it needs for the rest.
+    fn left_for_reads(&self) -> Duration {
+        READS_BUDGET.saturating_sub(self.lag * WAITS_OF_A_POLL)
+    }
+
+    pub fn on_reads(&mut self, reads: &Reads, now: Instant) {
+        if let Some(released) = reads.released {
+            self.lag = (now - released).max(self.lag * 31 / 32);
+        }
     }
 
     fn queue_read(&mut self, token: &Token, key: &mut Key) {
@@ -178,7 +220,7 @@ impl Errands {
 
     fn gather_change(&mut self, now: Instant) -> Instant {
         let longest = SUBSCRIPTIONS_GATHER.mul_f64(self.scale);
-        let due = self.changes.join(longest, self.free_trips, now);
+        let due = self.changes.join(longest, longest, self.free_trips, now);
         self.is_change_due |= due <= now || self.changes() >= ENOUGH;
         if self.is_change_due { now } else { due }
     }
@@ -204,13 +246,15 @@ impl Errands {
     }
 
     pub fn on_time(&mut self, now: Instant) {
-        let are_reads_due = self.reads_due().is_some_and(|due| due <= now);
-        self.are_reads_due |= are_reads_due;
+        let reads_due = self.reads_due().filter(|due| *due <= now);
+        if let Some(due) = reads_due {
+            self.release_reads(due);
+        }
         // Much of a trip's cost is in waking Redis, which two trips at one moment share.
         self.is_change_due |= self
             .changes
             .due
-            .is_some_and(|due| due <= now || are_reads_due);
+            .is_some_and(|due| due <= now || reads_due.is_some());
     }
 
     pub fn has_reads(&self) -> bool {
@@ -228,8 +272,12 @@ impl Errands {
         self.are_reads_due = !self.reads.is_empty();
         (self.watched_reads.due, self.unwatched_reads.due) = (None, None);
         self.confirmations_due = None;
-        let sent = self.stamp();
-        (!tokens.is_empty()).then_some(Reads { tokens, sent })
+        let (sent, released) = (self.stamp(), self.released.take());
+        (!tokens.is_empty()).then_some(Reads {
+            tokens,
+            sent,
+            released,
+        })
     }
 
     pub fn has_subscription_change(&self) -> bool {
@@ -244,7 +292,8 @@ impl Errands {
         let ended = take(&mut self.to_unsubscribe, BATCH);
         let begun = take(&mut self.to_subscribe, BATCH - ended.len());
         let due = self.changes.due.take().filter(|_| self.changes.is_busy);
-        self.confirm_by = due.map(|due| due + READS_GATHER.mul_f64(self.scale));
+        let reads_gather = READS_GATHER.mul_f64(self.scale).min(self.left_for_reads());
+        self.confirm_by = due.map(|due| due + reads_gather);
         self.is_change_due = self.changes() > 0;
         Some(SubscriptionChange { ended, begun })
     }
@@ -313,6 +362,24 @@ mod tests {
         errands.on_time(*now);
         keys_read(errands);
         assert_eq!(trips(errands, now, 1000, seldom), (1000, 0));
+    }
+
+    #[test]
+    fn reads_gather_for_less_time_while_the_pod_or_redis_lags() {
+        let (errands, mut now) = (&mut gathering(), Instant::now());
+        let mut trip = |timer_lag, redis_lag| {
+            let gathered = read_soon(errands, now) - now;
+            now += gathered + Duration::from_millis(timer_lag);
+            errands.on_time(now);
+            let reads = errands.take_reads(|_| {}).unwrap();
+            now += Duration::from_millis(redis_lag);
+            errands.on_reads(&reads, now);
+            gathered.as_millis()
+        };
+        let lags = [(10, 10), (60, 0), (0, 100), (150, 150), (0, 0)];
+        let gathered = lags.map(|(timer, redis)| trip(timer, redis));
+        assert_eq!(gathered, [900, 900, 700, 500, 0]);
+        assert_eq!((0..100).map(|_| trip(0, 0)).max(), Some(900));
     }
 
     #[test]

@@ -7,6 +7,8 @@
 //! - A read that differs refutes only the polls that arrived before it was sent. A later one may
 //!   know a newer revision than the read does.
 
+use tokio::time::Instant;
+
 use super::history::Digest;
 use crate::watch::{Revision, Token};
 
@@ -66,4 +68,6 @@ impl Key {
 pub struct Reads {
     pub tokens: Vec<Token>,
     pub(super) sent: Stamp,
+    /// When they were due to be sent, if they could have gathered.
+    pub(super) released: Option<Instant>,
 }

@@ -58,6 +58,7 @@ impl Scheduler {
     }
 
     pub fn on_reads(&mut self, reads: &Reads, found: Vec<Option<Revision>>, now: Instant) {
+        self.errands.on_reads(reads, now);
         let was_trusted = !self.trust.is_lost();
         for (token, found) in reads.tokens.iter().zip(found) {
             self.trust.on_read(token, reads, found.as_ref());
