@@ -49,9 +49,14 @@ enum State {
 }
 
 impl Stake {
-    /// Any other poll may be the next check of a manager that was recalled through another pod.
+    /// Whether a poll was recalled, or may follow the job that such a poll got. Any other may be the
+    /// next check of a manager whose recalled poll went to another pod, and was wasted there.
+    fn rides_on(&self, recalls: Recalls) -> bool {
+        recalls.is_returning() || self.advanced > 0
+    }
+
     pub fn on_forward(&mut self, recalls: Recalls) {
-        if self.state == State::Ticked && (recalls.is_returning() || self.advanced > 0) {
+        if self.state == State::Ticked && self.rides_on(recalls) {
             self.state = State::Searching;
         }
     }
@@ -103,7 +108,7 @@ impl Allowance {
         polls: usize,
     ) {
         match (finding, stake.as_mut()) {
-            (Finding::Job { .. }, Some(open)) => {
+            (Finding::Job { .. }, Some(open)) if open.rides_on(recalls) => {
                 open.state = State::Searching;
                 let owed = [&mut open.overtaken, &mut open.searches];
                 if let Some(searches) = owed.into_iter().find(|searches| **searches > 0) {
@@ -156,9 +161,11 @@ impl Allowance {
     }
 
     pub fn on_time(&mut self, stake: &mut Option<Stake>, now: Instant) {
-        let over = stake.take_if(|stake| stake.until <= now);
-        if let Some(won) = over.filter(|stake| stake.state != State::Ticked) {
-            self.balance += won.searches * SEARCH;
+        match stake.take_if(|stake| stake.until <= now) {
+            // The empty answer after its jobs may have passed through another pod.
+            Some(lost) if lost.state == State::Ticked => self.lose(lost.advanced),
+            Some(won) => self.balance += won.searches * SEARCH,
+            None => {}
         }
     }
 }

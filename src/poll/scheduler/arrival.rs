@@ -133,9 +133,10 @@ impl Scheduler {
         // Jobs are spread: one that is expected goes to the manager that has waited longest for one.
         let idlest = self.polls.first(set, Group::Idlest);
         let has_idler = idlest.is_some_and(|other| self.last_job(other) < self.last_job(poll));
+        // A recalled manager that is turned away will not be back by the time that it is needed.
         let confirms = self
-            .to_confirm(set, now)
-            .is_some_and(|it| it.is_for(self.member(runner)));
+            .to_confirm(set)
+            .is_some_and(|it| (is_returning || it.due <= now) && it.is_for(self.member(runner)));
         let set = &mut self.runners[set];
         let under_way = set.searches_under_way();
         let (Some(sharing), Some(stale_since)) = (&mut set.sharing, stale_since) else {

@@ -49,13 +49,24 @@ impl Unconfirmed {
         }
     }
 
-    /// For a job with others behind it. They may be that token's alone, and keep it from ever finding none.
-    pub fn after_job(member: Member, now: Instant) -> Self {
-        Self {
+    /// For a job, on top of any `earlier` answer. One token's jobs may be its alone, and keep it from
+    /// ever finding none. So another is asked if there are more, or if it has long been the one to confirm.
+    pub fn after_job(
+        member: Member,
+        has_more: bool,
+        earlier: Option<Self>,
+        now: Instant,
+    ) -> Option<Self> {
+        let due = match earlier {
+            Some(it) if it.is_for(member) && it.due + PUT_OFF <= now => now,
+            None if has_more => now + PUT_OFF,
+            _ => return earlier,
+        };
+        Some(Self {
             first: member.id,
             missed: None,
-            due: now + PUT_OFF,
-        }
+            due,
+        })
     }
 
     pub fn is_for(&self, member: Member) -> bool {

@@ -92,16 +92,20 @@ impl Scheduler {
         } else {
             Group::Spared
         };
-        let is_late = sharing.is_recall_late(now);
         let member = |poll: &PollId| self.member(self.polls[*poll].runner);
-        let is_due = self.to_confirm(id, now).is_some();
+        let is_due = self.to_confirm(id).is_some_and(|it| it.due <= now);
         // A check that is made for another reason may as well confirm.
         let unconfirmed = sharing
             .unconfirmed
             .filter(|_| is_due || !sharing.is_job_owed());
         let mut confirmer = unconfirmed.and_then(|answer| {
-            let mut spared = self.polls.of(id, group);
-            spared.find(|poll| answer.is_for(member(poll)))
+            let spared = self.polls.of(id, group);
+            let mut able = spared.filter(|poll| answer.is_for(member(poll)));
+            match is_due {
+                // The token that was ticked last is the least likely to have been paused.
+                true => able.max_by_key(|poll| member(poll).learnt),
+                false => able.next(),
+            }
         });
 
         let runner = &mut self.runners[id];
@@ -114,7 +118,7 @@ impl Scheduler {
         while recalled < due
             && let Some(poll) = confirmer.take().or_else(|| self.polls.first(id, group))
         {
-            recalled += usize::from(self.recall(poll, is_late, now));
+            recalled += usize::from(self.recall(poll, now));
         }
         if let Some(sharing) = &mut self.runners[id].sharing {
             sharing.on_recalled(recalled, now);

@@ -70,7 +70,7 @@ impl Scheduler {
         };
         let (spared, queued) = (moved(Group::Spared), moved(Group::QueuedForAll));
         for poll in spared {
-            self.recall(poll, false, now);
+            self.recall(poll, now);
         }
         for poll in queued {
             let Poll {
@@ -168,9 +168,9 @@ impl Scheduler {
             && sharing.is_some_and(|it| !it.is_owed(now))
     }
 
-    /// An empty answer that is due to be confirmed, unless a search that will do so is under way.
-    pub(super) fn to_confirm(&self, set: RunnerId, now: Instant) -> Option<Unconfirmed> {
-        let answer = self.runners[set].sharing.as_ref()?.to_confirm(now)?;
+    /// An empty answer that is yet to be confirmed, unless a search that will do so is under way.
+    pub(super) fn to_confirm(&self, set: RunnerId) -> Option<Unconfirmed> {
+        let answer = self.runners[set].sharing.as_ref()?.unconfirmed?;
         let groups = [Group::QueuedForAll, Group::Searching].into_iter();
         let mut under_way = groups.flat_map(|group| self.polls.of(set, group));
         let confirms = |poll| answer.is_for(self.member(self.polls[poll].runner));

@@ -30,7 +30,7 @@ const OVERDUE: Duration = Duration::from_millis(300);
 const RECHECKS: [Duration; 2] = [Duration::from_secs(2), CHECK_INTERVAL];
 /// What [`REST`] becomes after the last job, once GitLab has said that no job is left.
 const LONG_REST: Duration = RECHECKS[0];
-/// If recalled polls are not back by then, as many again are recalled. Too many cost GitLab nothing.
+/// If recalled polls are not back by then, as many again are recalled.
 const RECALL_PATIENCE: Duration = Duration::from_millis(50);
 
 pub struct Sharing {
@@ -153,10 +153,6 @@ impl Sharing {
         self.recheck.is_some_and(|at| at <= now)
     }
 
-    pub fn to_confirm(&self, now: Instant) -> Option<Unconfirmed> {
-        self.unconfirmed.filter(|it| it.due <= now)
-    }
-
     /// Whether the queue was found empty after `time` and before `search` began.
     pub fn was_empty_after(&self, time: Instant, search: Search) -> bool {
         self.last_empty
@@ -244,10 +240,6 @@ impl Sharing {
         }
     }
 
-    pub fn is_recall_late(&self, now: Instant) -> bool {
-        self.recalled.is_some_and(|(_, late)| late <= now)
-    }
-
     pub fn on_recalled(&mut self, count: usize, now: Instant) {
         if count > 0 {
             let before = self.recalled.map_or(0, |(recalled, _)| recalled);
@@ -301,10 +293,16 @@ impl Sharing {
                     if *backlog == Some(0) {
                         self.has_untold_job |= self.pass_rechecks(search.began);
                     }
-                    let member = search.member.filter(|_| *backlog > Some(0));
-                    let doubt = member.map(|member| Unconfirmed::after_job(member, now));
-                    self.unconfirmed = self.unconfirmed.or(doubt);
+                    if let Some(member) = search.member {
+                        let has_more = *backlog > Some(0);
+                        self.unconfirmed =
+                            Unconfirmed::after_job(member, has_more, self.unconfirmed, now);
+                    }
                 }
+            }
+            // This token may have been paused, so it cannot alone overrule what another was told.
+            Finding::Empty(_) if search.member.is_some() && self.backlog > Some(1) => {
+                self.backlog = self.backlog.map(|backlog| backlog / 2);
             }
             Finding::Empty(_) => {
                 let ticks = match emptied {

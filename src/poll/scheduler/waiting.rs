@@ -138,7 +138,7 @@ impl Scheduler {
                 }
                 _ if waking == Waking::Changed && self.restrain(poll, Some(now), now) => {}
                 (Some(_), Some((since, until))) => self.spare(poll, since, until, now),
-                (Some(_), None) if waking == Waking::Changed => drop(self.recall(poll, false, now)),
+                (Some(_), None) if waking == Waking::Changed => drop(self.recall(poll, now)),
                 _ => self.end(poll, Verdict::Wake(waking), now),
             }
         }
@@ -167,12 +167,12 @@ impl Scheduler {
     }
 
     /// Returns false if the poll got 204 instead, as it would have from Workhorse.
-    pub(super) fn recall(&mut self, id: PollId, is_stand_in: bool, now: Instant) -> bool {
+    pub(super) fn recall(&mut self, id: PollId, now: Instant) -> bool {
         let (owner, stage) = (self.polls[id].owner(), self.polls[id].stage);
         // Workhorse would have forwarded a poll that came stale, so recalling it adds no search,
-        // unless it was kept for a further job. Nor does one that stands in for a late recalled poll.
+        // unless it was kept for a further job.
         let came_stale = matches!(stage, Stage::Spared { was_woken, .. } if !was_woken);
-        let is_free = is_stand_in || (came_stale && self.polls[id].mark.is_none());
+        let is_free = came_stale && self.polls[id].mark.is_none();
         let is_late =
             matches!(stage, Stage::Spared { stale_since, .. } if stale_since + LAST_RELEASE <= now);
         let recall = self.next_recall(id);
