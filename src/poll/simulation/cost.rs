@@ -4,13 +4,16 @@ use std::time::Duration;
 
 use super::{
     judge::{Breach, Guarantee},
-    scenario::{Fault, Scenario, Shape},
+    scenario::{Scenario, Shape},
 };
 use crate::config::PollSettings;
 
 const WARM_UP: Duration = Duration::from_secs(10);
-/// What each pod may add, since a new one cannot know whether its first recalls will be wasted.
-const FIRST_ALLOWANCE: usize = 8;
+/// What each pod may add to a short count. A new one recalls before it has earned anything to stake,
+/// and it is chance how many managers are stale as a fault begins.
+const SHORT_COUNT_MARGIN: usize = 8;
+/// A count is long once Workhorse has sent about this many searches for each pod, or for ten if there are fewer.
+const LONG_COUNT: usize = 100;
 
 pub struct Searches {
     pub made: Vec<Duration>,
@@ -24,40 +27,46 @@ impl Searches {
     }
 }
 
-pub fn compare(scenario: &Scenario, ours: &Searches, theirs: &Searches) -> Result<(), Breach> {
-    let fault = scenario.fault.as_ref();
-    // These put Workhorse's managers out of action, so that it sends few searches and starts no jobs.
-    let are_theirs_stuck = matches!(fault, Some((Fault::Throttling | Fault::Hang, _)));
-    let lives = scenario.pods + scenario.restarts.len();
-    let most = theirs.len() * 11 / 10 + lives * FIRST_ALLOWANCE;
-    let what = format!(
-        "{} searches against Workhorse's {}",
-        ours.len(),
-        theirs.len()
-    );
-    Breach::unless(
-        ours.len() <= most || are_theirs_stuck,
-        Guarantee::Cheap,
-        what,
-    )?;
-    if scenario.shape != Shape::Busy {
-        return Ok(());
+pub struct Cost {
+    pub ours: Searches,
+    pub theirs: Searches,
+}
+
+impl Cost {
+    pub fn judge_ratio(&self) -> Result<(), Breach> {
+        self.judge_within(0)
     }
 
-    let last_restart = scenario.restarts.last().map(|(at, _)| *at);
-    let from = last_restart
-        .max(fault.map(|(_, span)| span.end))
-        .unwrap_or_default()
-        + WARM_UP;
-    let jobs = scenario
-        .jobs
-        .iter()
-        .filter(|job| job.created >= from)
-        .count();
-    let spans = (scenario.length - from).div_duration_f64(PollSettings::default().share_searches);
-    let most = scenario.pods * jobs * 5 / 2 + scenario.managers() * spans.ceil() as usize;
-    let searches = ours.made.iter().filter(|at| **at >= from).count();
-    let what =
-        format!("{searches} searches for {jobs} jobs from {from:.1?} on, where {most} may be");
-    Breach::unless(searches <= most, Guarantee::NoWarmUp, what)
+    pub fn judge_short_count(&self, scenario: &Scenario) -> Result<(), Breach> {
+        self.judge_within(scenario.pods_started() * SHORT_COUNT_MARGIN)
+    }
+
+    fn judge_within(&self, margin: usize) -> Result<(), Breach> {
+        let (ours, theirs) = (self.ours.len(), self.theirs.len());
+        let what = format!("{ours} searches against Workhorse's {theirs}");
+        Breach::unless(ours <= theirs * 11 / 10 + margin, Guarantee::Cheap, what)
+    }
+
+    pub fn times_for_a_long_count(&self, scenario: &Scenario) -> u32 {
+        let searches = scenario.pods_started().max(10) * LONG_COUNT;
+        searches.div_ceil(self.theirs.len()) as u32
+    }
+
+    pub fn judge_warm_up(&self, scenario: &Scenario) -> Result<(), Breach> {
+        if scenario.shape != Shape::Busy {
+            return Ok(());
+        }
+        let last_restart = scenario.restarts.last().map(|(at, _)| *at);
+        let fault_end = scenario.fault.as_ref().map(|(_, span)| span.end);
+        let from = last_restart.max(fault_end).unwrap_or_default() + WARM_UP;
+        let jobs = scenario.jobs.iter().filter(|job| job.created >= from);
+        let jobs = jobs.count();
+        let share_searches = PollSettings::default().share_searches;
+        let spans = (scenario.length - from).div_duration_f64(share_searches);
+        let most = scenario.pods * jobs * 5 / 2 + scenario.managers() * spans.ceil() as usize;
+        let searches = self.ours.made.iter().filter(|at| **at >= from).count();
+        let what =
+            format!("{searches} searches for {jobs} jobs from {from:.1?} on, where {most} may be");
+        Breach::unless(searches <= most, Guarantee::NoWarmUp, what)
+    }
 }

@@ -194,7 +194,7 @@ impl<'a> Judge<'a> {
             let exception = match scenario.rule_for(manager.runner) {
                 Some(Restraint::Hold) => continue,
                 Some(Restraint::Delay(delay)) => delay,
-                None if scenario.is_edited(manager.runner, job) => {
+                None if scenario.is_edited(manager.runner) => {
                     PollSettings::default().share_searches
                 }
                 None => Duration::ZERO,
@@ -293,11 +293,7 @@ impl<'a> Judge<'a> {
     fn check_turn(&mut self, runner: usize, now: Duration) {
         let scenario = self.scenario;
         let round = scenario.search * scenario.runners.len() as u32 / scenario.threads as u32;
-        // A pod with no real poll waiting gives its part of Puma to a flood, whatever other pods
-        // have waiting. Turns are then judged only by their count, in each pod.
-        let is_timed =
-            scenario.shape == Shape::Crowded && (scenario.flood.is_none() || scenario.pods == 1);
-        let since = self.owed_since[runner].filter(|_| is_timed);
+        let since = self.owed_since[runner].filter(|_| scenario.shape == Shape::Crowded);
         if let Some(since) = since.filter(|since| now > *since + 2 * round + PROMPT) {
             let what = format!(
                 "runner {runner} waits from {since:.1?} to {now:.1?}, with rounds of {round:.1?}"

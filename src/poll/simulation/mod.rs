@@ -1,7 +1,7 @@
 //! The real scheduler in seeded worlds, judged by the six guarantees, with Workhorse beside it.
 //!
 //! `PADDOCK_SEEDS=0..100000 cargo test --release --lib simulation` tries more seeds, and
-//! `PADDOCK_SEEDS=7..8` repeats one.
+//! `PADDOCK_SEEDS=7,9` repeats two.
 
 mod backlog;
 mod cases;
@@ -15,35 +15,65 @@ mod scenario;
 mod workhorse;
 mod world;
 
-use std::{env, thread};
+use std::{cmp, env, thread};
 
 use self::{
+    cost::{Cost, Searches},
     judge::{Breach, Guarantee},
     paddock::Flaw,
-    scenario::Scenario,
+    scenario::{Fault, Scenario},
     world::{Proxy, World},
 };
 
 /// Each of these has a turn of events that the first 500 lack, and that is easy to get wrong.
-const RARE_SEEDS: [u64; 31] = [
-    3194, 3563, 4229, 5487, 5531, 5734, 7356, 9143, 11217, 13270, 13560, 13992, 17297, 20119,
-    31142, 33628, 38260, 38303, 42245, 43357, 48288, 55177, 58056, 63926, 66063, 67956, 72922,
-    80422, 90466, 97401, 99674,
+const RARE_SEEDS: [u64; 38] = [
+    991, 2277, 3194, 3563, 4229, 5487, 5531, 5734, 7356, 9143, 11217, 13270, 13560, 13992, 17297,
+    20119, 31142, 32731, 33628, 38260, 38303, 42245, 43357, 48288, 55177, 58056, 63926, 64475,
+    66063, 66096, 67956, 72922, 80422, 87155, 90466, 97401, 99674, 272491,
 ];
 
 fn seeds() -> Vec<u64> {
-    let Ok(range) = env::var("PADDOCK_SEEDS") else {
+    let Ok(list) = env::var("PADDOCK_SEEDS") else {
         return (0..500).chain(RARE_SEEDS).collect();
     };
-    let (from, to) = range.split_once("..").expect("a range such as 0..500");
-    (from.parse().unwrap()..to.parse().unwrap()).collect()
+    let number = |text: &str| text.parse::<u64>().expect("seeds such as 0..500,7000");
+    let range = |part: &str| match part.split_once("..") {
+        Some((from, to)) => number(from)..number(to),
+        None => number(part)..number(part) + 1,
+    };
+    list.split(',').flat_map(range).collect()
 }
 
 fn try_seed(seed: u64, flaw: Option<Flaw>) -> Result<(), Breach> {
     let scenario = Scenario::new(seed);
-    let ours = World::new(&scenario, Proxy::Paddock(flaw)).run()?;
-    let theirs = World::new(&scenario, Proxy::Workhorse).run()?;
-    cost::compare(&scenario, &ours, &theirs)
+    let cost = run(&scenario, flaw)?;
+    cost.judge_warm_up(&scenario)?;
+    cost.judge_short_count(&scenario)?;
+    if cost.judge_ratio().is_ok() {
+        return Ok(());
+    }
+    // A tenth of a short count may be less than one search, so the ratio is judged on a long one.
+    let longer = scenario.prolonged(cost.times_for_a_long_count(&scenario));
+    run(&longer, flaw)?.judge_ratio()
+}
+
+/// A breach has the trace of a second run, since notes would slow down every seed that passes.
+fn run(scenario: &Scenario, flaw: Option<Flaw>) -> Result<Cost, Breach> {
+    let paddock = || World::new(scenario, Proxy::Paddock(flaw));
+    let with_trace = |breach| paddock().traced().run().err().unwrap_or(breach);
+    let ours = paddock().run().map_err(with_trace)?;
+    let mut theirs = World::new(scenario, Proxy::Workhorse).run()?;
+    // These put Workhorse's managers out of action for long after the fault. It then starts fewer
+    // jobs than Paddock, so what it sends when there is no fault counts too.
+    if let Some((Fault::Throttling | Fault::Hang, _)) = scenario.fault {
+        let calm = Scenario {
+            fault: None,
+            ..scenario.clone()
+        };
+        let unhindered = World::new(&calm, Proxy::Workhorse).run()?;
+        theirs = cmp::max_by_key(theirs, unhindered, Searches::len);
+    }
+    Ok(Cost { ours, theirs })
 }
 
 #[test]
@@ -66,10 +96,7 @@ fn the_guarantees_hold() {
         println!("seed {seed}: {breach}\n    {}", Scenario::new(*seed));
     }
     if let Some((seed, first)) = breaches.first() {
-        let scenario = Scenario::new(*seed);
-        let again = World::new(&scenario, Proxy::Paddock(None)).traced().run();
-        let trace = again.err().map(|breach| breach.trace.join("\n"));
-        let (count, trace) = (breaches.len(), trace.unwrap_or_default());
+        let (count, trace) = (breaches.len(), first.trace.join("\n"));
         panic!("{count} seeds failed. Seed {seed}: {first}\n{trace}");
     }
 }

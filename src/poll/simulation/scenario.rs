@@ -14,6 +14,7 @@ pub fn within(rng: &mut Rng, millis: Range<u64>) -> Duration {
     Duration::from_micros(rng.u64(millis.start * 1000..millis.end * 1000))
 }
 
+#[derive(Clone)]
 pub struct Scenario {
     pub seed: u64,
     pub shape: Shape,
@@ -194,6 +195,20 @@ impl Scenario {
         }
     }
 
+    /// The same fleet and troubles, with other jobs that go on coming for `times` as long.
+    pub fn prolonged(&self, times: u32) -> Self {
+        let (length, rng) = (self.length * times, &mut Rng::with_seed(self.seed));
+        Self {
+            length,
+            jobs: jobs(self.shape, length, &self.runners, rng),
+            ..self.clone()
+        }
+    }
+
+    pub fn pods_started(&self) -> usize {
+        self.pods + self.restarts.len()
+    }
+
     pub fn managers(&self) -> usize {
         self.runners.iter().map(|runner| runner.managers).sum()
     }
@@ -214,16 +229,9 @@ impl Scenario {
         Some(first? + ms(100) * runner as u32)
     }
 
-    /// Whether a job falls under Prompt's exception for edits. A pause ticks its runner, so no pod can
-    /// tell pauses that come with a job's ticks from more of those ticks.
-    pub fn is_edited(&self, runner: usize, job: usize) -> bool {
-        let is_in_set = |other: &usize| {
-            self.listing != Listing::None && self.listed_tag(*other) == self.listed_tag(runner)
-        };
-        let set = (0..self.runners.len()).filter(is_in_set);
-        let mut pauses = set.filter_map(|other| self.paused_at(other));
+    /// Prompt's exception for edits is granted only to the runner that is wrongly listed.
+    pub fn is_edited(&self, runner: usize) -> bool {
         self.listed_tag(runner) != self.runners[runner].tag
-            || pauses.any(|at| at.abs_diff(self.jobs[job].created) < ms(2500))
     }
 
     pub fn is_paused(&self, runner: usize, now: Duration) -> bool {
