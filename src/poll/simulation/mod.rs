@@ -125,3 +125,14 @@ fn a_scheduler_that_cannot_start_sharing_under_load_fails() {
 fn a_scheduler_that_stampedes_a_failing_gitlab_fails() {
     assert!(is_caught(Flaw::IgnoresErrors, Guarantee::Cheap));
 }
+
+#[test]
+fn a_scheduler_whose_waste_hides_in_the_margin_of_a_short_count_fails() {
+    let flaw = Some(Flaw::RecallsAtAnyCost);
+    let hides = |seed| {
+        let scenario = Scenario::new(seed);
+        run(&scenario, flaw).is_ok_and(|cost| cost.judge_short_count(&scenario).is_ok())
+    };
+    let is_dear = |seed| try_seed(seed, flaw).is_err_and(|b| b.guarantee == Guarantee::Cheap);
+    assert!((0..200).any(|seed| hides(seed) && is_dear(seed)));
+}

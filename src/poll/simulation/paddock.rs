@@ -38,6 +38,7 @@ pub enum Flaw {
     /// It hears of a key's changes only once a poll has been current.
     SharesOnlyAfterALull,
     IgnoresErrors,
+    RecallsAtAnyCost,
 }
 
 /// What the link to Redis has in hand, for this pod.
@@ -294,6 +295,7 @@ impl<'a> Paddock<'a> {
                     continue;
                 }
                 Verdict::Wake(Waking::Recall(_)) => Reply::Recall,
+                Verdict::Wake(_) if self.flaw == Some(Flaw::RecallsAtAnyCost) => Reply::Recall,
                 Verdict::Wake(_) | Verdict::Release(_) => from_gitlab.unwrap_or(Reply::NoJob(None)),
             };
             effects.extend([
