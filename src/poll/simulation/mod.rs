@@ -49,12 +49,11 @@ fn try_seed(seed: u64, flaw: Option<Flaw>) -> Result<(), Breach> {
     let cost = run(&scenario, flaw)?;
     cost.judge_warm_up(&scenario)?;
     cost.judge_short_count(&scenario)?;
-    if cost.judge_ratio().is_ok() {
-        return Ok(());
-    }
     // A tenth of a short count may be less than one search, so the ratio is judged on a long one.
-    let longer = scenario.prolonged(cost.times_for_a_long_count(&scenario));
-    run(&longer, flaw)?.judge_ratio()
+    match (cost.judge_ratio(), cost.times_for_a_long_count(&scenario)) {
+        (Err(_), times @ 2..) => run(&scenario.prolonged(times), flaw)?.judge_ratio(),
+        (verdict, _) => verdict,
+    }
 }
 
 /// A breach has the trace of a second run, since notes would slow down every seed that passes.
