@@ -93,30 +93,29 @@ impl Scheduler {
             Group::Spared
         };
         let member = |poll: &PollId| self.member(self.polls[*poll].runner);
-        let is_due = self.to_confirm(id).is_some_and(|it| it.due <= now);
+        let must_confirm = self.to_confirm(id).is_some_and(|it| it.due <= now);
+        let must_recheck = self.runners[id].members > 0 && sharing.is_recheck_due(now);
         // A check that is made for another reason may as well confirm.
         let unconfirmed = sharing
             .unconfirmed
-            .filter(|_| is_due || !sharing.is_job_owed());
-        let mut confirmer = unconfirmed.and_then(|answer| {
-            let spared = self.polls.of(id, group);
-            let mut able = spared.filter(|poll| answer.is_for(member(poll)));
-            match is_due {
-                // The token that was ticked last is the least likely to have been paused.
-                true => able.max_by_key(|poll| member(poll).learnt),
-                false => able.next(),
-            }
-        });
+            .filter(|_| must_confirm || !sharing.is_job_owed());
+        let is_able = |poll: &PollId| unconfirmed.is_none_or(|it| it.is_for(member(poll)));
+        let able = || self.polls.of(id, group).filter(is_able);
+        let mut first_choice = match must_confirm || must_recheck {
+            // The token that was ticked last is the least likely to have been paused.
+            true => able().max_by_key(|poll| member(poll).learnt),
+            false => able().next(),
+        };
 
         let runner = &mut self.runners[id];
         let under_way = runner.searches_under_way();
         let sharing = runner.sharing.as_mut();
         let due = sharing.map_or(0, |sharing| {
-            sharing.recalls_due(under_way, is_due && confirmer.is_some(), now)
+            sharing.recalls_due(under_way, must_confirm && first_choice.is_some(), now)
         });
         let mut recalled = 0;
         while recalled < due
-            && let Some(poll) = confirmer.take().or_else(|| self.polls.first(id, group))
+            && let Some(poll) = first_choice.take().or_else(|| self.polls.first(id, group))
         {
             recalled += usize::from(self.recall(poll, now));
         }

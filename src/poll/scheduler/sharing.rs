@@ -149,7 +149,7 @@ impl Sharing {
         self.covered < self.ticks
     }
 
-    fn is_recheck_due(&self, now: Instant) -> bool {
+    pub fn is_recheck_due(&self, now: Instant) -> bool {
         self.recheck.is_some_and(|at| at <= now)
     }
 
@@ -300,8 +300,8 @@ impl Sharing {
                     }
                 }
             }
-            // This token may have been paused, so it cannot alone overrule what another was told.
-            Finding::Empty(_) if search.member.is_some() && self.backlog > Some(1) => {
+            // A member may have been paused, so one empty answer does not overrule a backlog.
+            Finding::Empty(_) if search.member.is_some() && self.backlog > Some(0) => {
                 self.backlog = self.backlog.map(|backlog| backlog / 2);
             }
             Finding::Empty(_) => {
