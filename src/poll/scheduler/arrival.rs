@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     poll::{claim::Claim, job_mark::JobMark},
-    telemetry::{Outcome, Reason},
+    telemetry::{Outcome, Reason, runners::Setback},
     watch::Revision,
 };
 
@@ -137,12 +137,13 @@ impl Scheduler {
         let confirms = self
             .to_confirm(set)
             .is_some_and(|it| (is_returning || it.due <= now) && it.is_for(self.member(runner)));
+        let conflict = self.last_setback(&self.polls[poll], Setback::Conflict);
         let set = &mut self.runners[set];
         let under_way = set.searches_under_way();
         let (Some(sharing), Some(stale_since)) = (&mut set.sharing, stale_since) else {
             return self.queue(poll, Reason::KeyChanged, now);
         };
-        let is_saving = !is_returning && sharing.savings.count_poll(stale_since, now);
+        let is_saving = !is_returning && sharing.savings.count_poll(stale_since, conflict, now);
         let gives_way = !is_returning && has_idler && sharing.expects_job();
         // To keep a manager for the next job is to recall it then.
         let cannot_be_kept = mark.is_some() && !self.allowance.has_any() && sharing.is_paused(now);

@@ -37,12 +37,19 @@ impl Savings {
     }
 
     /// Whether Workhorse would have made a second search for this manager by now, where Paddock
-    /// makes only one: it was stale at its last check, and there has been a tick since.
-    pub fn count_poll(&mut self, stale_since: Instant, now: Instant) -> bool {
+    /// makes only one: it was stale at its last check, and there has been a tick since. A check that
+    /// got 409 left it stale too, but was not spared.
+    pub fn count_poll(
+        &mut self,
+        stale_since: Instant,
+        conflict: Option<Instant>,
+        now: Instant,
+    ) -> bool {
+        let spared_since = conflict.map_or(stale_since, |at| stale_since.max(at + CHECK_INTERVAL));
         let is_ticked = self
             .last_job_tick
             .is_some_and(|at| now < at + CHECK_INTERVAL);
-        let is_repeat = stale_since + CHECK_INTERVAL <= now && is_ticked;
+        let is_repeat = spared_since + CHECK_INTERVAL <= now && is_ticked;
         let is_busy = is_repeat && self.busy > 0;
         self.busy -= u64::from(is_busy);
         is_repeat && !is_busy
