@@ -134,9 +134,9 @@ impl Scheduler {
         let idlest = self.polls.first(set, Group::Idlest);
         let has_idler = idlest.is_some_and(|other| self.last_job(other) < self.last_job(poll));
         // A recalled manager that is turned away will not be back by the time that it is needed.
-        let confirms = self
-            .to_confirm(set)
-            .is_some_and(|it| (is_returning || it.due <= now) && it.is_for(self.member(runner)));
+        let confirms = self.to_confirm(set).is_some_and(|it| {
+            (is_returning || it.due <= now) && self.is_worth_asking(poll, it, now)
+        });
         let conflict = self.last_setback(&self.polls[poll], Setback::Conflict);
         let set = &mut self.runners[set];
         let under_way = set.searches_under_way();

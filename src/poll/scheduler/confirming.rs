@@ -69,6 +69,11 @@ impl Unconfirmed {
         })
     }
 
+    /// In the end, a token that was told of more jobs is asked too, though it missed a tick and cannot confirm.
+    pub fn is_worth_asking(&self, member: Member, has_more: bool, now: Instant) -> bool {
+        self.is_for(member) || (has_more && member.id != self.first && self.due <= now)
+    }
+
     pub fn is_for(&self, member: Member) -> bool {
         member.id != self.first && member.learnt >= self.missed
     }

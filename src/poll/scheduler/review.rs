@@ -99,7 +99,8 @@ impl Scheduler {
         let unconfirmed = sharing
             .unconfirmed
             .filter(|_| must_confirm || !sharing.is_job_owed());
-        let is_able = |poll: &PollId| unconfirmed.is_none_or(|it| it.is_for(member(poll)));
+        let is_able =
+            |poll: &PollId| unconfirmed.is_none_or(|it| self.is_worth_asking(*poll, it, now));
         let able = || self.polls.of(id, group).filter(is_able);
         let mut first_choice = match must_confirm || must_recheck {
             // The token that was ticked last is the least likely to have been paused.

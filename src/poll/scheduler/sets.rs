@@ -177,6 +177,11 @@ impl Scheduler {
         (!under_way.any(confirms)).then_some(answer)
     }
 
+    pub(super) fn is_worth_asking(&self, poll: PollId, answer: Unconfirmed, now: Instant) -> bool {
+        let Poll { runner, mark, .. } = self.polls[poll];
+        answer.is_worth_asking(self.member(runner), mark == Some(JobMark::MoreQueued), now)
+    }
+
     pub(super) fn member(&self, id: RunnerId) -> Member {
         let history = self.runners[id].history.as_ref();
         let learnt = history.and_then(|history| history.learnt);
