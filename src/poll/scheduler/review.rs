@@ -92,6 +92,7 @@ impl Scheduler {
         } else {
             Group::Spared
         };
+        let is_late = sharing.is_recall_late(now);
         let member = |poll: &PollId| self.member(self.polls[*poll].runner);
         let must_confirm = self.to_confirm(id).is_some_and(|it| it.due <= now);
         let must_recheck = self.runners[id].members > 0 && sharing.is_recheck_due(now);
@@ -118,7 +119,7 @@ impl Scheduler {
         while recalled < due
             && let Some(poll) = first_choice.take().or_else(|| self.polls.first(id, group))
         {
-            recalled += usize::from(self.recall(poll, now));
+            recalled += usize::from(self.recall(poll, is_late, now));
         }
         if let Some(sharing) = &mut self.runners[id].sharing {
             sharing.on_recalled(recalled, now);

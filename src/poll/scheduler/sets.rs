@@ -70,7 +70,7 @@ impl Scheduler {
         };
         let (spared, queued) = (moved(Group::Spared), moved(Group::QueuedForAll));
         for poll in spared {
-            self.recall(poll, now);
+            self.recall(poll, false, now);
         }
         for poll in queued {
             let Poll {

@@ -240,6 +240,10 @@ impl Sharing {
         }
     }
 
+    pub fn is_recall_late(&self, now: Instant) -> bool {
+        self.recalled.is_some_and(|(_, late)| late <= now)
+    }
+
     pub fn on_recalled(&mut self, count: usize, now: Instant) {
         if count > 0 {
             let before = self.recalled.map_or(0, |(recalled, _)| recalled);

@@ -138,7 +138,7 @@ impl Scheduler {
                 }
                 _ if waking == Waking::Changed && self.restrain(poll, Some(now), now) => {}
                 (Some(_), Some((since, until))) => self.spare(poll, since, until, now),
-                (Some(_), None) if waking == Waking::Changed => drop(self.recall(poll, now)),
+                (Some(_), None) if waking == Waking::Changed => drop(self.recall(poll, false, now)),
                 _ => self.end(poll, Verdict::Wake(waking), now),
             }
         }
@@ -167,7 +167,7 @@ impl Scheduler {
     }
 
     /// Returns false if the poll got 204 instead, as it would have from Workhorse.
-    pub(super) fn recall(&mut self, id: PollId, now: Instant) -> bool {
+    pub(super) fn recall(&mut self, id: PollId, is_stand_in: bool, now: Instant) -> bool {
         let (owner, stage) = (self.polls[id].owner(), self.polls[id].stage);
         // Workhorse would have forwarded a poll that came stale, so recalling it adds no search,
         // unless it was kept for a further job.
@@ -176,7 +176,9 @@ impl Scheduler {
         let is_late =
             matches!(stage, Stage::Spared { stale_since, .. } if stale_since + LAST_RELEASE <= now);
         let recall = self.next_recall(id);
-        let recall = recall.filter(|_| is_free || is_late || self.allowance.has_any());
+        // A stand-in for a recalled poll that is not back may run into debt, since that runner may be gone.
+        let recall =
+            recall.filter(|_| is_free || is_late || is_stand_in || self.allowance.has_any());
         if recall.is_some() && !is_free {
             self.allowance.stake(&mut self.runners[owner].stake, now);
         }
