@@ -34,6 +34,15 @@ pub struct SubscriptionChange {
     pub begun: Vec<Token>,
 }
 
+/// For how long errands of one kind may gather.
+#[derive(Clone, Copy)]
+struct Span {
+    /// What their trips are paced by.
+    usual: Duration,
+    /// What the pod's lag leaves of that.
+    present: Duration,
+}
+
 /// Paces the trips for one kind of errand.
 #[derive(Clone, Copy, Default)]
 struct Gathering {
@@ -46,22 +55,19 @@ struct Gathering {
 }
 
 impl Gathering {
-    /// Returns when an errand that comes now will go, at the latest. It has only the time that is `left`.
-    fn join(
-        &mut self,
-        longest: Duration,
-        left: Duration,
-        free_trips: u32,
-        now: Instant,
-    ) -> Instant {
+    /// Returns when an errand that comes now will go, at the latest.
+    fn join(&mut self, span: Span, free_trips: u32, now: Instant) -> Instant {
         *self.due.get_or_insert_with(|| {
-            let (trip, spent) = (2 * longest, self.spent_until.map_or(now, |at| at.max(now)));
+            let (trip, spent) = (
+                2 * span.usual,
+                self.spent_until.map_or(now, |at| at.max(now)),
+            );
             let limit = now + trip * free_trips;
             // Some debt is kept, so that a chance lull does not pass for a quiet spell.
             self.spent_until = Some((spent + trip).min(limit + 4 * trip));
             self.is_busy = spent >= limit;
             if self.is_busy {
-                now + longest.min(left)
+                now + span.present
             } else {
                 now
             }
@@ -138,12 +144,12 @@ impl Errands {
     /// Returns when the read will be sent, at the latest.
     pub fn read_soon(&mut self, token: &Token, key: &mut Key, now: Instant) -> Instant {
         self.queue_read(token, key);
-        let (longest, left) = (READS_GATHER.mul_f64(self.scale), self.left_for_reads());
+        let span = self.span_of_reads();
         let gathering = match key.subscription {
             Subscription::Confirmed => &mut self.watched_reads,
             _ => &mut self.unwatched_reads,
         };
-        let due = gathering.join(longest, left, self.free_trips, now);
+        let due = gathering.join(span, self.free_trips, now);
         self.release_reads_by(due, now)
     }
 
@@ -171,8 +177,10 @@ impl Errands {
     }
 
     /// Leaves a pod that is short of CPU, or has a slow Redis, the time that it needs for the rest.
-    fn left_for_reads(&self) -> Duration {
-        READS_BUDGET.saturating_sub(self.lag * WAITS_OF_A_POLL)
+    fn span_of_reads(&self) -> Span {
+        let usual = READS_GATHER.mul_f64(self.scale);
+        let present = usual.min(READS_BUDGET.saturating_sub(self.lag * WAITS_OF_A_POLL));
+        Span { usual, present }
     }
 
     pub fn on_reads(&mut self, reads: &Reads, now: Instant) {
@@ -219,8 +227,12 @@ impl Errands {
     }
 
     fn gather_change(&mut self, now: Instant) -> Instant {
-        let longest = SUBSCRIPTIONS_GATHER.mul_f64(self.scale);
-        let due = self.changes.join(longest, longest, self.free_trips, now);
+        let usual = SUBSCRIPTIONS_GATHER.mul_f64(self.scale);
+        let span = Span {
+            usual,
+            present: usual,
+        };
+        let due = self.changes.join(span, self.free_trips, now);
         self.is_change_due |= due <= now || self.changes() >= ENOUGH;
         if self.is_change_due { now } else { due }
     }
@@ -292,8 +304,7 @@ impl Errands {
         let ended = take(&mut self.to_unsubscribe, BATCH);
         let begun = take(&mut self.to_subscribe, BATCH - ended.len());
         let due = self.changes.due.take().filter(|_| self.changes.is_busy);
-        let reads_gather = READS_GATHER.mul_f64(self.scale).min(self.left_for_reads());
-        self.confirm_by = due.map(|due| due + reads_gather);
+        self.confirm_by = due.map(|due| due + self.span_of_reads().present);
         self.is_change_due = self.changes() > 0;
         Some(SubscriptionChange { ended, begun })
     }
