@@ -55,3 +55,18 @@ impl Savings {
         is_repeat && !is_busy
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_is_a_saving_only_if_the_last_was_spared() {
+        let (stale_since, mut savings) = (Instant::now(), Savings::default());
+        let check = |number| stale_since + CHECK_INTERVAL * number;
+        savings.on_job_ticked(check(1) + CHECK_INTERVAL / 2);
+        assert!(savings.count_poll(stale_since, None, check(2)));
+        assert!(!savings.count_poll(check(2), None, check(2)));
+        assert!(!savings.count_poll(check(1), Some(check(1)), check(2)));
+    }
+}
