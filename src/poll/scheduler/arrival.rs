@@ -121,37 +121,21 @@ impl Scheduler {
     }
 
     pub(super) fn found_stale(&mut self, poll: PollId, now: Instant) {
-        let Poll {
-            runner,
-            recalls,
-            mark,
-            ..
-        } = self.polls[poll];
-        let stale_since = self.stale_since(poll).or(self.failed_at(poll, now));
-        let spared_until = self.spared_until(poll, now);
-        let (set, is_returning) = (self.runners[runner].set, recalls.is_returning());
-        // Jobs are spread: one that is expected goes to the manager that has waited longest for one.
-        let idlest = self.polls.first(set, Group::Idlest);
-        let has_idler = idlest.is_some_and(|other| self.last_job(other) < self.last_job(poll));
-        // A recalled manager that is turned away will not be back by the time that it is needed.
-        let confirms = self.to_confirm(set).is_some_and(|it| {
-            (is_returning || it.due <= now) && self.is_worth_asking(poll, it, now)
-        });
-        let conflict = self.last_setback(&self.polls[poll], Setback::Conflict);
-        let set = &mut self.runners[set];
-        let under_way = set.searches_under_way();
-        let (Some(sharing), Some(stale_since)) = (&mut set.sharing, stale_since) else {
+        let Some(stale_since) = self.stale_since(poll).or(self.failed_at(poll, now)) else {
             return self.queue(poll, Reason::KeyChanged, now);
         };
-        let is_saving = !is_returning && sharing.savings.count_poll(stale_since, conflict, now);
-        let gives_way = !is_returning && has_idler && sharing.expects_job();
-        // To keep a manager for the next job is to recall it then.
-        let cannot_be_kept = mark.is_some() && !self.allowance.has_any() && sharing.is_paused(now);
-        let is_wanted = confirms
-            || cannot_be_kept
-            || (!gives_way && sharing.has_use_for(under_way, is_returning, now));
-        if is_wanted {
-            sharing.on_searcher_found();
+        let Poll {
+            runner, recalls, ..
+        } = self.polls[poll];
+        let (set, is_returning) = (self.runners[runner].set, recalls.is_returning());
+        let (spared_until, is_wanted) = (self.spared_until(poll, now), self.is_wanted(poll, now));
+        let conflict = self.last_setback(&self.polls[poll], Setback::Conflict);
+        let mut is_saving = false;
+        if let Some(sharing) = &mut self.runners[set].sharing {
+            is_saving = !is_returning && sharing.savings.count_poll(stale_since, conflict, now);
+            if is_wanted {
+                sharing.on_searcher_found();
+            }
         }
         if is_saving {
             self.allowance.on_saved(self.polls.len());
@@ -168,6 +152,33 @@ impl Scheduler {
             Some(_) if is_returning => self.release(poll, Outcome::Spared, now),
             Some(until) => self.spare(poll, stale_since, until, now),
         }
+    }
+
+    /// Whether a stale poll that has just come is to search for all who share with it.
+    fn is_wanted(&self, poll: PollId, now: Instant) -> bool {
+        let Poll {
+            runner,
+            recalls,
+            mark,
+            ..
+        } = self.polls[poll];
+        let (set, is_returning) = (self.runners[runner].set, recalls.is_returning());
+        let Some(sharing) = &self.runners[set].sharing else {
+            return false;
+        };
+        // A recalled manager that is turned away will not be back by the time that it is needed.
+        let unconfirmed = self.to_confirm(set, is_returning, now);
+        let confirms = unconfirmed.is_some_and(|it| self.is_worth_asking(poll, it, now));
+        // To keep a manager for the next job is to recall it then.
+        let cannot_be_kept = mark.is_some() && !self.allowance.has_any() && sharing.is_paused(now);
+        // Jobs are spread: one that is expected goes to the manager that has waited longest for one.
+        let idlest = self.polls.first(set, Group::Idlest);
+        let has_idler = idlest.is_some_and(|other| self.last_job(other) < self.last_job(poll));
+        let gives_way = !is_returning && has_idler && sharing.expects_job();
+        let under_way = self.runners[set].searches_under_way();
+        confirms
+            || cannot_be_kept
+            || (!gives_way && sharing.has_use_for(under_way, is_returning, now))
     }
 
     /// Parks a poll, or moves one that is parked, if the limits allow it.

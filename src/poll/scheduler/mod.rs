@@ -25,6 +25,7 @@ mod census;
 mod checking;
 mod confirming;
 mod delays;
+mod doubts;
 mod errands;
 mod events;
 mod gate;

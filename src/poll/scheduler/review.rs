@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{
     Scheduler,
     key::Subscription,
-    polls::{Group, PollId},
+    polls::Group,
     runner::{Repute, Runner, RunnerId, Subject},
 };
 
@@ -93,28 +93,27 @@ impl Scheduler {
             Group::Spared
         };
         let is_late = sharing.is_recall_late(now);
-        let member = |poll: &PollId| self.member(self.polls[*poll].runner);
-        let must_confirm = self.to_confirm(id).is_some_and(|it| it.due <= now);
+        let must_confirm = self.to_confirm(id, false, now).is_some();
         let must_recheck = self.runners[id].members > 0 && sharing.is_recheck_due(now);
         // A check that is made for another reason may as well confirm.
         let unconfirmed = sharing
             .unconfirmed
             .filter(|_| must_confirm || !sharing.is_job_owed());
-        let is_able =
-            |poll: &PollId| unconfirmed.is_none_or(|it| self.is_worth_asking(*poll, it, now));
-        let able = || self.polls.of(id, group).filter(is_able);
-        let mut first_choice = match must_confirm || must_recheck {
-            // The token that was ticked last is the least likely to have been paused.
-            true => able().max_by_key(|poll| member(poll).learnt),
-            false => able().next(),
-        };
+        let can_confirm = must_confirm && self.able(id, group, unconfirmed, now).next().is_some();
 
         let runner = &mut self.runners[id];
         let under_way = runner.searches_under_way();
         let sharing = runner.sharing.as_mut();
-        let due = sharing.map_or(0, |sharing| {
-            sharing.recalls_due(under_way, must_confirm && first_choice.is_some(), now)
-        });
+        let due = sharing.map_or(0, |it| it.recalls_due(under_way, can_confirm, now));
+        if due == 0 {
+            return;
+        }
+        let mut first_choice = match must_confirm || must_recheck {
+            // The token that was ticked last is the least likely to have been paused.
+            true => (self.able(id, group, unconfirmed, now))
+                .max_by_key(|poll| self.member(self.polls[*poll].runner).learnt),
+            false => self.able(id, group, unconfirmed, now).next(),
+        };
         let mut recalled = 0;
         while recalled < due
             && let Some(poll) = first_choice.take().or_else(|| self.polls.first(id, group))

@@ -8,8 +8,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    CHECK_INTERVAL, Scheduler,
-    confirming::{Member, Unconfirmed},
+    Scheduler,
     events::{Action, Finding},
     history::History,
     polls::{Group, Poll, PollId, Stage},
@@ -17,11 +16,8 @@ use super::{
     sharing::{Emptied, Search, Sharing},
 };
 use crate::{
-    poll::{job_mark::JobMark, roster::Roster},
-    telemetry::{
-        Outcome,
-        runners::{Setback, ShortToken},
-    },
+    poll::roster::Roster,
+    telemetry::{Outcome, runners::ShortToken},
     watch::Revision,
 };
 
@@ -139,53 +135,6 @@ impl Scheduler {
                 self.learn_revision(id, &revision, now);
             }
         }
-    }
-
-    /// Whether others of its set were ticked without it, as when it or they have been paused. Until
-    /// its own next tick, their searches say nothing of it, and its searches nothing of them.
-    pub(super) fn is_left_out(&self, id: RunnerId) -> bool {
-        let runner = &self.runners[id];
-        let sharing = self.runners[runner.set].sharing.as_ref();
-        let learnt = runner.history.as_ref().and_then(|history| history.learnt);
-        learnt < sharing.and_then(|sharing| sharing.waves.last_shared)
-    }
-
-    /// GitLab may be failing this token alone, so its set does not rely on its searches.
-    pub(super) fn is_failing_member(&self, id: RunnerId) -> bool {
-        self.runners[id].set != id && self.is_failing(id)
-    }
-
-    /// Whether a poll's manager was told of more jobs, or got 409, and only other tokens have found none.
-    pub(super) fn is_contradicted(&self, poll: &Poll, now: Instant) -> bool {
-        let set = self.runners[poll.runner].set;
-        let sharing = self.runners[set]
-            .sharing
-            .as_ref()
-            .filter(|_| set != poll.runner);
-        let conflict = self.last_setback(poll, Setback::Conflict);
-        let had_conflict = conflict.is_some_and(|at| now < at + 2 * CHECK_INTERVAL);
-        (had_conflict || poll.mark == Some(JobMark::MoreQueued))
-            && sharing.is_some_and(|it| !it.is_owed(now))
-    }
-
-    /// An empty answer that is yet to be confirmed, unless a search that will do so is under way.
-    pub(super) fn to_confirm(&self, set: RunnerId) -> Option<Unconfirmed> {
-        let answer = self.runners[set].sharing.as_ref()?.unconfirmed?;
-        let groups = [Group::QueuedForAll, Group::Searching].into_iter();
-        let mut under_way = groups.flat_map(|group| self.polls.of(set, group));
-        let confirms = |poll| answer.is_for(self.member(self.polls[poll].runner));
-        (!under_way.any(confirms)).then_some(answer)
-    }
-
-    pub(super) fn is_worth_asking(&self, poll: PollId, answer: Unconfirmed, now: Instant) -> bool {
-        let Poll { runner, mark, .. } = self.polls[poll];
-        answer.is_worth_asking(self.member(runner), mark == Some(JobMark::MoreQueued), now)
-    }
-
-    pub(super) fn member(&self, id: RunnerId) -> Member {
-        let history = self.runners[id].history.as_ref();
-        let learnt = history.and_then(|history| history.learnt);
-        Member { id, learnt }
     }
 
     /// Counts a tick for the runner's set, if the revision is new.
