@@ -72,7 +72,13 @@ impl Default for Allowance {
 
 impl Allowance {
     pub fn has_any(&self) -> bool {
-        self.balance >= SEARCH
+        self.has_any_beside(None)
+    }
+
+    /// Whether there is any but for what a runner's recalls have at stake. If those managers are gone,
+    /// it all comes back, so others can be recalled in their place.
+    pub fn has_any_beside(&self, stake: Option<&Stake>) -> bool {
+        self.balance + stake.map_or(0, |stake| stake.searches) * SEARCH >= SEARCH
     }
 
     /// Runs into debt if it must.

@@ -175,10 +175,9 @@ impl Scheduler {
         let is_free = came_stale && self.polls[id].mark.is_none();
         let is_late =
             matches!(stage, Stage::Spared { stale_since, .. } if stale_since + LAST_RELEASE <= now);
-        let recall = self.next_recall(id);
-        // A stand-in for a recalled poll that is not back may run into debt, since that runner may be gone.
-        let recall =
-            recall.filter(|_| is_free || is_late || is_stand_in || self.allowance.has_any());
+        let replaced = self.runners[owner].stake.as_ref().filter(|_| is_stand_in);
+        let may_recall = is_free || is_late || self.allowance.has_any_beside(replaced);
+        let recall = self.next_recall(id).filter(|_| may_recall);
         if recall.is_some() && !is_free {
             self.allowance.stake(&mut self.runners[owner].stake, now);
         }
