@@ -182,7 +182,7 @@ impl<'a> Judge<'a> {
             ) else {
                 continue;
             };
-            if scenario.is_paused(manager.runner, now) {
+            if scenario.is_paused(manager.runner, now) || scenario.has_vanished(number, now) {
                 continue;
             }
             // GitLab itself hides a job from a manager that it has told there is none.

@@ -43,6 +43,8 @@ pub struct Scenario {
     pub pausing: Option<Duration>,
     /// [`Fault::Errors`] is for this many of the runners, from the first on.
     pub failing: usize,
+    /// When five in six managers vanish. The polls that they have open still look connected.
+    pub power_cut: Option<Duration>,
 }
 
 /// What the pods know of the runners' tags.
@@ -192,6 +194,8 @@ impl Scenario {
             pausing: (shape == Shape::Mixed && rng.u8(..6) == 0)
                 .then(|| within(rng, 10_000..50_000)),
             failing: rng.usize(1..=2 * count).min(count),
+            power_cut: (matches!(shape, Shape::Mixed | Shape::Busy) && rng.u8(..6) == 0)
+                .then(|| within(rng, 10_000..80_000)),
         }
     }
 
@@ -236,6 +240,10 @@ impl Scenario {
 
     pub fn is_paused(&self, runner: usize, now: Duration) -> bool {
         self.paused_at(runner).is_some_and(|at| at <= now)
+    }
+
+    pub fn has_vanished(&self, manager: usize, now: Duration) -> bool {
+        !manager.is_multiple_of(6) && self.power_cut.is_some_and(|at| at <= now)
     }
 
     /// The scenario's fault, unless it is only for other runners.
@@ -330,8 +338,9 @@ impl fmt::Display for Scenario {
             f,
             "{shape:?}: {runners} runners, {managers} managers {distance:?} away, {jobs} jobs, \
              {pods} pods {balancing:?}, {threads} threads of {search:?}, lag {lag:?}, \
-             fault {fault:?}, restart {restart:?}, flood {flood:?}, ticking {:?}, listing {:?}, rule {:?}, pausing {:?}, failing {}",
-            self.ticking, self.listing, self.rule, self.pausing, self.failing
+             fault {fault:?}, restart {restart:?}, flood {flood:?}, ticking {:?}, listing {:?}, rule {:?}, pausing {:?}, \
+             power cut {:?}, failing {}",
+            self.ticking, self.listing, self.rule, self.pausing, self.power_cut, self.failing
         )
     }
 }

@@ -125,9 +125,12 @@ impl<'a> World<'a> {
             }
         }
         let end = self.scenario.length;
-        let is_stale = |it: &&Manager| it.seen != self.gitlab.key(it.runner, end);
+        let is_stale = |(number, it): &(usize, &Manager)| {
+            it.seen != self.gitlab.key(it.runner, end) && !self.scenario.has_vanished(*number, end)
+        };
+        let stale = self.managers.iter().enumerate().filter(is_stale).count();
         Ok(Searches {
-            put_off: self.gitlab.pending.len() + self.managers.iter().filter(is_stale).count(),
+            put_off: self.gitlab.pending.len() + stale,
             made: self.searches,
         })
     }
@@ -203,6 +206,7 @@ impl<'a> World<'a> {
     fn handle(&mut self, event: Event) {
         let (now, scenario) = (self.now, self.scenario);
         match event {
+            Event::Send(manager) if scenario.has_vanished(manager, now) => {}
             Event::Send(manager) => {
                 let request = self.managers[manager].request(manager, now);
                 self.judge.on_send(manager, now);
