@@ -244,6 +244,15 @@ impl Sharing {
         self.recalled.is_some_and(|(_, late)| late <= now)
     }
 
+    /// The time of the oldest tick that waits for a recalled poll to come back.
+    pub fn awaits_recalled_since(&self) -> Option<Instant> {
+        self.recalled?;
+        let owed = self.is_job_owed().then_some(self.owed_since);
+        owed.into_iter()
+            .chain(self.further.map(|it| it.first))
+            .min()
+    }
+
     pub fn on_recalled(&mut self, count: usize, now: Instant) {
         if count > 0 {
             let before = self.recalled.map_or(0, |(recalled, _)| recalled);

@@ -186,6 +186,13 @@ impl Scheduler {
         recall.is_some()
     }
 
+    /// Whether those that were recalled may all be gone, and another manager's next check would be too late.
+    fn cannot_be_missed(&self, set: RunnerId, now: Instant) -> bool {
+        let sharing = self.runners[set].sharing.as_ref();
+        let ticked = sharing.and_then(|sharing| sharing.awaits_recalled_since());
+        ticked.is_some_and(|at| at + LAST_RELEASE <= now)
+    }
+
     pub(super) fn reach_deadline(&mut self, id: PollId, now: Instant) {
         let Poll { stage, holds, .. } = self.polls[id];
         let runner = self.polls[id].owner();
@@ -195,6 +202,9 @@ impl Scheduler {
             }
             Stage::Checking { .. } => self.queue(id, Reason::RedisAway, now),
             Stage::Current { then } => self.release(id, then, now),
+            Stage::Spared { .. } if self.cannot_be_missed(runner, now) => {
+                self.recall(id, true, now);
+            }
             Stage::Spared { .. } => self.release(id, Outcome::Spared, now),
             Stage::Ruled { until } => self.end_restraint(id, until, now),
             Stage::Queued { .. } if self.gate.is_probing() || self.is_failing(runner) => {

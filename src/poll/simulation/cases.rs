@@ -1,6 +1,6 @@
 //! Turns of events that seeds seldom bring about, played step by step against one pod.
 
-use std::{mem, time::Duration};
+use std::{mem, ops::Range, time::Duration};
 
 use fastrand::Rng;
 
@@ -39,6 +39,8 @@ struct Play<'a> {
     now: Duration,
     keys: [Value; RUNNERS],
     is_redis_slow: bool,
+    /// The managers that no longer hear their answers.
+    vanished: Range<usize>,
     put_off: Vec<Effect>,
     forwarded: Vec<PollId>,
     replies: Vec<Reply>,
@@ -51,6 +53,7 @@ impl<'a> Play<'a> {
             now: ms(10_000),
             keys: [0; RUNNERS],
             is_redis_slow: false,
+            vanished: 0..0,
             put_off: Vec::new(),
             forwarded: Vec::new(),
             replies: Vec::new(),
@@ -81,6 +84,13 @@ impl<'a> Play<'a> {
                     self.forwarded.extend(poll);
                     continue;
                 }
+                Effect::Reply(
+                    Request {
+                        manager: Some(manager),
+                        ..
+                    },
+                    _,
+                ) if self.vanished.contains(&manager) => continue,
                 Effect::Reply(mut request, Reply::Recall) => {
                     request.recalls += 1;
                     self.pod.on_request(request, None, self.now)
@@ -250,4 +260,22 @@ fn a_poll_that_waits_for_a_probe_frees_its_runner() {
     (0..8).for_each(|manager| play.poll(0, manager, 1));
     play.wait(ms(2900));
     assert_eq!((play.forwarded.len(), play.replies.len()), (1, 7));
+}
+
+#[test]
+fn the_last_live_manager_is_not_sent_away_while_vanished_ones_are_recalled() {
+    let scenario = scenario();
+    let mut play = Play::new(&scenario);
+    (0..=40).for_each(|manager| play.poll(0, manager, 0));
+    play.wait(ms(10_000));
+    play.tick(0);
+    play.answer(Reply::NoJob(Some(1)));
+    play.wait(ms(1300));
+    play.tick(0);
+    play.vanished = 0..40;
+    play.tick(0);
+    play.wait(ms(250));
+    assert_eq!(play.answer(Reply::NoJob(Some(2))), 1);
+    play.wait(ms(1000));
+    assert_eq!(play.forwarded.len(), 1);
 }
