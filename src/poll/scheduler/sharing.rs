@@ -32,6 +32,9 @@ const RECHECKS: [Duration; 2] = [Duration::from_secs(2), CHECK_INTERVAL];
 const LONG_REST: Duration = RECHECKS[0];
 /// If recalled polls are not back by then, as many again are recalled.
 const RECALL_PATIENCE: Duration = Duration::from_millis(50);
+/// After this, a spared poll whose time is up is recalled too. It is less than [`OVERDUE`], and more
+/// than a far runner's round trip.
+const LONG_ABSENCE: Duration = Duration::from_millis(200);
 
 pub struct Sharing {
     born: Instant,
@@ -59,8 +62,15 @@ pub struct Sharing {
     recheck: Option<Instant>,
     last_rechecks: [Instant; 2],
     pub unconfirmed: Option<Unconfirmed>,
-    /// Recalled polls that have yet to return, and when they are late.
-    recalled: Option<(usize, Instant)>,
+    recalled: Option<Recalled>,
+}
+
+/// Recalled polls that have yet to return.
+#[derive(Clone, Copy)]
+struct Recalled {
+    polls: usize,
+    since: Instant,
+    late: Instant,
 }
 
 /// Ticks that count as no new job, and that no empty search has yet begun after.
@@ -223,8 +233,8 @@ impl Sharing {
     }
 
     pub fn on_searcher_found(&mut self) {
-        if let Some((recalled, _)) = &mut self.recalled {
-            *recalled = recalled.saturating_sub(1);
+        if let Some(recalled) = &mut self.recalled {
+            recalled.polls = recalled.polls.saturating_sub(1);
         }
     }
 
@@ -234,36 +244,36 @@ impl Sharing {
         let short = short.max(can_confirm.into());
         self.recalled.take_if(|_| short == 0);
         match self.recalled {
-            Some((recalled, late)) if late <= now => short.max(recalled),
-            Some((recalled, _)) => short.saturating_sub(recalled),
+            Some(recalled) if recalled.late <= now => short.max(recalled.polls),
+            Some(recalled) => short.saturating_sub(recalled.polls),
             None => short,
         }
     }
 
     pub fn is_recall_late(&self, now: Instant) -> bool {
-        self.recalled.is_some_and(|(_, late)| late <= now)
+        self.recalled.is_some_and(|it| it.late <= now)
     }
 
-    /// The time of the oldest tick that waits for a recalled poll to come back.
-    pub fn awaits_recalled_since(&self) -> Option<Instant> {
-        self.recalled?;
-        let owed = self.is_job_owed().then_some(self.owed_since);
-        owed.into_iter()
-            .chain(self.further.map(|it| it.first))
-            .min()
+    /// Whether those that were recalled may all be gone. Another's next check would then be too late.
+    pub fn needs_everyone(&self, now: Instant) -> bool {
+        self.recalled
+            .is_some_and(|it| it.since + LONG_ABSENCE <= now)
     }
 
-    pub fn on_recalled(&mut self, count: usize, now: Instant) {
-        if count > 0 {
-            let before = self.recalled.map_or(0, |(recalled, _)| recalled);
-            self.recalled = Some((before + count, now + RECALL_PATIENCE));
+    pub fn on_recalled(&mut self, polls: usize, now: Instant) {
+        if polls > 0 {
+            self.recalled = Some(Recalled {
+                polls: polls + self.recalled.map_or(0, |it| it.polls),
+                since: self.recalled.map_or(now, |it| it.since),
+                late: now + RECALL_PATIENCE,
+            });
         }
     }
 
     /// When [`Self::recalls_due`] may next change by itself.
     pub fn next_change(&self, now: Instant) -> Option<Instant> {
         let overdue = self.is_owed(now).then(|| self.overdue_at());
-        let late = self.recalled.map(|(_, late)| late);
+        let late = self.recalled.map(|it| it.late);
         let further = self.further.map(|further| further.due);
         let times = [
             self.rest_until,

@@ -186,23 +186,17 @@ impl Scheduler {
         recall.is_some()
     }
 
-    /// Whether those that were recalled may all be gone, and another manager's next check would be too late.
-    fn cannot_be_missed(&self, set: RunnerId, now: Instant) -> bool {
-        let sharing = self.runners[set].sharing.as_ref();
-        let ticked = sharing.and_then(|sharing| sharing.awaits_recalled_since());
-        ticked.is_some_and(|at| at + LAST_RELEASE <= now)
-    }
-
     pub(super) fn reach_deadline(&mut self, id: PollId, now: Instant) {
         let Poll { stage, holds, .. } = self.polls[id];
         let runner = self.polls[id].owner();
+        let sharing = self.runners[runner].sharing.as_ref();
         match stage {
             Stage::Checking { .. } if holds == Holds::Answer => {
                 self.release(id, Outcome::Paced, now);
             }
             Stage::Checking { .. } => self.queue(id, Reason::RedisAway, now),
             Stage::Current { then } => self.release(id, then, now),
-            Stage::Spared { .. } if self.cannot_be_missed(runner, now) => {
+            Stage::Spared { .. } if sharing.is_some_and(|it| it.needs_everyone(now)) => {
                 self.recall(id, true, now);
             }
             Stage::Spared { .. } => self.release(id, Outcome::Spared, now),
