@@ -25,6 +25,12 @@ impl Searches {
     pub fn len(&self) -> usize {
         self.made.len() + self.put_off
     }
+
+    /// How many short counts make a long one, if these are Workhorse's searches in `times` of them.
+    pub fn times_for_a_long_count(&self, scenario: &Scenario, times: u32) -> u32 {
+        let searches = scenario.pods_started().max(10) * LONG_COUNT;
+        (searches * times as usize).div_ceil(self.len()) as u32
+    }
 }
 
 pub struct Cost {
@@ -45,11 +51,6 @@ impl Cost {
         let (ours, theirs) = (self.ours.len(), self.theirs.len());
         let what = format!("{ours} searches against Workhorse's {theirs}");
         Breach::unless(ours <= theirs * 11 / 10 + margin, Guarantee::Cheap, what)
-    }
-
-    pub fn times_for_a_long_count(&self, scenario: &Scenario) -> u32 {
-        let searches = scenario.pods_started().max(10) * LONG_COUNT;
-        searches.div_ceil(self.theirs.len()) as u32
     }
 
     pub fn judge_warm_up(&self, scenario: &Scenario) -> Result<(), Breach> {

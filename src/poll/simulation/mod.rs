@@ -51,10 +51,21 @@ fn try_seed(seed: u64, flaw: Option<Flaw>) -> Result<(), Breach> {
     cost.judge_warm_up(&scenario)?;
     cost.judge_short_count(&scenario)?;
     // A tenth of a short count may be less than one search, so the ratio is judged on a long one.
-    match (cost.judge_ratio(), cost.times_for_a_long_count(&scenario)) {
-        (Err(_), times @ 2..) => run(&scenario.prolonged(times), flaw)?.judge_ratio(),
+    let times = cost.theirs.times_for_a_long_count(&scenario, 1);
+    match (cost.judge_ratio(), times) {
+        (Err(_), 2..) => run(&long_count(&scenario, times)?, flaw)?.judge_ratio(),
         (verdict, _) => verdict,
     }
+}
+
+/// After a power cut Workhorse searches less than in a short count, so its rate is then measured again.
+fn long_count(scenario: &Scenario, times: u32) -> Result<Scenario, Breach> {
+    let long = scenario.prolonged(times);
+    if scenario.power_cut.is_none() {
+        return Ok(long);
+    }
+    let theirs = World::new(&long, Proxy::Workhorse).run()?;
+    Ok(scenario.prolonged(theirs.times_for_a_long_count(scenario, times)))
 }
 
 /// A breach has the trace of a second run, since notes would slow down every seed that passes.

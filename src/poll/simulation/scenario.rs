@@ -205,8 +205,6 @@ impl Scenario {
         Self {
             length,
             jobs: jobs(self.shape, length, &self.runners, rng),
-            // It lasts to the end, and would leave too few managers for a long count.
-            power_cut: self.power_cut.map(|at| at * times),
             ..self.clone()
         }
     }
